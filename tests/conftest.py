@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.tools import require
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for the whole run, however many workers it has."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_settings(shared_folder):
+    """Keep the developer's cache and settings out of the tests, and tests off the cloud."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = os.environ.get("SIFKIT_TEST_CACHE", shared_folder / "cache")
+        patch.setenv("SIFKIT_CACHE_DIR", str(cache))
+        patch.setenv("XDG_DATA_HOME", str(shared_folder / "data"))
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL", "HPCRUN_RUNTIME"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def apptainer():
+    return require("apptainer", "apptainer")
+
+
+@pytest.fixture(scope="session", params=["apptainer", "singularityce"])
+def runtime(request):
+    """Each real container runtime in turn."""
+    return require("singularity", request.param)
+
+
+@pytest.fixture
+def golden(request):
+    """Compare text with a whole file in the `golden` folder beside the test."""
+
+    def compare(name, text):
+        path = Path(request.path).parent / "golden" / name
+        if request.config.getoption("--update-golden"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        assert text == path.read_text()
+
+    return compare

@@ -1,0 +1,1 @@
+"""Turn a Python environment file into one reproducible SIF image per HPC site."""

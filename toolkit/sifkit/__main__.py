@@ -1,0 +1,3 @@
+from sifkit.cli.main import main
+
+main()

@@ -1,0 +1,49 @@
+"""The one door to other programs."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sifkit.errors import SifkitError, redact
+
+CORES = len(os.sched_getaffinity(0))
+
+
+class CommandError(SifkitError):
+    """A program failed. `output` is what it said, for callers that can explain it better."""
+
+    def __init__(self, command: str, status: int, output: str) -> None:
+        self.status, self.output = status, redact(output.strip())
+        super().__init__(f"`{redact(command)}` exited with status {status}:\n{self.output}")
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: str = "",
+) -> str:
+    """Run a program quietly and return its standard output; a failure replays all it said."""
+    words = [os.fspath(word) for word in argv]
+    try:
+        result = subprocess.run(
+            words,
+            env=env,
+            cwd=cwd,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            umask=0o022,  # What a program creates may end up in an image.
+        )
+    except OSError as error:
+        raise SifkitError(
+            f"cannot run {words[0]}: {error.strerror}",
+            hint="check that it is installed, and on a file system that allows programs to run",
+        ) from None
+    if result.returncode:
+        raise CommandError(shlex.join(words), result.returncode, result.stdout + result.stderr)
+    return result.stdout

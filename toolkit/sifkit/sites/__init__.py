@@ -1,0 +1,1 @@
+"""Site recipes: the only place that knows a cluster."""

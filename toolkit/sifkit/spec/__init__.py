@@ -1,0 +1,1 @@
+"""What the user wants, read from the file they already have."""

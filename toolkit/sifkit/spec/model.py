@@ -1,0 +1,85 @@
+"""The spec: `sifkit.yaml` in normal form, which is what every reader returns.
+
+Paths are relative to the spec's folder, includes are expanded and names are normalised, so two
+files that mean the same give equal values. A lock embeds the value, less its credentials.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from sifkit.model import Model
+
+
+class Copy(Model):
+    """A local file or folder, and its absolute path in the image."""
+
+    source: str
+    target: str
+
+
+class Base(Model):
+    """What the environment is laid upon. Exactly one field is set."""
+
+    image: str | None = None
+    sif: str | None = None
+    dockerfile: str | None = None
+    definition: str | None = None
+
+
+class Wishes(Model):
+    """What a spec asks for, at every site or at one."""
+
+    python: str | None = None  # A conda version spec: "3.12", ">=3.10,<3.13".
+    channels: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()  # Match specs.
+    explicit: tuple[str, ...] = ()  # Conda package URLs, each with "#MD5" or "#sha256:HASH".
+    pip: tuple[str, ...] = ()  # PEP 508; a local path is "name @ file:PATH" or "file:PATH".
+    constraints: tuple[str, ...] = ()
+    hashes: Mapping[str, tuple[str, ...]] = {}  # Project name to the SHA-256s it may have.
+    no_deps: bool = False  # The pip list is complete, as it is when it comes from a lock.
+    pre: bool = False
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    package_indexes: Mapping[str, str] = {}  # Project name to the one index that supplies it.
+    no_binary: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()
+    files: tuple[Copy, ...] = ()
+    variables: Mapping[str, str] = {}
+    tests: tuple[str, ...] = ()  # Shell commands.
+    base: Base | None = None
+    gpu: bool | None = None  # False asks for CPU builds at a GPU site.
+    driver: str | None = None  # The site's NVIDIA driver, if it is newer than the recipe says.
+    allow_unfit: bool | None = None  # Build even if a package cannot run on the site's GPUs.
+
+
+class Spec(Wishes):
+    version: Literal[1] = 1
+    name: str
+    sites: Mapping[str, Wishes] = {}
+
+    def for_site(self, names: Sequence[str]) -> Wishes:
+        """Add what `sites` holds for `names`: lists grow, tables merge, values are replaced."""
+        merged = {key: getattr(self, key) for key in Wishes.model_fields}
+        for additions in (self.sites[name] for name in names if name in self.sites):
+            for key in additions.dump():
+                value = getattr(additions, key)
+                if isinstance(value, tuple):
+                    value = (*merged[key], *value)
+                elif isinstance(value, Mapping):
+                    value = {**merged[key], **value}
+                merged[key] = value
+        return Wishes(**merged)
+
+
+@dataclass(frozen=True)
+class SpecFile:
+    """A spec, and where it came from."""
+
+    spec: Spec
+    path: Path
+    folder: Path  # What the spec's paths are relative to.
+    origins: Mapping[str, str] = field(default_factory=dict)  # Package entry to "file:line".
+    notices: tuple[str, ...] = ()  # What the reader ignored or assumed, for the user to see.
