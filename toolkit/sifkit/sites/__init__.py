@@ -1,1 +1,6 @@
 """Site recipes: the only place that knows a cluster."""
+
+from sifkit.sites.load import cluster_names, load_site, site_names
+from sifkit.sites.site import Site
+
+__all__ = ["Site", "cluster_names", "load_site", "site_names"]

@@ -1,0 +1,84 @@
+"""What a recipe says about running on the site: the part that hpcrun carries."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from sifkit.model import Model
+
+
+def _check_template(path: str) -> str:
+    plain = re.sub(r"\{(user|project|job|[A-Z_][A-Z0-9_]*)\}", "/", path)
+    if not plain.startswith("/") or set(plain) & set("{}$\0"):
+        raise ValueError(
+            f"'{path}' must be an absolute path, in which {{user}}, {{project}}, {{job}}"
+            " and {VARIABLE} are filled in"
+        )
+    return path
+
+
+PathTemplate = Annotated[str, AfterValidator(_check_template)]
+AbsolutePath = Annotated[str, Field(pattern=r"^/[^\x00]*$")]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Variables = dict[Name, Annotated[str, Field(pattern=r"^[^\x00]*$")]]
+
+
+class Clue(Model):
+    """Conditions that, all together, tell that a machine is the site. `*` matches any text."""
+
+    hostname: str | None = None
+    variables: Variables = Field(default_factory=dict)
+    paths: tuple[AbsolutePath, ...] = ()
+    lines: dict[AbsolutePath, str] = Field(default_factory=dict)  # A file, and a line in it.
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.hostname or self.variables or self.paths or self.lines):
+            raise ValueError("give a hostname, variables, paths or lines")
+        return self
+
+
+class Runtime(Model):
+    """Where Apptainer or SingularityCE is when it is not on PATH."""
+
+    paths: tuple[AbsolutePath, ...] = ()
+    modules: tuple[str, ...] = ()
+    advice: str | None = None  # What to try when none is found.
+
+
+class Area(Model):
+    """A storage area. The first of `paths` that exists is exported as HPC_<NAME>."""
+
+    paths: tuple[PathTemplate, ...]
+    purpose: str = ""
+
+
+class GpuSlot(Model):
+    """What lies nearest to one GPU of a node."""
+
+    bus: Annotated[str, Field(pattern=r"^[0-9a-f]{2}$")]  # On PCI, in hexadecimal.
+    cores: Annotated[str, Field(pattern=r"^\d{1,4}-\d{1,4}$")] | None = None
+    adapter: str | None = None  # InfiniBand.
+
+
+class Job(Model):
+    """What holds inside a batch job."""
+
+    internet: bool = True
+    variables: Variables = Field(default_factory=dict)
+    cpu_variables: Variables = Field(default_factory=dict)  # On one node without GPUs.
+    fabric_variables: Variables = Field(default_factory=dict)  # Across nodes, in the site's image.
+    slots: tuple[GpuSlot, ...] = ()  # In the order that the driver numbers the GPUs.
+    tmp_in_memory: bool = False
+
+
+class Machine(Model):
+    detect: tuple[Clue, ...] = ()  # Any one is enough.
+    runtime: Runtime = Runtime()
+    projects: str | None = None  # The pattern of the accounts and Unix groups that are projects.
+    storage: dict[Name, Area] = Field(default_factory=dict)
+    binds: tuple[PathTemplate, ...] = ()
+    variables: Variables = Field(default_factory=dict)
+    network_devices: tuple[AbsolutePath, ...] = ()  # What a GPU node should have.
+    job: Job = Job()
