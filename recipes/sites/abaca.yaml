@@ -1,5 +1,32 @@
 version: 1
 name: abaca
+title: Abaca at Sophia Antipolis (Inria, Grid'5000), the successor of NEF
+
+detect:
+  - hostname: "*.sophia.grid5000.fr"
+  - hostname: fsophia
+    paths: [/grid5000]
+
+runtime:
+  paths: [/usr/bin/apptainer, /usr/bin/singularity]
+
+projects: "*"
+storage:
+  home:
+    paths: ["/home/{user}"]
+    purpose: settings and source code
+  project: &group_storage
+    # These are mounted on first use, so each is bound by its full path.
+    paths:
+      - /srv/storage/{project}@storage1.sophia.grid5000.fr
+      - /srv/storage/{project}@storage2.sophia.grid5000.fr
+      - /srv/storage/{project}@storage3.sophia.grid5000.fr
+    purpose: the team's storage, for images, data and checkpoints
+  scratch: *group_storage
+  tmp:
+    paths: [/tmp]
+    purpose: node-local
+
 gpus:
   vendor: nvidia
   models:
@@ -12,5 +39,44 @@ gpus:
     - {name: L40 and L40S, target: "8.9"}
     - {name: H100 NVL, target: "9.0"}
   driver: "580.95.05"
+
 build:
   linux: "5.10"
+
+evidence:
+  - about: detect
+    status: inferred
+    date: 2026-12
+    note: >-
+      The nodes' names are documented; their domain and the front end's name follow Grid'5000's
+      custom.
+  - about: runtime
+    status: documented
+    date: 2026-08
+    note: >-
+      SingularityCE 4.1.2 on Debian 11 and Apptainer 1.4.5 on Debian 13, as system packages
+      (Grid'5000's environment recipes).
+  - about: projects
+    status: inferred
+    date: 2026-12
+    note: That a team's storage is named as its Unix group or OAR project.
+  - about: storage
+    status: seen
+    date: 2026-12
+    note: In users' scripts and notes.
+  - about: storage.project
+    status: inferred
+    date: 2026-12
+    note: How many storage servers there are, and that they are mounted on first use.
+  - about: storage.scratch
+    status: inferred
+    date: 2026-12
+    note: No separate scratch area is known.
+  - about: gpus
+    status: documented
+    date: 2026-03-23
+    note: Models and driver, from Grid'5000's reference repository.
+  - about: build
+    status: inferred
+    date: 2026-12
+    note: The kernel of Debian 11, which the nodes ran in 2026-03.

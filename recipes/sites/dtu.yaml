@@ -1,10 +1,83 @@
 version: 1
 name: dtu
+title: DTU HPC, Pioneer Centre queues (Denmark)
+
+detect:
+  - hostname: "*.hpccluster.dtu.dk"
+  - hostname: n-62-*
+    paths: [/zhome]
+  - paths: [/dtu/p1]
+
+runtime:
+  modules: [apptainer, singularity]
+  advice: >-
+    no runtime is confirmed at DTU; ask support@hpc.dtu.dk, or try `sifkit runtime install`,
+    which needs user namespaces
+
+storage:
+  home:
+    paths: ["{HOME}"]
+    purpose: settings and source code; 30 GB
+  project:
+    paths: ["/dtu/p1/{user}"]
+    purpose: images, data and results; 500 GB, no personal data
+  scratch:
+    paths: ["/work3/{user}", "{BLACKHOLE}", "/dtu/p1/{user}"]
+    purpose: data and checkpoints; the project folder for those who have no other
+  tmp:
+    paths: ["{__LSF_JOB_TMPDIR__}", /tmp]
+    purpose: node-local
+binds: [/dtu/p1, "{BLACKHOLE}"]
+
 gpus:
   vendor: nvidia
   models:
     - {name: H100 PCIe, target: "9.0"}
   driver: "525.60.13"
+
 build:
   linux: "5.14"
   cpu: x86_64_v3
+
+evidence:
+  - about: detect
+    status: seen
+    date: 2026-12
+    note: Host names, in public job logs.
+  - about: detect
+    status: inferred
+    date: 2026-12
+    note: That /dtu/p1 exists on every node.
+  - about: runtime
+    status: inferred
+    date: 2026-08-12
+    note: The Pioneer Centre's page never mentions containers. The module names are guesses.
+  - about: storage
+    status: documented
+    date: 2026-08-12
+    note: Home and /dtu/p1, with their quotas (Pioneer Centre's compute documentation).
+  - about: storage.scratch
+    status: seen
+    date: 2026-12
+    note: >-
+      /work3 and $BLACKHOLE appear in scripts. Probably not every user has them.
+  - about: storage.tmp
+    status: inferred
+    date: 2026-12
+    note: LSF scripts elsewhere use this variable.
+  - about: binds
+    status: inferred
+    date: 2026-12
+    note: The storage areas, with colleagues' folders.
+  - about: gpus
+    status: documented
+    date: 2026-08-12
+    note: Two H100 PCIe with 80 GB a node (site guide).
+  - about: gpus.driver
+    status: inferred
+    date: 2026-08-12
+    note: Unknown. The module cuda/12.4 needs at least this one.
+  - about: build
+    status: inferred
+    date: 2026-12
+    note: From AlmaLinux 9 and the EPYC 9354, which a site guide names.

@@ -1,10 +1,75 @@
 version: 1
 name: nef
+title: NEF (Inria Sophia Antipolis) as its 2018 guide describes it; succeeded by abaca
+
+detect:
+  - hostname: nef*.inria.fr
+  - hostname: nef-frontal
+  - hostname: nef-devel*
+  - hostname: nefgpu*
+
+runtime:
+  modules: [apptainer, singularity]
+  advice: >-
+    the only runtime seen on NEF, Singularity 2.5.2, cannot run SIF images; look for a newer one
+    with `module avail`, or move to Abaca
+
+projects: "*"
+storage:
+  home:
+    paths: ["/home/{user}"]
+    purpose: settings and source code; 150 GB
+  project:
+    paths: ["/data/{project}/share"]
+    purpose: the team's shared files, on BeeGFS
+  scratch:
+    paths: ["/data/{project}/user/{user}"]
+    purpose: your data and checkpoints, on BeeGFS
+  tmp:
+    paths: [/local/tmp, /tmp]
+    purpose: node-local
+binds: [/data, /local]
+
 gpus:
   vendor: nvidia
   models:
     - {name: GTX Titan X, target: "5.2"}
     - {name: GTX 1080 and 1080 Ti, target: "6.1"}
   driver: "525.60.13"
+
 build:
   linux: "3.10"
+
+evidence:
+  - about: detect
+    status: documented
+    date: 2018
+    note: Host names (site guide). The nodes moved to Abaca during 2025.
+  - about: runtime
+    status: inferred
+    date: 2026-12
+    note: One script, probably NEF's, loads singularity/2.5.2. No newer module was found.
+  - about: projects
+    status: inferred
+    date: 2026-12
+    note: That a team's folder is named as its Unix group.
+  - about: storage
+    status: documented
+    date: 2018
+    note: Site guide.
+  - about: binds
+    status: seen
+    date: 2026-12
+    note: The same script binds these two.
+  - about: gpus
+    status: documented
+    date: 2018
+    note: Site guide. One older node (3.7) and later, newer cards are left out.
+  - about: gpus.driver
+    status: inferred
+    date: 2026-12
+    note: Unknown. This is the oldest driver that runs CUDA 12.
+  - about: build
+    status: inferred
+    date: 2026-12
+    note: CentOS 7, from the version of bash in the site guide.
