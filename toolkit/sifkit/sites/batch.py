@@ -1,7 +1,51 @@
-"""What a recipe says about its scheduler."""
+"""What a recipe says about its scheduler: the queues, their limits, and each GPU's fair share."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
 
 from sifkit.model import Model
 
+WORD = r"[A-Za-z0-9][A-Za-z0-9_.@:+-]*"  # Needs no quoting in any scheduler's header.
+
+Word = Annotated[str, Field(pattern=f"^{WORD}$")]
+Directive = Annotated[str, Field(pattern=r"^-[ -~]+$")]  # A header line, less its `#SBATCH`.
+
+
+class Queue(Model):
+    """A partition, QoS or queue. A limit that is absent is not checked.
+
+    Where one limit depends on another, as time may on nodes, several rows share a name.
+    """
+
+    name: Word | None = None  # None is the scheduler's default.
+    use: Literal["default", "debug", "named"] = "default"  # Unasked, by --debug, or by --queue.
+    hours: Annotated[float, Field(gt=0, lt=1e6)] | None = None
+    nodes: PositiveInt | None = None
+    jobs: PositiveInt | None = None  # That one user may have submitted at a time.
+    gpus: Annotated[int, Field(ge=0)] = 0  # These three are what a job can have of one node.
+    cores: PositiveInt | None = None
+    memory_gb: PositiveInt | None = None
+    whole_nodes: bool = False  # A job is given, and billed for, all of each node.
+    directives: tuple[Directive, ...] = ()
+
+
+class Share(Model):
+    """What a job asks for unless told otherwise. What is absent is left to the scheduler."""
+
+    cores: PositiveInt | None = None
+    memory_gb: PositiveInt | None = None
+
 
 class Batch(Model):
-    pass
+    scheduler: Literal["slurm", "lsf", "oar"]
+    needs_account: bool = False
+    queues: Annotated[tuple[Queue, ...], Field(min_length=1)]  # Best first.
+    per_gpu: Share = Share()
+    per_cpu_task: Share = Share()
+
+    queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
+    gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.
+    gpu_mode: Literal["exclusive_process", "shared"] | None = None  # LSF.
+    node_resource: Word = "nodes"  # OAR: each site names its own resources.
+    gpu_resource: Word = "gpu"
