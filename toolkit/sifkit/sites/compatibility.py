@@ -1,0 +1,96 @@
+"""The vendors' rules for what runs where: device code on a GPU, and a toolkit on a driver."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from sifkit.sites.gpu import Gpus
+
+Release = tuple[int, ...]
+Support = Literal["stated", "tolerated", "too old", "too new"]
+
+# The oldest driver branch that runs any release of a CUDA major version.
+OLDEST_DRIVER = {9: 384, 10: 410, 11: 450, 12: 525, 13: 580}
+# The CUDA release that came with each driver branch.
+DRIVER_RELEASES = {
+    384: (9, 0), 410: (10, 0), 418: (10, 1), 440: (10, 2),
+    450: (11, 0), 455: (11, 1), 460: (11, 2), 465: (11, 3), 470: (11, 4), 495: (11, 5),
+    510: (11, 6), 515: (11, 7), 520: (11, 8),
+    525: (12, 0), 530: (12, 1), 535: (12, 2), 545: (12, 3), 550: (12, 4), 555: (12, 5),
+    560: (12, 6), 565: (12, 7), 570: (12, 8), 575: (12, 9),
+    580: (13, 0), 590: (13, 1), 595: (13, 2),
+}  # fmt: skip
+# The AMD processors that each of LLVM's generic targets covers.
+GENERIC_TARGETS = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9(42|50)",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11..",
+    "gfx12-generic": "gfx120.",
+    "amdgcnspirv": "gfx.*",
+}
+
+
+def release(text: str) -> Release:
+    """The leading numbers of a version: (6, 4, 43484) for "6.4.43484-123eb", () for no number."""
+    match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", text)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def vendor_of(target: str) -> Literal["nvidia", "amd"]:
+    return "nvidia" if target.startswith(("sm_", "compute_")) else "amd"
+
+
+def runs_on(target: str, gpu: str) -> bool:
+    """Whether code for `target` ("sm_60", "compute_90", "gfx90a") runs on `gpu` ("6.1", "gfx90a").
+
+    A cubin runs on its own and later minor versions, and PTX on anything later. The suffix "a"
+    narrows either to one compute capability, and "f" to one major version.
+    """
+    if not (match := re.fullmatch(r"(sm|compute)_([0-9]{2,3})([af]?)", target)):
+        family = GENERIC_TARGETS.get(target)
+        return bool(re.fullmatch(family, gpu)) if family else target == gpu
+    kind, number, suffix = match.groups()
+    built, capability = divmod(int(number), 10), release(gpu)
+    if suffix == "a":
+        return capability == built
+    if kind == "compute" and not suffix:
+        return capability >= built
+    return capability >= built and capability[0] == built[0]
+
+
+def covers(targets: Iterable[str], gpu: str) -> bool:
+    return any(runs_on(target, gpu) for target in targets)
+
+
+def newest_cuda(driver: str) -> Release:
+    """The CUDA release that `driver` ("535.86.10") came with, as nvidia-smi shows it: (12, 2)."""
+    served = (cuda for branch, cuda in DRIVER_RELEASES.items() if (branch,) <= release(driver))
+    return max(served, default=(0, 0))
+
+
+def serves_cuda(driver: str, cuda: str) -> bool:
+    """Whether cubins of CUDA `cuda` ("12.8", "13") run: any minor release does, no later major."""
+    return release(cuda)[:1] <= newest_cuda(driver)[:1]
+
+
+def compiles_ptx(driver: str, ptx_version: tuple[int, int]) -> bool:
+    """Whether the driver can compile PTX, which unlike a cubin must be no newer than it is."""
+    major, minor = ptx_version
+    # PTX 7.0 came with CUDA 11.0, and so on in step, except that 8.5 served both 12.5 and 12.6.
+    return (major + 4, minor + (major == 8 and minor > 5)) <= newest_cuda(driver)
+
+
+def rocm_support(gpus: Gpus, rocm: str) -> Support:
+    """How the site's driver stands to ROCm `rocm`. A bare "7" gets the benefit of the doubt."""
+    wanted = release(rocm)[:2]
+
+    def bound(text: str | None) -> Release:
+        return release(text)[: len(wanted)] if text else wanted
+
+    if wanted < bound(gpus.rocm_oldest):
+        return "too old"
+    if wanted <= bound(gpus.rocm_newest):
+        return "stated"
+    return "tolerated" if wanted <= bound(gpus.rocm_tolerated or gpus.rocm_newest) else "too new"
