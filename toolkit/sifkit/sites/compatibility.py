@@ -77,6 +77,8 @@ def serves_cuda(driver: str, cuda: str) -> bool:
 
 def compiles_ptx(driver: str, ptx_version: tuple[int, int]) -> bool:
     """Whether the driver can compile PTX, which unlike a cubin must be no newer than it is."""
+    if release(driver)[:1] > (max(DRIVER_RELEASES),):
+        return True  # Too new for the table to judge.
     major, minor = ptx_version
     # PTX 7.0 came with CUDA 11.0, and so on in step, except that 8.5 served both 12.5 and 12.6.
     return (major + 4, minor + (major == 8 and minor > 5)) <= newest_cuda(driver)

@@ -1,0 +1,116 @@
+"""The result of a check, as a value, as JSON and as text."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Literal
+
+from sifkit.model import Model
+from sifkit.sites.compatibility import runs_on
+
+
+class Verdict(enum.StrEnum):
+    """Best first."""
+
+    RUNS = "runs"
+    COMPILED = "runs from PTX"  # The driver compiles it at first use, which is slow.
+    PARTLY = "runs in part"
+    NO_KERNELS = "no kernels"
+    NEWER_PTX = "PTX too new"
+    OLD_DRIVER = "driver too old"
+    OTHER_VENDOR = "other vendor"
+    CPU_ONLY = "CPU only"
+
+    @property
+    def runs(self) -> bool:
+        return self in (Verdict.RUNS, Verdict.COMPILED, Verdict.PARTLY)
+
+
+class PackageFit(Model):
+    """How one package stands to one model of GPU."""
+
+    name: str
+    version: str
+    verdict: Verdict
+    toolkit: str | None = None  # "CUDA 12.8"
+    targets: tuple[str, ...] = ()
+    optional: bool = False
+
+
+class GpuFit(Model):
+    name: str
+    target: str
+    packages: tuple[PackageFit, ...]
+
+
+class MissingLibrary(Model):
+    library: str
+    package: str
+    needed_by: str
+    required: bool  # False if only a plugin needs it.
+    conda_package: str | None  # What supplies it, if that is known.
+
+
+class Report(Model):
+    """Each error and warning is a sentence that ends with the next step."""
+
+    version: Literal[1] = 1
+    site: str
+    driver: str | None = None
+    gpus: tuple[GpuFit, ...] = ()
+    missing_libraries: tuple[MissingLibrary, ...] = ()
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def as_json(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    def as_text(self) -> str:
+        """A table for each model of GPU, and one of the libraries that nothing supplies."""
+        unchecked = [f"{self.site}: GPUs not checked; the site has none, or the spec wants none"]
+        tables = [self._gpu_table(gpu) for gpu in self.gpus] or [iter(unchecked)]
+        return "\n\n".join("\n".join(table) for table in (*tables, self._library_table()))
+
+    def _gpu_table(self, gpu: GpuFit) -> Iterator[str]:
+        driver = f", driver {self.driver}" if self.driver else ""
+        yield f"{self.site}: {gpu.name} ({describe_gpus([gpu.target])}{driver})"
+        rows = []
+        for fit in gpu.packages:
+            verdict = f"{fit.verdict} (optional)" if fit.optional else fit.verdict
+            used = [target for target in fit.targets if runs_on(target, gpu.target)]
+            code = " ".join(used if fit.verdict.runs else fit.targets)
+            rows.append((f"{fit.name} {fit.version}", verdict, fit.toolkit or "", code))
+        yield from _columns(("package", "fit", "toolkit", "code"), rows, "no device code")
+
+    def _library_table(self) -> Iterator[str]:
+        yield "Shared libraries that nothing supplies"
+        groups = groupby(self.missing_libraries, key=lambda lack: (lack.package, lack.required))
+        rows = [
+            (package, "required" if required else "optional", " ".join(x.library for x in lacks))
+            for (package, required), lacks in groups
+        ]
+        yield from _columns(("package", "use", "libraries"), rows, "none")
+
+
+def join(words: Sequence[str], most: int = 100) -> str:
+    """A list in prose: "a, b and c", or "a, b and 5 more" when there are more than `most`."""
+    shown = [*words[: most - 1], f"{len(words) - most + 1} more"] if len(words) > most else words
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def describe_gpus(targets: Sequence[str]) -> str:
+    """Name GPUs as their vendor does: "compute capabilities 5.2 and 6.1", "gfx90a"."""
+    names = list(dict.fromkeys(targets))
+    if not names[0][:1].isdigit():
+        return join(names)
+    return f"compute {'capability' if len(names) == 1 else 'capabilities'} {join(names)}"
+
+
+def _columns(heads: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> Iterator[str]:
+    """Never wrapped or cut to a terminal's width, so that grep finds whole rows."""
+    if not rows:
+        yield f"  {empty}"
+        return
+    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
+    for row in (heads, *rows):
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
