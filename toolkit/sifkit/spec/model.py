@@ -4,19 +4,35 @@ Paths are relative to the spec's folder, includes are expanded and names are nor
 files that mean the same give equal values. A lock embeds the value, less its credentials.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from sifkit.model import Model
+
+
+def check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"'{name}' cannot name a variable; use letters, digits and underscores")
+    return name
+
+
+def check_target(target: str) -> str:
+    path = PurePosixPath(target)
+    if not path.is_absolute() or ".." in path.parts or not path.name or "\0" in target:
+        raise ValueError(f"'{target}' must be an absolute path below /, without '..'")
+    return "/" + "/".join(path.parts[1:])
 
 
 class Copy(Model):
     """A local file or folder, and its absolute path in the image."""
 
     source: str
-    target: str
+    target: Annotated[str, AfterValidator(check_target)]
 
 
 class Base(Model):
@@ -40,6 +56,7 @@ class Wishes(Model):
     hashes: Mapping[str, tuple[str, ...]] = {}  # Project name to the SHA-256s it may have.
     no_deps: bool = False  # The pip list is complete, as it is when it comes from a lock.
     pre: bool = False
+    no_index: bool = False  # Take pip packages from `find_links` alone.
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
@@ -47,7 +64,7 @@ class Wishes(Model):
     no_binary: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     files: tuple[Copy, ...] = ()
-    variables: Mapping[str, str] = {}
+    variables: Mapping[Annotated[str, AfterValidator(check_variable_name)], str] = {}
     tests: tuple[str, ...] = ()  # Shell commands.
     base: Base | None = None
     gpu: bool | None = None  # False asks for CPU builds at a GPU site.

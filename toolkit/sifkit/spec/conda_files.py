@@ -1,0 +1,124 @@
+"""conda's own files: environment.yml, and the lists that `conda list` writes."""
+
+import difflib
+import re
+from typing import Any
+
+from sifkit.spec import requirements
+from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
+from sifkit.spec.documents import expect, items, load_yaml, scalar
+from sifkit.spec.draft import Choice, Draft, check_known
+from sifkit.spec.source import Place, Source, Text
+
+KEYS = ("name", "channels", "dependencies", "variables", "prefix")
+SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}
+ONLY_ON = {
+    "Windows": r"vc|vc14_runtime|vs20\d\d_runtime|ucrt|(py)?winpty|m2w?(64)?-.+|.+_win-64",
+    "macOS": r"python\.app|pyobjc-.+|.+_osx-(arm)?64",
+    "another processor": r"ld_impl_linux-(aarch64|ppc64le)",
+}
+PREFIXES = {"Windows": r"[A-Za-z]:[\\/]", "macOS": r"/Users/|/opt/homebrew/"}
+PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # None, noarch or a pattern.
+
+
+def read_environment(draft: Draft, source: Source, choice: Choice) -> None:
+    document = load_yaml(source)
+    packages: list[CondaEntry] = []
+    prefix = ""
+    for key, value in document.items():
+        with draft.entry(key.at):
+            match key.tidy():
+                case "name":
+                    draft.name = re.split(r"[/\\]", scalar(value, key))[-1]
+                case "channels":
+                    draft.each((scalar(item, key) for item in items(value)), add_channel)
+                case "dependencies":
+                    packages = _read_dependencies(draft, value, key)
+                case "variables":
+                    read_variables(draft, value, key)
+                case "prefix":
+                    prefix = scalar(value, key)
+                case _:
+                    _pass_over(draft, key, document)
+    _refuse_foreign(draft, packages, prefix)
+
+
+def _pass_over(draft: Draft, key: Text, document: dict[Text, Any]) -> None:
+    """Other tools add keys of their own, but a slip that would lose packages is a fault."""
+    if key == "pip":
+        raise key.at.fault("conda ignores 'pip' here; make it an entry of 'dependencies': `- pip:`")
+    absent = [name for name in KEYS if name not in document]
+    if near := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.75):
+        check_known("key", key, near, key.at)
+    draft.notice(key.at, f"ignored '{key}'")
+
+
+def _read_dependencies(draft: Draft, value: object, key: Text) -> list[CondaEntry]:
+    packages = []
+    for item in items(value):
+        for section, content in item.items() if isinstance(item, dict) else [(None, item)]:
+            with draft.entry(key.at):
+                if section is None or SELECTORS.get(section):
+                    packages.append(add_conda(draft, scalar(content, key)))
+                elif section.lower() == "pip":
+                    lines = (scalar(line, section) for line in items(content))
+                    draft.each(lines, requirements.read_line)
+                    draft.add_package("conda", "pip", section.at)  # As conda does.
+                elif isinstance(content, Text) and section not in SELECTORS:
+                    raise section.at.fault(f"write {section}={content}, without the colon")
+                else:
+                    check_known("section", section, ["pip", *SELECTORS], section.at)
+    return [package for package in packages if package]
+
+
+def read_variables(draft: Draft, value: object, key: Text) -> None:
+    for name, text in expect(value, dict, key).items():
+        with draft.entry(name.at):
+            draft.set_variable(name, scalar(text, name))
+
+
+def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> None:
+    """List the pins of an export from another platform, which no solver could satisfy."""
+    if any(package.name == f"ld_impl_{PLATFORM}" for package in packages):
+        return
+    native = {
+        package.name: system
+        for package in packages
+        for system, names in ONLY_ON.items()
+        if re.fullmatch(names, package.name)
+    }
+    systems = [*native.values(), *(s for s, start in PREFIXES.items() if re.match(start, prefix))]
+    hint = "on the machine that has the environment, run: conda env export --from-history"
+    for package in packages if systems else ():
+        if package.name in native:
+            problem = f"exists only for {native[package.name]}; remove it"
+        elif not PORTABLE_BUILD.fullmatch(package.build):
+            portable = package.text.removesuffix(package.build).rstrip("= ")
+            problem = f"pins a build for {systems[0]}; write {portable}"
+        else:
+            continue
+        draft.fail(package.text.at.fault(f"'{package.text}' {problem}", hint=hint))
+
+
+def read_explicit(draft: Draft, source: Source, choice: Choice) -> None:
+    draft.each((line for line in source.lines() if line.upper() != "@EXPLICIT"), add_explicit)
+    # conda-lock records pip packages in comments.
+    for number, line in enumerate(source.text.split("\n"), 1):
+        if pip := re.match(r"# pip (\S+ @ \S+)", line):
+            draft.each([Text(pip[1], Place(source.path, number))], requirements.read_line)
+
+
+def read_list(draft: Draft, source: Source, choice: Choice) -> None:
+    """The output of `conda list --export`, in which pip's packages have the build `pypi_0`."""
+    platform = re.search(r"(?m)^# platform: (\S+)", source.text)
+    if platform and platform[1] != PLATFORM:
+        raise source.at.fault(
+            f"pins builds for {platform[1]}, not {PLATFORM}",
+            hint="export on Linux, or run: conda env export --from-history > environment.yml",
+        )
+    for line in source.lines():
+        with draft.entry(line.at):
+            if pip := re.fullmatch(r"([^=]+)=([^=]+)=pypi_0", line):
+                requirements.read_line(draft, Text(f"{pip[1]}=={pip[2]}", line.at))
+            else:
+                add_conda(draft, line)

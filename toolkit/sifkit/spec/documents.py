@@ -1,0 +1,173 @@
+"""YAML and TOML within the limits, and typed access to what they hold."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import yaml
+
+from sifkit.errors import FormatError
+from sifkit.spec import limits
+from sifkit.spec.source import Place, Source, Text
+
+T = TypeVar("T")
+
+KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
+TOO_DEEP = f"is nested more than {limits.NESTING} levels deep, which is the limit"
+# tomllib needs quadratic time and memory for a key of many parts.
+LONG_DOTTED_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.NESTING}}}"""
+)
+
+
+def load_toml(source: Source) -> dict[str, Any]:
+    if LONG_DOTTED_KEY.search(source.text):
+        raise source.at.fault(TOO_DEEP)
+    try:
+        document = tomllib.loads(source.text)
+    except RecursionError:
+        raise source.at.fault(TOO_DEEP) from None
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        at = Place(source.path, int(line[1]) if line else None)
+        raise at.fault(f"is not valid TOML: {error}") from None
+    level: list[Any] = [document]
+    for _ in range(limits.NESTING):
+        children = (child for node in level for child in _children(node))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise source.at.fault(TOO_DEEP)
+    return document
+
+
+def _children(node: dict[str, Any] | list[Any]) -> Iterator[Any]:
+    return iter(node.values() if isinstance(node, dict) else node)
+
+
+def load_yaml(source: Source) -> dict[Text, Any]:
+    """A table whose scalars are `Text` or None, so that `3.10` and `no` stay as they were typed."""
+    text = re.sub(r"(?m)^[ \xa0-]+", lambda indent: indent[0].replace("\xa0", " "), source.text)
+    text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", text)  # A trailing tab is an error to YAML.
+    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    tree = _Tree(source, events)
+    try:
+        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+        documents = (found for _ in starts if (found := tree.node(next(events), 0)) is not None)
+        document: object = next(documents, {})
+        if next(documents, None) is not None:
+            raise source.at.fault("holds several YAML documents; keep one")
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(source, error) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise source.at.fault(f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    if not isinstance(document, dict):
+        raise source.at.fault("must hold keys and values, such as `name: analysis`")
+    return document
+
+
+def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
+    lines = source.text.split("\n")
+    number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    tabbed = re.match(r" *\t", lines[number - 1])
+    problem = "indent with spaces, not tabs" if tabbed else error.problem
+    return Place(source.path, number).fault(f"is not valid YAML: {problem}")
+
+
+class _Tree:
+    """Builds values from parser events, which lets it stop as soon as a limit is passed."""
+
+    def __init__(self, source: Source, events: Iterator[yaml.Event]) -> None:
+        self.path, self.events = source.path, events
+        self.anchors: dict[str, tuple[Any, int]] = {}  # The value and its expanded size.
+        self.values = self.aliases = 0
+
+    def node(self, event: Any, depth: int) -> Any:
+        at = Place(self.path, event.start_mark.line + 1)
+        before = self.values
+        self.values += 1
+        value: Any
+        if isinstance(event, yaml.AliasEvent):
+            value = self.alias(event.anchor or "", at)
+        elif isinstance(event, yaml.ScalarEvent):
+            value = self.scalar(event, at)
+        elif depth >= limits.NESTING:
+            raise at.fault(TOO_DEEP)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = list(self.members(depth))
+        else:
+            value = self.table(self.members(depth), at)
+        if self.values > limits.YAML_VALUES:
+            raise at.fault(
+                f"expands to more than {limits.YAML_VALUES:,} values, which is the limit"
+            )
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self.anchors[event.anchor] = value, self.values - before
+        return value
+
+    def members(self, depth: int) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield self.node(event, depth + 1)
+
+    def alias(self, anchor: str, at: Place) -> Any:
+        self.aliases += 1
+        if self.aliases > limits.YAML_ALIASES:
+            raise at.fault(f"has more than {limits.YAML_ALIASES} aliases, which is the limit")
+        if anchor not in self.anchors:
+            raise at.fault(f"*{anchor} refers to no earlier value; put it in quotes if it is text")
+        value, size = self.anchors[anchor]
+        self.values += size
+        return value
+
+    def scalar(self, event: yaml.ScalarEvent, at: Place) -> Text | None:
+        if not event.style and event.value in ("", "~", "null", "Null", "NULL"):
+            return None
+        if re.search("[\0\ud800-\udfff]", event.value):
+            raise at.fault("holds an escape that is not a character")
+        self.values += len(event.value) // 100  # Aliases of one long string expand too.
+        return Text(event.value, at)
+
+    def table(self, members: Iterator[Any], at: Place) -> dict[Text, Any]:
+        table: dict[Text, Any] = {}
+        merged: dict[Text, Any] = {}
+        for key in members:
+            value = next(members)
+            if not isinstance(key, Text):
+                raise at.fault("a key must be text; put values that hold braces in quotes")
+            if key in table:
+                raise key.at.fault(f"'{key}' appears twice; join the two")
+            if key == "<<":
+                for other in value if isinstance(value, list) else [value]:
+                    merged = expect(other, dict, key) | merged
+            else:
+                table[key] = value
+        return merged | table
+
+
+def expect(value: object, kind: type[T], key: Text) -> T:
+    """`value`, which was found under `key`, as a `kind`. An empty section gives an empty one."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        at = value.at if isinstance(value, Text) else key.at
+        raise at.fault(f"'{key}' must be {KIND_NAMES[kind]}")
+    return value
+
+
+def lookup(table: dict[str, Any], keys: str, kind: type[T], source: Source) -> T:
+    """The `kind` at the dotted path `keys` of a TOML table, or an empty one."""
+    parent, _, key = keys.rpartition(".")
+    inner = lookup(table, parent, dict, source) if parent else table
+    return expect(inner.get(key), kind, Text(keys, source.at))
+
+
+def scalar(value: object, key: Text) -> Text:
+    """A YAML value that must be text."""
+    if isinstance(value, dict) and isinstance(first := next(iter(value), None), Text):
+        raise first.at.fault(f"'{key}' takes text here; put a value that holds ': ' in quotes")
+    return value if isinstance(value, Text) else Text(expect(value, str, key), key.at)
+
+
+def items(value: object) -> list[Any]:
+    """A YAML list without its empty entries. A single value is a list of one."""
+    return [item for item in (value if isinstance(value, list) else [value]) if item is not None]

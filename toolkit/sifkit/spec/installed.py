@@ -1,0 +1,143 @@
+"""A virtualenv or conda environment, read from its records without running anything in it."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sifkit.spec import limits
+from sifkit.spec.conda_entries import add_explicit
+from sifkit.spec.documents import lookup
+from sifkit.spec.draft import Draft, normalize
+from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
+from sifkit.spec.source import Place, Source, Text
+
+SITE_PACKAGES = ("lib*/python*/site-packages", "Lib/site-packages")
+RECORDS = ("*.dist-info", "*.egg-info", "*.egg-link", "*.egg")
+
+
+def read(draft: Draft, prefix: Path) -> None:
+    from_conda: set[str] = set()
+    if os.path.isdir(prefix / "conda-meta"):
+        from_conda = _read_conda(draft, prefix)
+    else:
+        _read_virtualenv(draft, prefix)
+    for record in _python_records(prefix):
+        if record.name not in from_conda:
+            with draft.entry(Place(record)):
+                _add_distribution(draft, record)
+
+
+def _read_virtualenv(draft: Draft, prefix: Path) -> None:
+    settings = Source.load(prefix / "pyvenv.cfg")
+    # The host's patch release may not exist as a conda package, and wheels do not depend on it.
+    series = re.search(r"(?m)^version(?:_info)? *= *(3\.[0-9]+)", settings.text)
+    if series:
+        draft.values["python"] = series[1]
+    if re.search(r"(?mi)^include-system-site-packages *= *true", settings.text):
+        draft.values["no_deps"] = False
+        draft.notice(
+            settings.at,
+            "this virtualenv also sees the system's packages; "
+            "they are left out, except those that its own packages depend on",
+        )
+
+
+def _read_conda(draft: Draft, prefix: Path) -> set[str]:
+    """Add the conda packages, and return the names of the Python records that they own."""
+    owned: set[str] = set()
+    for path in sorted(prefix.glob("conda-meta/*.json")):
+        with draft.entry(Place(path)):
+            source, record = _load_json(path)
+            url, sha256, md5 = (
+                lookup(record, key, str, source) for key in ("url", "sha256", "md5")
+            )
+            if not url:
+                raise source.at.fault("does not say where its package came from; reinstall that")
+            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), source.at))
+            if "/pkgs/main/" in url:
+                draft.notice(Place(prefix), "has packages from 'defaults', whose licence may apply")
+            files = "\n".join(map(str, lookup(record, "files", list, source)))
+            owned.update(
+                re.findall(r"site-packages/([^/\n]+\.(?:dist-info|egg(?:-info)?))\b", files)
+            )
+    if os.path.isfile(path := prefix / "conda-meta/state"):  # From `conda env config vars set`.
+        source, state = _load_json(path)
+        for name, value in lookup(state, "env_vars", dict, source).items():
+            if value != "***unset***":
+                draft.set_variable(Text(name, source.at), str(value))
+    return owned
+
+
+def _python_records(prefix: Path) -> Iterator[Path]:
+    # lib64, and conda's lib/python3.1, are links to a folder that is found anyway.
+    found = (folder for pattern in SITE_PACKAGES for folder in sorted(prefix.glob(pattern)))
+    for folder in {folder.resolve(): folder for folder in found}.values():
+        for pattern in RECORDS:
+            # pip renames a record to ~NAME while it uninstalls, and leaves it if interrupted.
+            yield from sorted(folder.glob(f"[!~]{pattern}"))
+
+
+def _add_distribution(draft: Draft, record: Path) -> None:
+    at = Place(record)
+    if record.suffix == ".egg-link":
+        project = Path(next(Source.load(record).lines(), ""))
+        project = project.parent if project.name == "src" else project
+        link = Text(f"{record.stem} @ {file_location(str(project))}", at)
+        add_pin(draft, parse_entry(draft, link), at, editable=True)
+        return
+    name, version = _name_and_version(record)
+    pin, editable = f"=={version}", False
+    if os.path.isfile(record / "direct_url.json"):
+        pin, editable = _origin(draft, record / "direct_url.json", pin)
+    if pin.startswith("==") and "+" in version:
+        draft.notice(
+            at,
+            f"{name} {version} came from an index that is not recorded; if it is not found, "
+            "name that index in a sifkit.yaml",
+        )
+    if (name, version) != ("pkg-resources", "0.0.0"):  # Debian's, which no index has.
+        add_pin(draft, parse_entry(draft, Text(name + pin, at)), at, editable=editable)
+
+
+def _name_and_version(record: Path) -> tuple[str, str]:
+    paths = (record, record / "METADATA", record / "PKG-INFO", record / "EGG-INFO/PKG-INFO")
+    path = next(filter(os.path.isfile, paths), None)
+    headers = Source.load(path).text.partition("\n\n")[0] if path else ""
+    name, version = (re.search(rf"(?m)^{key}: *(\S+)", headers) for key in ("Name", "Version"))
+    if not name or not version:
+        raise Place(record).fault("has no name or version; reinstall the package, or remove this")
+    return normalize(name[1]), version[1]
+
+
+def _origin(draft: Draft, path: Path, release: str) -> tuple[str, bool]:
+    """How to ask for a package that did not come from an index (PEP 610), and if it is editable."""
+    source, record = _load_json(path)
+    url, vcs, commit, subdirectory = (
+        lookup(record, key, str, source)
+        for key in ("url", "vcs_info.vcs", "vcs_info.commit_id", "subdirectory")
+    )
+    if vcs:
+        url = f"{vcs}+{url}@{commit}"
+    elif url.startswith("file:") and not os.path.exists(local_path(url)):
+        if "dir_info" in record:  # The same name on an index is likely to be a stranger's.
+            raise source.at.fault(
+                f"its source, {local_path(url)}, is gone; restore or uninstall it"
+            )
+        draft.notice(source.at, f"{local_path(url)} is gone; asking the index for that version")
+        return release, False
+    fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
+    return f" @ {url}{fragment}", lookup(record, "dir_info.editable", bool, source)
+
+
+def _load_json(path: Path) -> tuple[Source, dict[str, Any]]:
+    source = Source.load(path, limit=limits.RECORD_BYTES)
+    try:
+        record = json.loads(source.text)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise source.at.fault("is damaged; reinstall the package that it describes")
+    return source, record

@@ -1,0 +1,179 @@
+"""sifkit.yaml. It takes every field of a `Spec`, so the spec in a lock can be read back."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sifkit.model import require_version
+from sifkit.spec import requirements
+from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
+from sifkit.spec.conda_files import read_variables
+from sifkit.spec.documents import expect, items, load_yaml, scalar
+from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
+from sifkit.spec.model import Base, Copy, Wishes, check_target
+from sifkit.spec.source import Source, Text, expand_variables
+
+Include = Callable[[Draft, Text, Choice], None]
+
+FROM_KEYS = ("from", "extras", "groups", "environment")
+SITE_KEYS = (*FROM_KEYS, *Wishes.model_fields)
+TOP_KEYS = ("version", "name", "sites", *SITE_KEYS)
+BORROWED_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+PIP_OPTIONS = {
+    "index_url": "--index-url",
+    "extra_index_urls": "--extra-index-url",
+    "find_links": "--find-links",
+    "no_binary": "--no-binary",
+    "only_binary": "--only-binary",
+}
+LISTS: dict[str, Callable[[Draft, Text], object]] = {
+    "channels": add_channel,
+    "conda": add_conda,
+    "explicit": add_explicit,
+    "pip": requirements.read_line,
+    "constraints": partial(requirements.read_line, constraint=True),
+    "tests": lambda draft, command: draft.add("tests", command.strip()),
+}
+
+
+def read(draft: Draft, source: Source, choice: Choice, *, include: Include) -> None:
+    """`include` reads the file that `from` names, whatever its format."""
+    document = load_yaml(source)
+    if (version := document.get(Text("version", source.at))) not in (None, "1"):
+        if isinstance(version, Text) and re.fullmatch(r"[0-9]{1,9}", version):
+            require_version({"version": int(version)}, 1, source.path)
+        raise source.at.fault("'version' is that of the file's format; write 1, or leave it out")
+    if choice != Choice() and "from" not in document:
+        raise source.at.fault("has no 'from', so no extras, groups or environments to choose from")
+    _read_table(draft, document, TOP_KEYS, choice, include)
+
+
+def _read_table(
+    draft: Draft, table: dict[Text, Any], known: tuple[str, ...], choice: Choice, include: Include
+) -> None:
+    keys = {str(key): key for key in table}
+    if "from" in keys:
+        with draft.entry(keys["from"].at):
+            include(draft, scalar(table[keys["from"]], keys["from"]), _choose(table, choice))
+    inherited = draft.values.pop("python", None)
+    for key, value in table.items():
+        with draft.entry(key.at):
+            check_known("key", key, [BORROWED_KEYS[key]] if key in BORROWED_KEYS else known, key.at)
+            if key in FROM_KEYS and "from" not in keys:
+                raise key.at.fault(f"'{key}' chooses from another file; name that file in 'from'")
+            if key == "sites":
+                for site, additions in expect(value, dict, key).items():
+                    with draft.entry(site.at):
+                        added = draft.sites.setdefault(site.lower(), Draft(draft.reading))
+                        draft.reading.origins.setdefault(f"sites.{site.lower()}", str(site.at))
+                        _read_table(
+                            added, expect(additions, dict, site), SITE_KEYS, Choice(), include
+                        )
+            elif value is not None:
+                _read_key(draft, key, value)
+    if inherited:
+        draft.values.setdefault("python", inherited)
+
+
+def _choose(table: dict[Text, Any], choice: Choice) -> Choice:
+    """Add the file's choices to those of the command line, whose environment wins."""
+    chosen = {
+        str(key): [scalar(item, key) for item in items(value)]
+        for key, value in table.items()
+        if key in FROM_KEYS
+    }
+    return Choice(
+        (*choice.extras, *map(normalize, chosen.get("extras", ()))),
+        (*choice.groups, *map(normalize, chosen.get("groups", ()))),
+        choice.environment or ",".join(chosen.get("environment", ())) or None,
+    )
+
+
+def _read_key(draft: Draft, key: Text, value: object) -> None:
+    match key:
+        case _ if key in LISTS:
+            for item in items(value):
+                with draft.entry(key.at):
+                    LISTS[key](draft, scalar(item, key))
+        case _ if key in PIP_OPTIONS:
+            for item in items(value):
+                requirements.apply_option(
+                    draft, PIP_OPTIONS[key], expand_variables(scalar(item, key))
+                )
+        case "name":
+            draft.name = scalar(value, key)
+        case "python":
+            set_python(draft, scalar(value, key).tidy())
+        case "variables":
+            read_variables(draft, value, key)
+        case "files":
+            for item in items(value):
+                with draft.entry(key.at):
+                    _read_copies(draft, item, key)
+        case "base":
+            draft.values["base"] = _base(draft, value, key)
+        case "driver":
+            if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", driver := scalar(value, key)):
+                raise driver.at.fault(f"'{driver}' is not a driver version, such as 570.86")
+            draft.values["driver"] = driver
+        case "gpu" | "allow_unfit" | "no_deps" | "no_index" | "pre":
+            if (word := scalar(value, key).lower()) not in BOOLEANS:
+                raise key.at.fault(f"'{key}' must be true or false")
+            draft.values[str(key)] = BOOLEANS[word]
+        case "hashes":
+            for name, listed in expect(value, dict, key).items():
+                digests = (scalar(digest, name) for digest in items(listed))
+                draft.add_hashes(normalize(name), map(requirements.sha256, digests))
+        case "package_indexes":
+            for name, url in expect(value, dict, key).items():
+                index = requirements.index_url(expand_variables(scalar(url, name)))
+                draft.put("package_indexes", normalize(name), index)
+
+
+def _read_copies(draft: Draft, item: object, key: Text) -> None:
+    """Read `{source: A, target: B}`, `A: B` or `A:B`."""
+    if isinstance(item, Text):
+        source, colon, target = item.rpartition(":")
+        if not colon:
+            raise item.at.fault(f"say where it goes, as in `{item}: /opt/{os.path.basename(item)}`")
+        pairs = [(Text(source, item.at), Text(target, item.at))]
+    elif (table := expect(item, dict, key)).keys() & Copy.model_fields:
+        for name in table:
+            check_known("key", name, Copy.model_fields, name.at)
+        if len(table) == 1 or None in table.values():
+            raise next(iter(table)).at.fault("a file needs both 'source' and 'target'")
+        pairs = [(scalar(table["source"], key), scalar(table["target"], key))]
+    else:
+        pairs = [(name, scalar(place, name)) for name, place in table.items()]
+    for local, inside in pairs:
+        path = existing(local)
+        into_folder = inside.endswith("/") and os.path.isfile(path)
+        try:
+            checked = check_target(inside + path.name if into_folder else inside)
+        except ValueError as error:
+            raise inside.at.fault(str(error)) from None
+        draft.add("files", Copy(source=draft.relative(path), target=checked))
+
+
+def _base(draft: Draft, value: object, key: Text) -> Base:
+    if isinstance(value, Text):
+        value = {Text(_kind_of_base(value), key.at): value}
+    table = expect(value, dict, key)
+    for kind in table:
+        check_known("key", kind, Base.model_fields, kind.at)
+    if len(table) != 1 or not all(table.values()):
+        raise key.at.fault(f"'base' takes exactly one of: {', '.join(Base.model_fields)}")
+    [(kind, given)] = table.items()
+    text = scalar(given, kind)
+    return Base(**{str(kind): text if kind == "image" else draft.relative(existing(text))})
+
+
+def _kind_of_base(name: str) -> str:
+    if "://" in name:
+        return "image"
+    if re.search(r"(?i)(^|[/.])(docker|container)file(\.[^/]*)?$", name):
+        return "dockerfile"
+    return {".sif": "sif", ".def": "definition"}.get(os.path.splitext(name)[1], "image")

@@ -1,0 +1,176 @@
+"""One requirement, in any form that pip takes, as the spec writes it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+
+from sifkit.spec.draft import Draft, beside, check_length, normalize
+from sifkit.spec.source import Place, Text
+
+NAME = r"[A-Za-z0-9][\w.-]*+"
+ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+NAMED_LOCATION = re.compile(rf"({NAME})\s*+(?:\[([^\]]*)\])?\s*+@\s*+(.+)", re.ASCII)
+CONDA_BUILD_FOLDER = re.compile(r"/work(/|$)|feedstock_root|conda-bld|croot|/tmp/build/")
+LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+
+
+@dataclass(frozen=True)
+class PipEntry:
+    name: str = ""  # A path or a URL may come without one.
+    extras: tuple[str, ...] = ()
+    versions: str = ""
+    url: str = ""
+    marker: str = ""
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(sorted(set(self.extras)))}]" if self.extras else ""
+        if not self.url:
+            text = f"{self.name}{extras}{self.versions}"
+        else:
+            text = f"{self.name}{extras} @ {self.url}" if self.name else f"{self.url}{extras}"
+        return f"{text} ; {self.marker}" if self.marker else text
+
+
+def parse_entry(draft: Draft, text: Text) -> PipEntry:
+    check_length(text, text.at)
+    named = NAMED_LOCATION.fullmatch(text)
+    head = text.partition(";")[0].strip()
+    if named or re.search(r"[/\\]|^[.~]", head) or head.partition("[")[0].endswith(ARCHIVES):
+        return _located(draft, text, named)
+    try:
+        found = Requirement(text)
+    except (ValueError, RecursionError) as error:
+        raise text.at.fault(f"'{text}' is not a requirement; {_advice(text, error)}") from None
+    extras = tuple(map(normalize, found.extras))
+    return PipEntry(
+        normalize(found.name), extras, str(found.specifier), "", str(found.marker or "")
+    )
+
+
+def _advice(text: str, error: Exception) -> str:
+    if re.match(r"[!%]?(pip3?|conda) +install\b", text):
+        return "leave out the command, and put each package on a line of its own"
+    if pin := re.fullmatch(rf"({NAME})(?: *= *| +)(\d[\w.*+]*)(=\S+)?", text):
+        return f"write {pin[1]}=={pin[2]}"
+    if re.fullmatch(rf"{NAME}([ ,]+{NAME})+", text):
+        return "put each package on a line of its own"
+    reason = str(error).partition("\n")[0]
+    return f"{reason[:1].lower()}{reason[1:]}"
+
+
+def _located(draft: Draft, text: Text, named: re.Match[str] | None) -> PipEntry:
+    name, extras, rest = (named[1], named[2] or "", named[3]) if named else ("", "", text)
+    # A URL may hold a semicolon, so a marker after one is set off by a space.
+    location, *marker = re.split(r"\s;|;\s" if "://" in rest else ";", rest, maxsplit=1)
+    location, _, fragment = location.strip().partition("#")
+    options = dict(option.partition("=")[::2] for option in fragment.split("&") if option)
+    if egg := re.match(rf"({NAME})(?:\[(.*)\])?", options.pop("egg", ""), re.ASCII):
+        name, extras = name or egg[1], extras or egg[2] or ""
+    if suffixed := re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", location):
+        location, extras = suffixed[1], suffixed[2]
+    if wheel := re.fullmatch(rf"({NAME})", location.rpartition("/")[2].partition("-")[0], re.ASCII):
+        name = name or (wheel[1] if location.endswith(".whl") else "")
+
+    if re.match(r"(hg|svn|bzr)\+", location):
+        raise text.at.fault(f"{location}: only git repositories can be locked; use a local copy")
+    if re.match(r"(git\+)?git@|git://", location):
+        raise text.at.fault(
+            f"{location}: write it as git+https://HOST/PATH or git+ssh://git@HOST/PATH"
+        )
+    if re.match(r"(https?|git\+\w+)://", location):
+        url = location.replace(" ", "%20")
+        url += f"#{'&'.join(map('='.join, options.items()))}" if options else ""
+    else:
+        path = Text(os.path.join(local_path(location), options.get("subdirectory", "")), text.at)
+        url = file_url(draft, _project(draft, path, name))
+    return PipEntry(
+        normalize(name),
+        tuple(map(normalize, re.findall(NAME, extras, re.ASCII))),
+        url=url,
+        marker=parse_marker(marker[0], text.at) if marker else "",
+    )
+
+
+def parse_marker(marker: str, at: Place) -> str:
+    check_length(marker, at)
+    try:
+        return str(Marker(marker))
+    except (ValueError, RecursionError):
+        raise at.fault(f"'{marker.strip()}' is not a valid environment marker") from None
+
+
+def holds_on_linux(marker: str, at: Place) -> bool:
+    """Whether `marker` is true in an image, for some version of Python."""
+    if not marker:
+        return True
+    parsed = Marker(parse_marker(marker, at))
+    pythons = (
+        {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.{micro}"}
+        for minor in range(7, 21)
+        for micro in (0, 99)
+    )
+    try:
+        return any(parsed.evaluate(LINUX | python) for python in pythons)
+    except (ValueError, KeyError):
+        raise at.fault(f"'{marker}' is not a valid environment marker") from None
+
+
+def local_path(location: str) -> str:
+    """The path in a `file:` URL. Anything else is a path already."""
+    if not location.startswith("file:"):
+        return location
+    return unquote(re.sub(r"^file:(//(localhost)?)?", "", location)).replace("\0", "")
+
+
+def file_location(path: str) -> str:
+    """A path from a lock as a URL, so that no character in it is taken for syntax."""
+    return f"file:{quote(os.fsencode(path), safe='/+')}"
+
+
+def file_url(draft: Draft, path: Path) -> str:
+    return file_location(draft.relative(path))
+
+
+def is_installable(path: Path) -> bool:
+    if os.path.isfile(path):
+        return path.name.endswith(ARCHIVES)
+    return any(os.path.isfile(path / name) for name in ("pyproject.toml", "setup.py"))
+
+
+def _project(draft: Draft, location: Text, name: str) -> Path:
+    written = location.rstrip("/")
+    path = beside(Text(written, location.at))
+    # pip is run from the project's root, so `-e .` in requirements/dev.txt means that root.
+    for candidate in (path, draft.reading.folder / written):
+        if is_installable(candidate):
+            return candidate
+    if name and CONDA_BUILD_FOLDER.search(written):
+        raise location.at.fault(
+            f"{name} points to the folder in which conda built it; write {name}==VERSION",
+            hint="`pip list --format=freeze` writes every version; "
+            "or give sifkit the conda environment's folder",
+        )
+    if os.path.exists(path):
+        raise location.at.fault(
+            f"{path} is not a wheel, a source archive or a folder with pyproject.toml or setup.py"
+        )
+    instead = f"write {name}==VERSION" if name else "name the package and its version"
+    raise location.at.fault(f"{path} does not exist; correct the path, or {instead}")
+
+
+def add_entry(draft: Draft, entry: PipEntry, at: Place, *, editable: bool = False) -> None:
+    draft.add_package("pip", str(entry), at)
+    if editable:
+        what = entry.name or local_path(entry.url)
+        draft.notice(at, f"'{what}' is installed as a copy; rebuild the image after you change it")
+
+
+def add_pin(draft: Draft, entry: PipEntry, at: Place, *, editable: bool = False) -> None:
+    """Add one of a set of packages that holds all of its own dependencies."""
+    add_entry(draft, entry, at, editable=editable)
+    draft.pinned.add(str(entry))

@@ -1,0 +1,111 @@
+"""pixi.lock, read by rattler, the library that pixi writes it with."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from sifkit import cache
+from sifkit.spec.conda_entries import PLATFORM, add_explicit
+from sifkit.spec.documents import expect, items, load_toml, load_yaml, lookup, scalar
+from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
+from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
+from sifkit.spec.pyproject import lacks_source
+from sifkit.spec.requirements import apply_option, is_default_index
+from sifkit.spec.source import Source, Text
+
+if TYPE_CHECKING:
+    from rattler.lock import LockedPackage, PypiLockedPackage
+
+
+def read(draft: Draft, source: Source, choice: Choice) -> None:
+    from rattler.lock import PypiLockedPackage
+
+    key = Text("environments", source.at)
+    environments = expect(load_yaml(source).get(key), dict, key)  # This also applies the limits.
+    chosen = choice.environment or "default"
+    check_known("environment", chosen, environments, source.at)
+    _read_indexes(draft, expect(environments[chosen], dict, key))
+    for package in _packages(source, chosen):
+        name = source.find_package(package.name)
+        with draft.entry(name.at):
+            if isinstance(package, PypiLockedPackage):
+                _add_pypi(draft, package, name)
+            else:
+                _add_conda(draft, package, name)
+    _read_manifest(draft, source, chosen)
+
+
+def _packages(source: Source, name: str) -> list["LockedPackage"]:
+    from rattler import LockFile
+
+    with cache.scratch() as folder:
+        copy = folder / "pixi.lock"
+        copy.write_text(source.text, encoding="utf-8")
+        try:
+            environment = LockFile.from_path(copy).environment(name)
+        except Exception as error:  # rattler's exceptions share no base class.
+            raise source.at.fault(
+                f"is not a valid pixi.lock: {error}", hint="run `pixi lock`"
+            ) from None
+    for platform in environment.platforms() if environment else ():
+        if environment and str(platform.subdir) == PLATFORM:
+            return environment.packages(platform) or []
+    raise source.at.fault(
+        f"the environment '{name}' is not locked for {PLATFORM}",
+        hint=f"run: pixi workspace platform add {PLATFORM}",
+    )
+
+
+def _read_indexes(draft: Draft, environment: dict[Text, Any]) -> None:
+    for key, value in environment.items():
+        if key == "indexes":
+            for position, url in enumerate(scalar(item, key) for item in items(value)):
+                if not is_default_index(url):
+                    apply_option(draft, "--extra-index-url" if position else "--index-url", url)
+        elif key == "find-links":
+            for link in items(value):
+                for place in expect(link, dict, key).values():
+                    apply_option(draft, "--find-links", scalar(place, key))
+
+
+def _add_conda(draft: Draft, package: "LockedPackage", name: Text) -> None:
+    url, hashes = package.location, package.hashes
+    if not url.endswith((".conda", ".tar.bz2")):
+        raise name.at.fault(f"pixi builds {name} from source; put it in a channel and lock again")
+    if "://" not in url:
+        url = existing(Text(url, name.at)).resolve().as_uri()
+    digest = hashes and (hashes.sha256 or hashes.md5)
+    add_explicit(draft, Text(f"{url}#{digest.hex()}" if digest else url, name.at))
+
+
+def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
+    place = package.location
+    if git := re.fullmatch(r"(git\+[^?#]+)(\?[^#]*)?#(\w+)", place):
+        subdirectory = re.search(r"subdirectory=[^&]+", git[2] or "")
+        pin = f" @ {git[1]}@{git[3]}" + (f"#{subdirectory[0]}" if subdirectory else "")
+    elif place.startswith(("direct+", "git+")):
+        pin = f" @ {place.removeprefix('direct+')}"
+    elif re.match(r"https?://", place):
+        pin = f"=={package.version}"
+    elif lacks_source(name.at.path.parent / local_path(place), name.at.path):
+        draft.notice(name.at, f"took the dependencies alone: the source of {name} is not here")
+        return
+    else:
+        pin = f" @ {file_location(local_path(place))}"
+    add_pin(draft, parse_entry(draft, Text(name + pin, name.at)), name.at)
+    # The hash of a local project covers only its metadata.
+    if re.match(r"(direct\+)?https?://", place) and package.hashes and package.hashes.sha256:
+        draft.add_hashes(normalize(name), [package.hashes.sha256.hex()])
+
+
+def _read_manifest(draft: Draft, source: Source, environment: str) -> None:
+    """The lock has neither a name nor the activation settings; the manifest beside it does."""
+    paths = (source.path.with_name(name) for name in ("pixi.toml", "pyproject.toml"))
+    if path := next(filter(os.path.isfile, paths), None):
+        manifest = Source.load(path)
+        document = load_toml(manifest)
+        names = (lookup(document, f"{key}.name", str, manifest) for key in ("workspace", "project"))
+        if name := next(filter(None, names), None):
+            draft.name = name if environment == "default" else f"{name}-{environment}"
+        if re.search(r"(?m)^\[[\w.-]*activation", manifest.text):
+            draft.notice(manifest.at, "ignored [activation]; set `variables` in a sifkit.yaml")

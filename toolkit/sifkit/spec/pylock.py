@@ -1,0 +1,118 @@
+"""pylock.toml (PEP 751), which `packaging` validates."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+
+from sifkit.spec.documents import load_toml
+from sifkit.spec.draft import Choice, Draft, check_known, normalize
+from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
+from sifkit.spec.pyproject import lacks_source, read_python
+from sifkit.spec.requirements import apply_option, index_url, is_default_index, sha256
+from sifkit.spec.source import Source, Text
+
+if TYPE_CHECKING:
+    from packaging.pylock import Package, Pylock
+
+CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
+
+
+def read(draft: Draft, source: Source, choice: Choice) -> None:
+    read_document(draft, source, load_toml(source), choice)
+
+
+def read_document(draft: Draft, source: Source, document: dict[str, Any], choice: Choice) -> None:
+    """Add the packages of `document`, a pylock that `source` is or was converted to."""
+    from packaging.pylock import Pylock, PylockValidationError
+
+    try:
+        lock = Pylock.from_dict(document)
+    except (PylockValidationError, RecursionError) as error:
+        raise source.at.fault(f"is not a valid pylock.toml: {error}") from None
+    if lock.environments and not any(holds_on_linux(str(m), source.at) for m in lock.environments):
+        raise source.at.fault("was not locked for Linux on x86-64", hint="lock it again for Linux")
+    read_python(draft, source, str(lock.requires_python or ""))
+    if python := _python_of_wheels(lock):
+        draft.values["python"] = python
+
+    groups = [*map(normalize, lock.default_groups or ())]
+    for extra in choice.extras:
+        check_known("extra", extra, lock.extras or (), source.at)
+    for group in choice.groups:
+        check_known(
+            "group", group, [*map(normalize, lock.dependency_groups or ()), *groups], source.at
+        )
+    chosen = {"extras": choice.extras, "dependency_groups": (*groups, *choice.groups)}
+
+    def decide(match: re.Match[str]) -> str:
+        """Markers have no constants, but every image is Linux."""
+        holds = (normalize(match[1]) in chosen[match[3]]) != bool(match[2])
+        return f'sys_platform {"==" if holds else "!="} "linux"'
+
+    for package in lock.packages:
+        name = source.find_package(package.name)
+        with draft.entry(name.at):
+            marker, choices = CHOICE_MARKER.subn(decide, str(package.marker or ""))
+            if not choices or holds_on_linux(marker, name.at):
+                _add_package(draft, package, name, marker)
+
+
+def _add_package(draft: Draft, package: "Package", name: Text, marker: str) -> None:
+    files = [file for file in (package.archive, package.sdist, *(package.wheels or ())) if file]
+    origin = package.vcs or package.directory or package.archive
+    if package.vcs:
+        place = (
+            package.vcs.url or (name.at.path.parent / (package.vcs.path or "")).resolve().as_uri()
+        )
+        pin = f" @ {package.vcs.type}+{place.removeprefix('git+')}@{package.vcs.commit_id}"
+    elif package.directory:
+        pin = f" @ {file_location(package.directory.path)}"
+        if lacks_source(name.at.path.parent / package.directory.path, name.at.path):
+            draft.notice(name.at, f"took the dependencies alone: the source of {name} is not here")
+            return
+    elif package.archive:
+        pin = f" @ {package.archive.url or file_location(package.archive.path or '')}"
+    else:
+        pin = f"=={package.version or _version_in_file_names(package)}"
+        _add_index(draft, package, name)
+    if origin and origin.subdirectory:
+        pin += f"#subdirectory={origin.subdirectory}"
+    entry = parse_entry(
+        draft, Text(f"{name}{pin} ; {marker}" if marker else f"{name}{pin}", name.at)
+    )
+    add_pin(draft, entry, name.at, editable=bool(package.directory and package.directory.editable))
+    digests = [file.hashes["sha256"] for file in files if "sha256" in file.hashes]
+    draft.add_hashes(entry.name, (sha256(Text(digest, name.at)) for digest in digests))
+
+
+def _version_in_file_names(package: "Package") -> str:
+    if package.sdist:
+        return str(parse_sdist_filename(package.sdist.filename)[1])
+    return str(parse_wheel_filename((package.wheels or ())[0].filename)[1])
+
+
+def _add_index(draft: Draft, package: "Package", name: Text) -> None:
+    if package.index and re.match(r"https?://", package.index):
+        if not is_default_index(package.index):
+            draft.put("package_indexes", name, index_url(Text(package.index, name.at)))
+        return
+    for file in (package.sdist, *(package.wheels or ())):
+        if file and (local := file.path or ((file.url or "").startswith("file:") and file.url)):
+            apply_option(draft, "--find-links", Text(os.path.dirname(local) or ".", name.at))
+
+
+def _python_of_wheels(lock: "Pylock") -> str | None:
+    """A lock made for one Python, as pip makes them, says which only through its wheels."""
+    supported: list[set[int]] = []
+    for package in lock.packages:
+        if package.wheels and not package.sdist and not package.marker:
+            tags = [
+                tag for wheel in package.wheels for tag in parse_wheel_filename(wheel.filename)[3]
+            ]
+            minors = [re.fullmatch(r"cp3([0-9]{1,2})[mt]?", tag.abi) for tag in tags]
+            if all(minors):
+                supported.append({int(minor[1]) for minor in minors if minor})
+    common = set.intersection(*supported) if supported else set()
+    return f"3.{common.pop()}" if len(common) == 1 else None

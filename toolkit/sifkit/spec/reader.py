@@ -1,0 +1,138 @@
+"""From a path to a spec: pick the reader, then put what it found in normal form."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from sifkit.errors import FormatError, redact
+from sifkit.spec import (
+    conda_files,
+    detect,
+    installed,
+    native,
+    pixi,
+    pylock,
+    pyproject,
+    requirements,
+    uv_lock,
+)
+from sifkit.spec.conda_entries import settle_channels
+from sifkit.spec.draft import Choice, Draft, Reading, existing, normalize
+from sifkit.spec.model import Spec, SpecFile
+from sifkit.spec.source import Place, Source, Text
+
+# These say which tool wrote a file, and nothing about what is in it.
+TOOL_NAMES = ("sifkit", "pyproject", "pylock", "pixi", "uv", "venv")
+
+
+def read_spec(
+    path: Path,
+    *,
+    extras: Iterable[str] = (),
+    groups: Iterable[str] = (),
+    environment: str | None = None,
+) -> SpecFile:
+    """Read a spec file, a project folder or an installed environment.
+
+    `extras` and `groups` add optional dependencies, and `environment` picks one of a pixi.lock.
+    Raises one `FormatError` that lists every fault with its file and line.
+    """
+    choice = Choice(tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment)
+    draft = Draft(reading := Reading(Path()))
+    path = _choose_file(draft, path)
+    whole = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
+    reading.folder = whole.parent if os.path.isdir(path) else path.parent
+    with draft.entry(Place(path)):
+        _read(draft, path, Place(path), choice)
+    if reading.faults:
+        messages = dict.fromkeys(str(fault) for fault in reading.faults)
+        hints = dict.fromkeys(fault.hint for fault in reading.faults if fault.hint)
+        raise FormatError(redact("\n".join(messages)), hint="\n".join(hints) or None)
+    spec = _finish(draft, whole)
+    return SpecFile(
+        spec, path, whole.parent, reading.origins, tuple(dict.fromkeys(reading.notices))
+    )
+
+
+def _choose_file(draft: Draft, path: Path) -> Path:
+    if not os.path.isdir(path) or detect.is_environment(path):
+        return path
+    found = [spec for spec in detect.specs_in(path) if not draft.is_open(spec)]
+    if not found:
+        raise detect.no_spec_in(path)
+    others = f", not {' or '.join(other.name for other in found[1:])}" if found[1:] else ""
+    draft.notice(Place(path), f"took {found[0].name}{others}")
+    return found[0]
+
+
+def _include(draft: Draft, name: Text, choice: Choice) -> None:
+    _read(draft, _choose_file(draft, existing(name)), name.at, choice)
+
+
+# Each format's reader, and the parts of a `Choice` that it knows.
+READERS: dict[str, tuple[Callable[[Draft, Source, Choice], None], tuple[str, ...]]] = {
+    "sifkit": (partial(native.read, include=_include), ("extras", "groups", "environment")),
+    "environment": (conda_files.read_environment, ()),
+    "explicit": (conda_files.read_explicit, ()),
+    "conda list": (conda_files.read_list, ()),
+    "requirements": (requirements.read, ()),
+    "pyproject": (pyproject.read, ("extras", "groups")),
+    "pylock": (pylock.read, ("extras", "groups")),
+    "uv.lock": (uv_lock.read, ("extras", "groups")),
+    "pixi.lock": (pixi.read, ("environment",)),
+}
+
+
+def _read(draft: Draft, path: Path, at: Place, choice: Choice) -> None:
+    if detect.is_environment(path):
+        _check_choice(choice, (), path)
+        installed.read(draft, path)
+        return
+    with draft.opening(path, at) as source:
+        read, known = READERS[detect.format_of(source)]
+        _check_choice(choice, known, path)
+        read(draft, source, choice)
+
+
+def _check_choice(choice: Choice, known: tuple[str, ...], path: Path) -> None:
+    for part, value in vars(choice).items():
+        if value and part not in known:
+            raise Place(path).fault(
+                f"has no {part} to choose",
+                hint="extras and groups are for pyproject.toml, uv.lock and pylock.toml; "
+                "an environment is for pixi.lock",
+            )
+
+
+def _finish(draft: Draft, path: Path) -> Spec:
+    parts = [draft, *draft.sites.values()]
+    # A package added to a lock needs its dependencies resolved; the lock's pins still hold.
+    complete = all(part.pinned.issuperset(part.values.get("pip", ())) for part in parts)
+    for part in parts:
+        if complete and part.pinned:
+            part.values.setdefault("no_deps", True)
+        default = part is draft or not draft.values["channels"]
+        part.values["channels"] = settle_channels(part.values.get("channels", []), default=default)
+    if not draft.sites and not any(draft.wishes().values()):
+        draft.notice(Place(path), "lists no packages, so the image will hold Python alone")
+    sites = {name: site.wishes() for name, site in sorted(draft.sites.items())}
+    return Spec.parse({"name": _name(draft.name, path), **draft.wishes(), "sites": sites}, path)
+
+
+def _name(given: str | None, path: Path) -> str:
+    """A name that is safe for a file.
+
+    A stem is preferred to the folder's name, so that a lock stays fresh in another checkout.
+    """
+    stem = path.name if os.path.isdir(path) else path.stem
+    words = [word for word in stem.split(".") if word and word.lower() not in TOOL_NAMES]
+    for name in (given or "", ".".join(words), path.parent.name):
+        plain = "".join(
+            c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
+        )
+        if safe := re.sub(r"[^A-Za-z0-9._-]+", "-", plain)[:100].strip("._-"):
+            return safe
+    return "environment"

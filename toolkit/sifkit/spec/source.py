@@ -1,0 +1,140 @@
+"""Text as people save it, and pieces of it that remember their file and line."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from sifkit.errors import FormatError, redact
+from sifkit.spec import limits
+
+BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# What a web page or a word processor leaves in a pasted package list.
+PASTED = str.maketrans("\xa0\u2009\u202f\u2010\u2011\u2013", "   ---", "\u200b\u2060\ufeff")
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else str(self.path)
+
+    def fault(self, message: str, *, hint: str | None = None) -> FormatError:
+        return FormatError(f"{self}: {message}", hint=hint)
+
+
+class Text(str):
+    """A string from a file."""
+
+    at: Place
+
+    def __new__(cls, value: str, at: Place) -> Self:
+        text = super().__new__(cls, value)
+        text.at = at
+        return text
+
+    def tidy(self) -> "Text":
+        """One entry of a package list, less the characters that nobody meant to type."""
+        return Text(self.translate(PASTED).strip(), self.at)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file's text, with every line ending in a plain newline."""
+
+    path: Path
+    text: str
+
+    @classmethod
+    def load(cls, path: Path, *, limit: int = limits.FILE_BYTES) -> Self:
+        at = Place(path)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise at.fault("is not a regular file")
+        try:
+            with path.open("rb") as file:
+                data = file.read(min(limit, os.path.getsize(path)) + 1)
+        except OSError as error:
+            raise at.fault(f"cannot be read: {error.strerror}", hint="check the path") from None
+        if len(data) > limit:
+            raise at.fault(f"is larger than the limit of {limit >> 20} MiB")
+        text = _decode(data).lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
+        if "\0" in text:
+            raise at.fault("is not a text file", hint="name a spec, such as environment.yml")
+        return cls(path, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    @property
+    def at(self) -> Place:
+        return Place(self.path)
+
+    def lines(self) -> Iterator[Text]:
+        """The lines that say something, with comments removed and continuations joined."""
+        parts: list[str] = []
+        for number, line in enumerate([*self.text.translate(PASTED).split("\n"), ""], 1):
+            line = re.sub(r"(^|\s)#.*", "", line).rstrip() if "#" in line else line.rstrip()
+            parts.append(line.removesuffix("\\"))
+            if not line.endswith("\\"):
+                if whole := "".join(parts).strip():
+                    yield Text(whole, Place(self.path, number + 1 - len(parts)))
+                parts = []
+
+    def find(self, value: str) -> Text:
+        """Place a string from a parser that keeps no positions, by where it is first quoted."""
+        found = [i for quote in "\"'" if (i := self.text.find(f"{quote}{value}{quote}")) >= 0]
+        line = self.text.count("\n", 0, min(found)) + 1 if found else None
+        return Text(value, Place(self.path, line))
+
+    def find_package(self, name: str) -> Text:
+        """Place a package of a lock by the line that names it."""
+        return Text(name, Place(self.path, self._package_lines.get(name)))
+
+    @cached_property
+    def _package_lines(self) -> dict[str, int]:
+        lines = enumerate(self.text.split("\n"), 1)
+        return {
+            m[1]: n for n, line in lines if (m := re.match(r' *name(?: =|:) "?([\w.-]+)', line))
+        }
+
+    def find_key(self, key: str) -> Place:
+        found = re.search(rf"(?m)^[ \t]*+{re.escape(key)}[ \t]*+=", self.text)
+        return Place(self.path, self.text.count("\n", 0, found.start()) + 1 if found else None)
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace")
+    if re.match(rb"([\t-~]\0){2}|(\0[\t-~]){2}", data):
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+
+
+def expand_variables(text: Text) -> Text:
+    """Fill in ${NAME} from the environment, as pip and conda do."""
+
+    def value_of(match: re.Match[str]) -> str:
+        if not (value := os.environ.get(match[1])):
+            raise text.at.fault(f"${{{match[1]}}} is not set; export it, or write its value here")
+        return value
+
+    expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
+    for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
+        if re.search("TOKEN|SECRET|PASSW|KEY", name):
+            raise text.at.fault(
+                f"${{{name}}} would be written to the lock; "
+                "give a secret as the URL's password, or in ~/.netrc"
+            )
+    return Text(expanded, text.at)
