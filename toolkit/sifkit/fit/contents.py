@@ -59,6 +59,13 @@ class Contents(Model):
         """Whether all of its device code is in libraries that programs can do without."""
         return bool(self.device_code) and all(map(_is_optional, self.device_code))
 
+    @property
+    def vendors(self) -> set[str]:
+        """Whose GPUs it has builds for. Where torch is, stray code beside it does not count."""
+        code = self.device_code
+        binaries = _torch_kernels(code) or code.values()
+        return {vendor_of(target) for binary in binaries for target in binary.targets}
+
     def built_for(self, vendor: str) -> dict[str, Binary]:
         return {
             path: binary
@@ -73,12 +80,11 @@ class Contents(Model):
         """
         binaries = self.built_for(vendor)
         largest = max((binary.device_size for binary in binaries.values()), default=0)
-        torch = [binary for path, binary in binaries.items() if basename(path) in TORCH_KERNELS]
-        return torch or [
+        return _torch_kernels(binaries) or [
             binary for binary in binaries.values() if binary.device_size * DECIDING_SHARE >= largest
         ]
 
-    def targets(self, vendors: Iterable[str] = ("nvidia", "amd")) -> list[str]:
+    def targets(self, vendors: Iterable[str]) -> list[str]:
         """The targets of the deciding binaries: cubins, oldest first, and then PTX."""
         deciding = [binary for vendor in vendors for binary in self.deciding(vendor)]
         return sorted({target for binary in deciding for target in binary.targets}, key=_age)
@@ -96,9 +102,13 @@ def with_one_base(packages: Iterable[Contents]) -> list[Contents]:
             base |= package.binaries
         else:
             others.append(package)
-    name = "torch" if any(basename(path) in TORCH_KERNELS for path in base) else "the base image"
+    name = "torch" if _torch_kernels(base) else "the base image"
     others.append(Contents(name=name, kind="base", binaries=base))
     return sorted(others, key=lambda package: (package.from_vendor, package.name))
+
+
+def _torch_kernels(binaries: Mapping[str, Binary]) -> list[Binary]:
+    return [binary for path, binary in binaries.items() if basename(path) in TORCH_KERNELS]
 
 
 def _is_optional(path: str) -> bool:

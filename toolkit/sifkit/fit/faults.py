@@ -85,7 +85,7 @@ def _kernel_faults(case: Case, site: str) -> Iterator[_Fault]:
         everywhere = len(unfit) == len(verdicts)
         where = f"cannot run on {site}'s GPUs of {describe_gpus(unfit)}"
         if package.optional:
-            yield _Fault(False, f"{where}; it is optional, so avoid only the features that use it")
+            yield _Fault(False, f"{where}; only optional features are lost, so avoid those")
         else:
             yield _Fault(everywhere, f"{where}: {_cause(case)}; {_remedy(case, site, everywhere)}")
     if partly := [gpu for gpu, verdict in verdicts.items() if verdict == Verdict.PARTLY]:

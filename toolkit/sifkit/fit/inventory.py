@@ -24,4 +24,4 @@ def gpu_summary(inventory: Inventory) -> list[dict[str, Any]]:
         if package.device_code and not package.optional
     ]
     leading = [package for package in packages if not package.from_vendor] or packages
-    return [{"package": package.name, "targets": package.targets()} for package in leading]
+    return [{"package": p.name, "targets": p.targets(p.vendors)} for p in leading]

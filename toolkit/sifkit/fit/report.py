@@ -78,7 +78,8 @@ class Report(Model):
         for fit in gpu.packages:
             verdict = f"{fit.verdict} (optional)" if fit.optional else fit.verdict
             used = [target for target in fit.targets if runs_on(target, gpu.target)]
-            code = " ".join(used if fit.verdict.runs else fit.targets)
+            cubins = [target for target in used if not target.startswith("compute_")]
+            code = " ".join((cubins or used) if fit.verdict.runs else fit.targets)
             rows.append((f"{fit.name} {fit.version}", verdict, fit.toolkit or "", code))
         yield from _columns(("package", "fit", "toolkit", "code"), rows, "no device code")
 

@@ -29,11 +29,10 @@ class Case:
     @cached_property
     def vendor(self) -> str:
         """Whose GPUs the package is for: the site's, unless it has builds for the other's alone."""
-        own, other = sorted(NAMES, key=lambda vendor: vendor != self.gpus.vendor)
-        builds = [vendor for vendor in NAMES if self.package.built_for(vendor)]
+        builds = self.package.vendors
         if not builds and self.torch and self.package.is_torch:
-            builds = list(self.torch.toolkits)
-        return other if builds == [other] else own
+            builds = set(self.torch.toolkits)
+        return min(builds) if builds and self.gpus.vendor not in builds else self.gpus.vendor
 
     @cached_property
     def releases(self) -> list[str]:

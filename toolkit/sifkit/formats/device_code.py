@@ -149,9 +149,9 @@ def _read_bundle(table: bytes, code: DeviceCode) -> int:
             break
         offset, size, name_size = CODE_OBJECT.unpack_from(table, position)
         position += CODE_OBJECT.size + name_size
-        end = max(end, offset + size)
         if match := AMD_TARGET.search(table[position - name_size : position]):
             code.targets.add(match[1].decode())
+            end = max(end, offset + size)
     return end
 
 

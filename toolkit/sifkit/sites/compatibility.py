@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal
 
 from sifkit.sites.gpu import Gpus
@@ -32,6 +33,7 @@ GENERIC_TARGETS = {
 }
 
 
+@cache
 def release(text: str) -> Release:
     """The leading numbers of a version: (6, 4, 43484) for "6.4.43484-123eb", () for no number."""
     match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", text)
