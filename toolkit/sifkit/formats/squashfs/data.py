@@ -1,0 +1,131 @@
+"""Compress file contents into blocks and fragments."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import IO
+
+import deflate
+
+from sifkit.files import read_range
+from sifkit.formats.squashfs.layout import RAW_BLOCK, Fragment, Inode
+
+BATCH_SIZE = 1 << 20  # Enough work to be worth handing to another thread.
+BATCHES_IN_FLIGHT = 16
+PROBE_SIZE, PROBES = 1024, 4
+
+Block = tuple[bytearray | memoryview, int]  # What to store, and the size field for it.
+
+
+class DataWriter:
+    """Append contents to a file. The bytes depend on the calls, never on the threads.
+
+    The inodes given to `add` say where their contents are once `finish` has returned.
+    """
+
+    def __init__(self, file: IO[bytes], pool: Executor, block_size: int, level: int) -> None:
+        self._file, self._pool, self._block_size, self._level = file, pool, block_size, level
+        self._queue: deque[Callable[[], None]] = deque()  # Writes that wait their turn.
+        self._fragments: list[Fragment] = []
+        self._open_fragment, self._open_number = bytearray(), 0
+        self._small: dict[bytes, Inode] = {}
+        self._large: dict[tuple[int, ...], list[int]] = {}
+
+    def add(self, inode: Inode, content: IO[bytes]) -> bytes:
+        """Store `content`, whose `read` falls short only at its end. Return how it begins."""
+        data = content.read(BATCH_SIZE)
+        if len(data) >= self._block_size:
+            self._add_large(inode, data, content)
+        elif data:
+            self._add_small(inode, data)
+        return data[:4]
+
+    def finish(self) -> list[Fragment]:
+        self._close_fragment()
+        while self._queue:
+            self._queue.popleft()()
+        self._file.flush()
+        return self._fragments
+
+    def _add_small(self, inode: Inode, data: bytes) -> None:
+        inode.size = len(data)
+        twin = self._small.setdefault(hashlib.sha256(data).digest(), inode)
+        if twin is not inode:
+            inode.fragment, inode.offset = twin.fragment, twin.offset
+            return
+        if len(self._open_fragment) + len(data) > self._block_size:
+            self._close_fragment()
+        inode.fragment, inode.offset = self._open_number, len(self._open_fragment)
+        self._open_fragment += data
+
+    def _close_fragment(self) -> None:
+        if self._open_fragment:
+            self._enqueue(partial(self._write_fragment, self._submit(bytes(self._open_fragment))))
+            self._open_fragment, self._open_number = bytearray(), self._open_number + 1
+
+    def _write_fragment(self, batch: Future[list[Block]]) -> None:
+        [(data, size)] = batch.result()
+        self._fragments.append(Fragment(self._file.tell(), size))
+        self._file.write(data)
+
+    def _add_large(self, inode: Inode, data: bytes, rest: IO[bytes]) -> None:
+        sizes: list[int] = []
+        while data:
+            inode.size += len(data)
+            self._enqueue(partial(self._write_blocks, self._submit(data), sizes))
+            data = rest.read(BATCH_SIZE)
+        self._enqueue(partial(self._end_large, inode, sizes))
+
+    def _write_blocks(self, batch: Future[list[Block]], sizes: list[int]) -> None:
+        for data, size in batch.result():
+            self._file.write(data)
+            sizes.append(size)
+
+    def _end_large(self, inode: Inode, sizes: list[int]) -> None:
+        """Take the blocks back if an earlier file has the same; equal sizes find the suspects."""
+        length = sum(size & ~RAW_BLOCK for size in sizes)
+        inode.blocks, inode.start = sizes, self._file.tell() - length
+        suspects = self._large.setdefault(tuple(sizes), [])
+        for start in suspects[-8:]:  # Raw files of one length all look alike.
+            self._file.flush()
+            ours, theirs = (
+                read_range(self._file.fileno(), at, length) for at in (inode.start, start)
+            )
+            if all(map(bytes.__eq__, ours, theirs)):
+                self._file.truncate(inode.start)
+                self._file.seek(0, os.SEEK_END)
+                inode.start = start
+                return
+        suspects.append(inode.start)
+
+    def _submit(self, data: bytes) -> Future[list[Block]]:
+        return self._pool.submit(_compress_batch, memoryview(data), self._block_size, self._level)
+
+    def _enqueue(self, write: Callable[[], None]) -> None:
+        self._queue.append(write)
+        if len(self._queue) > BATCHES_IN_FLIGHT:
+            self._queue.popleft()()
+
+
+def _compress_batch(data: memoryview, block_size: int, level: int) -> list[Block]:
+    return [_compress(data[at : at + block_size], level) for at in range(0, len(data), block_size)]
+
+
+def _compress(block: memoryview, level: int) -> Block:
+    if not _looks_random(block):
+        packed = deflate.zlib_compress(block, level)
+        if len(packed) < len(block):
+            return packed, len(packed)
+    return block, len(block) | RAW_BLOCK
+
+
+def _looks_random(block: memoryview) -> bool:
+    """Judge by a few samples. Much GPU code is compressed already, and slow to compress again."""
+    step = len(block) // PROBES
+    if step < 8 * PROBE_SIZE:
+        return False
+    sample = b"".join(block[at : at + PROBE_SIZE] for at in range(step // 2, len(block), step))
+    return len(deflate.deflate_compress(sample, 1)) > 0.98 * len(sample)

@@ -1,0 +1,167 @@
+"""Find and read files, wherever their inodes and blocks are kept."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, BinaryIO
+
+from isal import isal_zlib
+
+from sifkit.errors import FormatError
+from sifkit.formats.squashfs.layout import ABSENT, RAW_BLOCK, Fragment, Inode, Kind
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+MAX_SYMLINKS = 40
+MAX_SMALL_FILE = 1 << 26
+
+
+class FileSystem(ABC):
+    """Paths are absolute, or relative to the root; no symlink leads out of it."""
+
+    name: object
+    root: Inode
+    block_size: int
+    _last_fragment: tuple[int, bytes] = (ABSENT, b"")
+
+    @abstractmethod
+    def children(self, directory: Inode) -> dict[str, Inode]: ...
+
+    @abstractmethod
+    def _bytes_at(self, position: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def _fragment(self, number: int) -> Fragment: ...
+
+    def resolve(self, path: str) -> str | None:
+        """The absolute path, free of symlinks, of what `path` names; None if there is nothing."""
+        trail = self._trail(path, follow=True)
+        return None if trail is None else "/" + "/".join(name for name, _ in trail[1:])
+
+    def lookup(self, path: str, *, follow: bool = True) -> Inode | None:
+        """What `path` names. Without `follow`, a final symlink is returned as it is."""
+        trail = self._trail(path, follow=follow)
+        return trail[-1][1] if trail else None
+
+    def listdir(self, path: str) -> list[str]:
+        """The sorted names in a directory; none if `path` is anything else."""
+        inode = self.lookup(path)
+        return sorted(self.children(inode)) if inode and inode.kind == Kind.DIRECTORY else []
+
+    def walk(self) -> Iterator[tuple[str, Inode]]:
+        """Everything below the root by its relative path, directories before their contents."""
+        pending, seen = [("", self.root)], {self.root}
+        while pending:
+            prefix, directory = pending.pop()
+            for name, inode in sorted(self.children(directory).items()):
+                yield prefix + name, inode
+                if inode.kind == Kind.DIRECTORY:
+                    if inode in seen:
+                        raise self._damaged("a directory holds itself")
+                    seen.add(inode)
+                    pending.append((f"{prefix}{name}/", inode))
+
+    def open(self, inode: Inode) -> BinaryIO:
+        """A seekable file that decompresses only the blocks that are read."""
+        return io.BufferedReader(_Content(self, inode))
+
+    def read(self, inode: Inode) -> Iterator[bytes]:
+        with self.open(inode) as file:
+            while data := file.read(self.block_size):
+                yield data
+
+    def read_bytes(self, path: str) -> bytes | None:
+        """The content of a small regular file; None if `path` is anything else."""
+        inode = self.lookup(path)
+        if inode is None or inode.kind != Kind.FILE or inode.size > MAX_SMALL_FILE:
+            return None
+        return b"".join(self.read(inode))
+
+    def _trail(self, path: str, *, follow: bool) -> list[tuple[str, Inode]] | None:
+        trail, pending, symlinks = [("", self.root)], path.split("/")[::-1], 0
+        while pending:
+            name, here = pending.pop(), trail[-1][1]
+            if here.kind != Kind.DIRECTORY:
+                return None
+            if name == "..":
+                trail = trail[:-1] or trail
+            elif name not in ("", "."):
+                if (inode := self.children(here).get(name)) is None or symlinks > MAX_SYMLINKS:
+                    return None
+                if inode.kind == Kind.SYMLINK and (pending or follow):
+                    symlinks += 1
+                    pending += inode.target.split("/")[::-1]
+                    trail = trail[:1] if inode.target.startswith("/") else trail
+                else:
+                    trail.append((name, inode))
+        return trail
+
+    def _block(self, position: int, size: int) -> bytes:
+        if size == 0:  # A hole.
+            return bytes(self.block_size)
+        if size & ~RAW_BLOCK > self.block_size:
+            raise self._damaged("a block is too large")
+        data = self._bytes_at(position, size & ~RAW_BLOCK)
+        return data if size & RAW_BLOCK else self._decompress(data, self.block_size)
+
+    def _fragment_data(self, number: int) -> bytes:
+        cached = self._last_fragment  # Neighbouring files share a fragment.
+        if cached[0] != number:
+            cached = self._last_fragment = number, self._block(*self._fragment(number))
+        return cached[1]
+
+    def _decompress(self, data: bytes, limit: int) -> bytes:
+        inflater = isal_zlib.decompressobj()
+        try:
+            block = inflater.decompress(data, limit + 1)
+        except isal_zlib.IsalError:
+            block = b""
+        if not inflater.eof or len(block) > limit:
+            raise self._damaged("a block does not decompress")
+        return block
+
+    def _damaged(self, why: str) -> FormatError:
+        return FormatError(f"{self.name} is damaged: {why}", hint="copy, pull or build it again")
+
+
+class _Content(io.RawIOBase):
+    def __init__(self, filesystem: FileSystem, inode: Inode) -> None:
+        self._filesystem, self._inode, self._position = filesystem, inode, 0
+        stored = (size & ~RAW_BLOCK for size in inode.blocks)
+        self._starts = list(accumulate(stored, initial=inode.start))
+        self._number, self._data = -1, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._inode.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        if self._position >= self._inode.size:
+            return 0
+        number, offset = divmod(self._position, self._filesystem.block_size)
+        if number != self._number:
+            self._number, self._data = number, self._load(number)
+        target = memoryview(buffer)
+        data = self._data[offset : offset + len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _load(self, number: int) -> memoryview:
+        filesystem, inode = self._filesystem, self._inode
+        length = min(filesystem.block_size, inode.size - number * filesystem.block_size)
+        if number < len(inode.blocks):
+            data, offset = filesystem._block(self._starts[number], inode.blocks[number]), 0
+        else:
+            data, offset = filesystem._fragment_data(inode.fragment), inode.offset
+        if len(data) < offset + length:
+            raise filesystem._damaged("a file is shorter than its inode says")
+        return memoryview(data)[offset : offset + length]

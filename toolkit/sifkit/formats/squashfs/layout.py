@@ -1,0 +1,70 @@
+"""The structures and constants that the writer and the reader share."""
+
+import enum
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MAGIC = b"hsqs"
+SUPERBLOCK = struct.Struct("<4s4I6H8Q")
+INODE = struct.Struct("<4H2I")  # Kind, mode, user, group, time, number; then one of these five.
+BASIC_DIRECTORY = struct.Struct("<2I2HI")
+EXTENDED_DIRECTORY = struct.Struct("<4I2HI")
+BASIC_FILE = struct.Struct("<4I")
+EXTENDED_FILE = struct.Struct("<3Q4I")
+SYMLINK = struct.Struct("<2I")
+LISTING_HEADER = struct.Struct("<3I")  # Entries less one, their inodes' block, a base number.
+LISTING_ENTRY = struct.Struct("<Hh2H")  # Inode offset, number less the base, kind, length less one.
+LISTING_INDEX = struct.Struct("<3I")
+FRAGMENT = struct.Struct("<Q2I")
+
+EXTENDED = 7  # Added to a kind when its inode has the wider form.
+METADATA_SIZE = 8192
+RAW_METADATA = 1 << 15  # These bits of a block's size say that it is not compressed.
+RAW_BLOCK = 1 << 24
+ABSENT = 0xFFFFFFFF
+MAX_NAME = 255
+
+# The time of every file that has none worth keeping: 2000-01-01, since zip cannot store 1970.
+EPOCH = 946684800
+
+
+class Kind(enum.IntEnum):
+    DIRECTORY = 1
+    FILE = 2
+    SYMLINK = 3
+    SPECIAL = 4  # A device, pipe or socket: read, never written.
+
+
+class Fragment(NamedTuple):
+    """A block that several small files share."""
+
+    start: int
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Inode:
+    """A file without its name. Two names for one `Inode` are a hard link."""
+
+    kind: Kind
+    mode: int
+    mtime: int = EPOCH
+    size: int = 0
+    start: int = 0  # Where the blocks are, and the stored size of each.
+    blocks: Sequence[int] = ()
+    fragment: int = ABSENT  # The fragment that holds what the blocks do not, and where in it.
+    offset: int = 0
+    target: str = ""
+    children: "dict[str, Inode] | None" = None
+    layer: int = 0  # Which of several merged sources it came from.
+
+
+def encode(name: str) -> bytes:
+    """The bytes of a file name, whatever the locale."""
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")

@@ -1,0 +1,107 @@
+"""Segments merged into the one file tree that an image will hold."""
+
+import bisect
+import os
+from collections.abc import Iterable
+
+from sifkit.errors import FormatError
+from sifkit.formats.squashfs import FileSystem, Fragment, Inode, Kind
+from sifkit.formats.squashfs.layout import ABSENT
+from sifkit.segments.segment import ALIGNMENT, Segment
+from sifkit.segments.writer import Action, Entry
+
+
+class Tree(FileSystem):
+    """Later segments win. An inode's `layer` is the position of its segment in `segments`.
+
+    Addresses are final: the segments follow one another, after a block for the superblock.
+    """
+
+    name = "the cache"
+
+    def __init__(self, block_size: int, segments: Iterable[Segment] = ()) -> None:
+        self.block_size = block_size
+        self.root = Inode(Kind.DIRECTORY, 0o755, children={})
+        self.segments: list[Segment] = []
+        self.fragments: list[Fragment] = []
+        self.starts: list[int] = []
+        self.end = ALIGNMENT
+        for segment in segments:
+            self.add(segment)
+
+    def add(self, segment: Segment) -> None:
+        self.apply(self._relocate(entry) for entry in segment.entries())
+        self.fragments += (Fragment(self.end + start, size) for start, size in segment.fragments)
+        self.segments.append(segment)
+        self.starts.append(self.end)
+        self.end += segment.size
+
+    def apply(self, entries: Iterable[Entry]) -> None:
+        """Merge entries whose addresses are final."""
+        last_folder, siblings = None, dict[str, Inode]()
+        for action, path, inode in entries:
+            if action in (Action.REMOVE, Action.CLEAR):
+                self._hide(action, path)
+                continue
+            folder, _, name = path.rpartition("/")
+            if not name:
+                continue
+            if folder != last_folder:
+                last_folder, siblings = folder, self.children(self._make_directories(folder))
+            if action == Action.LINK:
+                inode = self._original(path, inode.target)
+            old = siblings.get(name)
+            if old and old.kind == inode.kind == Kind.DIRECTORY:
+                old.mode = inode.mode
+            else:
+                siblings[name] = inode
+
+    def children(self, directory: Inode) -> dict[str, Inode]:
+        if directory.children is None:
+            directory.children = {}
+        return directory.children
+
+    def _relocate(self, entry: Entry) -> Entry:
+        inode = entry.inode
+        inode.layer = len(self.segments)
+        if inode.blocks:
+            inode.start += self.end
+        else:
+            inode.blocks = ()
+        if inode.fragment != ABSENT:
+            inode.fragment += len(self.fragments)
+        return entry
+
+    def _hide(self, action: Action, path: str) -> None:
+        folder, _, name = (path, "", "") if action == Action.CLEAR else path.rpartition("/")
+        if (directory := self.lookup(folder)) and directory.kind == Kind.DIRECTORY:
+            if action == Action.CLEAR:
+                directory.children = {}
+            else:
+                self.children(directory).pop(name, None)
+
+    def _original(self, path: str, target: str) -> Inode:
+        inode = self.lookup(target, follow=False)
+        if inode is None or inode.kind == Kind.DIRECTORY:
+            raise FormatError(f"/{path} is a hard link to /{target}, which is not a file")
+        return inode
+
+    def _make_directories(self, path: str) -> Inode:
+        """The directory at `path`, through symlinks. Anything else in the way is replaced."""
+        missing = []
+        while not ((here := self.lookup(path)) and here.kind == Kind.DIRECTORY):
+            path, _, name = path.rpartition("/")
+            missing.append(name)
+        for name in reversed(missing):
+            directory = Inode(Kind.DIRECTORY, 0o755, layer=len(self.segments))
+            self.children(here)[name] = directory
+            here = directory
+        return here
+
+    def _bytes_at(self, position: int, size: int) -> bytes:
+        number = bisect.bisect_right(self.starts, position) - 1
+        with self.segments[number].path.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, position - self.starts[number])
+
+    def _fragment(self, number: int) -> Fragment:
+        return self.fragments[number]

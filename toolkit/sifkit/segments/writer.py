@@ -1,0 +1,95 @@
+"""The sink that compresses."""
+
+import enum
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from typing import IO, NamedTuple
+
+from sifkit.formats.elf import Binary, read_binary
+from sifkit.formats.squashfs import EPOCH, DataWriter, FileSystem, Fragment, Inode, Kind
+from sifkit.segments.sink import Sink, normalise
+
+
+class Action(enum.IntEnum):
+    REMOVE = 0  # A layer's whiteouts: these two hide what earlier segments hold.
+    CLEAR = 1
+    ADD = 2
+    LINK = 3  # A second name for the path in the inode's `target`.
+
+
+class Entry(NamedTuple):
+    action: Action
+    path: str
+    inode: Inode
+
+
+class SegmentWriter(Sink):
+    def __init__(self, file: IO[bytes], pool: Executor, block_size: int, level: int) -> None:
+        self._file, self._block_size = file, block_size
+        self._data = DataWriter(file, pool, block_size, level)
+        self._whiteouts: list[Entry] = []
+        self._additions: list[Entry] = []
+        self._programs: list[Entry] = []
+        self.fragments: list[Fragment] = []
+
+    def add_file(
+        self, path: str, content: IO[bytes], mode: int = 0o644, mtime: int = EPOCH
+    ) -> None:
+        inode = Inode(Kind.FILE, mode, min(max(mtime, 0), 0xFFFFFFFF))
+        entry = self._add(Action.ADD, path, inode)
+        if self._data.add(inode, content) == b"\x7fELF":
+            self._programs.append(entry)
+
+    def add_directory(self, path: str, mode: int = 0o755) -> None:
+        self._add(Action.ADD, path, Inode(Kind.DIRECTORY, mode))
+
+    def add_symlink(self, path: str, target: str) -> None:
+        self._add(Action.ADD, path, Inode(Kind.SYMLINK, 0o777, target=target))
+
+    def add_hard_link(self, path: str, original: str) -> None:
+        self._add(Action.LINK, path, Inode(Kind.FILE, 0, target=normalise(original)))
+
+    def remove(self, path: str) -> None:
+        """Hide what earlier segments have at `path`."""
+        self._whiteouts.append(Entry(Action.REMOVE, normalise(path), Inode(Kind.FILE, 0)))
+
+    def clear(self, path: str) -> None:
+        """Hide what earlier segments have in the directory `path`."""
+        self._whiteouts.append(Entry(Action.CLEAR, normalise(path), Inode(Kind.FILE, 0)))
+
+    def finish(self) -> list[Entry]:
+        """Write the last of the data, and return the entries in the order that they apply."""
+        self.fragments = self._data.finish()
+        return self._whiteouts + self._additions
+
+    def binaries(self) -> Iterator[tuple[str, Binary]]:
+        """What each program and library needs and holds, read back from the finished data."""
+        data = _Data(self._file.fileno(), self.fragments, self._block_size)
+        for _, path, inode in self._programs:
+            with data.open(inode) as file:
+                if binary := read_binary(file):
+                    yield path, binary
+
+    def _add(self, action: Action, path: str, inode: Inode) -> Entry:
+        entry = Entry(action, normalise(path), inode)
+        self._additions.append(entry)
+        return entry
+
+
+class _Data(FileSystem):
+    """Contents without a tree."""
+
+    name = "a new segment"
+
+    def __init__(self, descriptor: int, fragments: Sequence[Fragment], block_size: int) -> None:
+        self._descriptor, self._fragments, self.block_size = descriptor, fragments, block_size
+
+    def children(self, directory: Inode) -> dict[str, Inode]:
+        return {}
+
+    def _bytes_at(self, position: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, position)
+
+    def _fragment(self, number: int) -> Fragment:
+        return self._fragments[number]
