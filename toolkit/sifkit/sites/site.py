@@ -31,4 +31,8 @@ class Site(Machine):
 
     def for_launcher(self) -> dict[str, Any]:
         """What hpcrun needs, as plain data with every key present."""
-        return self.model_dump(mode="json", include={"name", "gpus", *Machine.model_fields})
+        return {"lineage": list(self.lineage)} | self.model_dump(
+            mode="json",
+            include={"name", "gpus", *Machine.model_fields},
+            exclude={"storage": {"__all__": {"purpose"}}},
+        )

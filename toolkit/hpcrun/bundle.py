@@ -1,0 +1,80 @@
+"""Join this package into one file: a launcher of many small files would repeat what it cures.
+
+The build hook runs this before sifkit's dependencies exist, so it uses the standard library only.
+"""
+
+from pathlib import Path
+from typing import Mapping
+
+PACKAGE = Path(__file__).parent
+
+# Both a shell script and Python. The host's PYTHONHOME or PYTHONPATH would break an interpreter
+# that is not isolated, and the system's own is on local disk and is never one of our shims.
+HEADER = """\
+#!/bin/sh
+''':'
+for hpcrun_python in "$HPCRUN_PYTHON" /usr/bin/python3 /usr/libexec/platform-python; do
+    [ -x "$hpcrun_python" ] && exec "$hpcrun_python" -I -S "$0" "$@"
+done
+for hpcrun_python in "$(dirname "$(readlink -f "$0")")/python3" python3; do
+    command -v "$hpcrun_python" >/dev/null && exec "$hpcrun_python" -I -S "$0" "$@"
+done
+echo "hpcrun: error: found no Python 3.6 or later; name one in HPCRUN_PYTHON" >&2
+exit 125
+'''
+# hpcrun runs a command in a SIF image; see `hpcrun --help`. Written by sifkit (MIT licence).
+import sys
+"""
+
+IMPORTER = '''
+
+class Importer:
+    """Compiles a module only when it is imported."""
+
+    def find_spec(self, name, path=None, target=None):
+        if name in SOURCES:
+            spec = sys.modules["_frozen_importlib"].ModuleSpec
+            return spec(name, self, is_package=name == "hpcrun")
+
+    def create_module(self, spec):
+        pass
+
+    def exec_module(self, module):
+        exec(SOURCES[module.__name__], vars(module))
+
+    def get_source(self, name):
+        return SOURCES[name]
+
+
+sys.meta_path.insert(0, Importer())
+'''
+
+START = """
+from hpcrun.main import main
+
+main(sys.argv[1:])
+"""
+
+
+def one_file(replacements: Mapping[str, str]) -> str:
+    """The whole launcher, with the source of some modules replaced."""
+    sources = {
+        "hpcrun" if path.stem == "__init__" else f"hpcrun.{path.stem}": path.read_text("utf-8")
+        for path in sorted(PACKAGE.glob("*.py"))
+        if path.stem not in ("__main__", "bundle")
+    }
+    sources.update(replacements)
+    table = "".join(f'"{name}": {_literal(text)},\n' for name, text in sources.items())
+    return f"{HEADER}\nSOURCES = {{\n{table}}}\n{IMPORTER}{START}"
+
+
+def for_checkout() -> str:
+    """A launcher that runs this very folder, for an editable install."""
+    return f"{HEADER}\nsys.path.append({str(PACKAGE.parent)!a})\n{START}"
+
+
+def _literal(source: str) -> str:
+    """A string literal that can still be read as the code that it holds."""
+    escaped = source.encode("unicode_escape").decode().split("\\\\")
+    text = "\\\\".join(piece.replace("\\n", "\n") for piece in escaped)
+    return "'''\\\n" + text.replace("'", "\\'") + "'''"

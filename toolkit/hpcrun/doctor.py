@@ -1,0 +1,162 @@
+"""`--doctor`: compare the real machine with its recipe, in a report that can be pasted."""
+
+import os
+import platform
+import re
+import shutil
+from collections import Counter
+from typing import Iterator, Mapping, Optional, Tuple
+
+from hpcrun import fit, gpus, host, programs, recipes, runtime
+from hpcrun.host import Failure
+from hpcrun.image import Image, number
+from hpcrun.launch import Launch, plan
+from hpcrun.options import Options
+from hpcrun.site import Place, detect
+
+Finding = Tuple[str, str, str]  # A verdict, a subject and the details.
+
+OK, NOTE, DIFFERS, FAILS = "ok", "note", "DIFFERS", "FAILS"
+COMPRESSORS = {1: "gzip", 2: "lzma", 3: "lzo", 4: "xz", 5: "lz4", 6: "zstd"}
+MOUNT_METHODS = {
+    "kernel": (OK, "privileged runtime"),
+    "fuse": (OK, "FUSE, in a user namespace"),
+    "extract": (NOTE, "no setuid and no FUSE, so each start unpacks the whole image"),
+}
+
+
+def examine(place: Place, options: Options, environ: Mapping[str, str]) -> Tuple[str, bool]:
+    """The report, and whether images can run here."""
+    try:
+        found = runtime.find(place.recipe, environ)
+        problem = runtime.missing(place.recipe)
+    except Failure as failure:
+        found, problem = None, failure
+    findings = [
+        *_machine(place, environ),
+        *(_runtime(found) if found else [_failed("runtime", problem)]),
+        _compressors(),
+        *_storage(place),
+        *_gpus(place),
+        *_image(place, found, options, environ),
+    ]
+    lines = [f"hpcrun {recipes.VERSION} --doctor"]
+    for verdict, subject, details in findings:
+        lines.append(f"{verdict:<8} {subject:<12} " + details.replace("\n", "\n" + " " * 22))
+    verdicts = {finding[0] for finding in findings}
+    if DIFFERS in verdicts:
+        lines.append("Where this machine DIFFERS, the recipe may be wrong: please report it.")
+    return "\n".join(lines), FAILS not in verdicts
+
+
+def _failed(subject: str, failure: Failure) -> Finding:
+    return FAILS, subject, f"{failure}\n{failure.hint}"
+
+
+def _machine(place: Place, environ: Mapping[str, str]) -> Iterator[Finding]:
+    detected, system = detect(environ)["name"], os.uname()
+    if detected == place.name:
+        yield OK, "site", place.name
+    else:
+        yield DIFFERS, "site", f"{place.name} was asked for, but this looks like {detected}"
+    name = re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', host.read("/etc/os-release"))
+    facts = [system.nodename, name and name.group(1), f"Linux {system.release} {system.machine}"]
+    yield NOTE, "host", ", ".join(filter(None, [*facts, f"Python {platform.python_version()}"]))
+    yield NOTE, "job", f"{place.scheduler} {place.job}" if place.job else "not in a job"
+    if place.project_templates():
+        yield NOTE, "project", ", ".join(place.projects) or "none found; name one with --project"
+
+
+def _runtime(found: runtime.Runtime) -> Iterator[Finding]:
+    status, version = programs.ask([found.program, "--version"])
+    works = not status and programs.runs_sif(version)
+    remark = "" if works else "; SIF images need Apptainer, or Singularity 3 or later"
+    yield OK if works else FAILS, "runtime", f"{version} at {found.program}{remark}"
+    method = found.mount_method()
+    if method != "kernel" and host.read("/proc/sys/user/max_user_namespaces").strip() == "0":
+        yield FAILS, "mount", "the runtime is not setuid, and user namespaces are switched off"
+    else:
+        yield MOUNT_METHODS[method][0], "mount", MOUNT_METHODS[method][1]
+
+
+def _compressors() -> Finding:
+    config = host.read(f"/boot/config-{os.uname().release}")
+    if not config:
+        return NOTE, "compressors", "the kernel's configuration is not readable; images use gzip"
+    names = re.findall(r"CONFIG_SQUASHFS_(ZLIB|LZ4|LZO|XZ|ZSTD)=y", config)
+    listed = ", ".join(names).lower().replace("zlib", "gzip") or "none"
+    return OK if "ZLIB" in names else DIFFERS, "compressors", f"the kernel reads {listed}"
+
+
+def _storage(place: Place) -> Iterator[Finding]:
+    for name, area in place.recipe["storage"].items():
+        path = place.areas.get(name)
+        if not path:
+            tried = [place.fill(template, place.project) for template in area["paths"]]
+            wanted = ", ".join(filter(None, tried) if any(tried) else area["paths"])
+            yield DIFFERS if any(tried) else NOTE, name, f"not found: {wanted}"
+            continue
+        real, writable = os.path.realpath(path), os.access(path, os.W_OK)
+        where = path if real == path else f"{path} -> {real}"
+        state = f"{shutil.disk_usage(path).free / 1e9:,.0f} GB free" if writable else "not writable"
+        yield OK if writable else DIFFERS, name, f"{where}, {state}"
+    binds = [place.fill(template, place.project) for template in place.recipe["binds"]]
+    absent = [path for path in binds if path and not os.path.exists(path)]
+    if binds:
+        yield (
+            (NOTE, "binds", f"absent: {', '.join(absent)}")
+            if absent
+            else (OK, "binds", "all there")
+        )
+
+
+def _gpus(place: Place) -> Iterator[Finding]:
+    found, recipe, driver = gpus.present(), place.recipe, gpus.driver()
+    if not found:
+        yield NOTE, "gpus", "none visible; run this in a GPU job too"
+    else:
+        models = Counter(gpu.model for gpu in found)
+        text = ", ".join(f"{count} x {model}" for model, count in models.items())
+        text += f" on PCI bus {', '.join(gpu.bus for gpu in found)}"
+        vendor = "amd" if found[0].model.startswith("gfx") else "nvidia"
+        expected, buses = recipe["gpus"], [slot["bus"] for slot in recipe["job"]["slots"]]
+        if expected and expected["vendor"] != vendor:
+            yield DIFFERS, "gpus", f"{text}; the recipe expects {expected['vendor']}"
+        elif buses and any(gpu.bus not in buses for gpu in found):
+            yield DIFFERS, "gpus", f"{text}; the recipe has {', '.join(buses)}"
+        else:
+            yield OK, "gpus", text
+    stated = recipe["gpus"] and recipe["gpus"]["driver"]
+    if driver and stated and driver.partition(".")[0] != stated.partition(".")[0]:
+        yield DIFFERS, "driver", f"{driver}; the recipe has {stated}"
+    elif driver or found:
+        yield OK, "driver", driver or "the kernel's own"
+
+    devices = [*host.entries("/sys/class/net"), *host.entries("/sys/class/infiniband")]
+    absent = [path for path in recipe["network_devices"] if not os.path.exists(path)]
+    remark = f"; the recipe's GPU nodes also have {', '.join(absent)}" if absent else ""
+    yield (DIFFERS if found else NOTE) if absent else OK, "network", ", ".join(devices) + remark
+
+
+def _image(
+    place: Place, found: Optional[runtime.Runtime], options: Options, environ: Mapping[str, str]
+) -> Iterator[Finding]:
+    if not options.image:
+        yield NOTE, "image", "name one to try a real mount: hpcrun --doctor IMAGE"
+        return
+    try:
+        image = Image(options.image)
+        compressor = COMPRESSORS.get(number(image.superblock, 20, 2), "no squashfs")
+        facts = image.facts()
+        origin = f"built for {facts.get('site')}" if facts else "not built by sifkit"
+        yield OK, "image", f"{image.name}: {image.size / 1e6:,.0f} MB, {compressor}, {origin}"
+        problem = fit.misfit(image, place.recipe)
+        if problem:
+            yield NOTE, "gpu code", problem
+        if found:
+            launch = Launch(image, place, found, environ)
+            plan(launch, options)
+            status, output = programs.ask(*launch.invocation(["true"]), timeout=600)
+            yield (FAILS, "start", output) if status else (OK, "start", "it mounts and runs")
+    except Failure as failure:
+        yield _failed("image", failure)

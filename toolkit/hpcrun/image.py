@@ -1,0 +1,87 @@
+"""Just enough of the SIF format to refuse a broken image before the runtime tries to mount it."""
+
+import os
+import zlib
+
+from hpcrun.host import Failure, absolute
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HEADER_SIZE, DESCRIPTOR_SIZE, MAX_SLOTS, MAX_DOCUMENT_SIZE = 128, 585, 1 << 14, 1 << 26
+PARTITION, PRIMARY_SQUASHFS = b"\x04\x40\0\0", b"\1\0\0\0\2\0\0\0"
+INDEX, RUN = b"sifkit-index.json", b"sifkit-run.json"
+
+
+def number(data: bytes, offset: int, size: int = 8) -> int:
+    return int.from_bytes(data[offset : offset + size], "little")
+
+
+class Image:
+    """A whole SIF file, whoever built it. `index` and `run` are empty unless sifkit did."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.path = name, absolute(name)
+        self.index = self.run = self.superblock = b""
+        if not os.path.isfile(name):
+            why = "it is not a file" if os.path.exists(name) else "no such file"
+            raise Failure(f"cannot run {name}: {why}", "name a SIF image before the command")
+        with open(name, "rb", buffering=0) as file:
+            self.size = os.fstat(file.fileno()).st_size
+            front = self._read(file.fileno())
+        # Tells images apart well enough to name their caches; `hashlib` is slow to import.
+        self.fingerprint = f"{zlib.crc32(front + self.index):08x}{self.size:x}"
+
+    def identity(self) -> "str | None":
+        """The hash of the index, and so of all content, as `sifkit inspect` shows it."""
+        import hashlib
+
+        return hashlib.sha256(self.index).hexdigest() if self.index else None
+
+    def facts(self) -> "dict[str, Any]":
+        """What sifkit recorded for the launcher; nothing if it is absent or of a later version."""
+        import json
+
+        try:
+            facts = json.loads(self.run or b"{}")
+        except (ValueError, RecursionError):
+            raise self._damaged(f"its {RUN.decode()} is not JSON") from None
+        return facts if isinstance(facts, dict) and facts.get("version") == 1 else {}
+
+    def _read(self, descriptor: int) -> bytes:
+        header = os.pread(descriptor, HEADER_SIZE, 0)
+        if header[32:42] != b"SIF_MAGIC\0":
+            why = "is not a SIF image" if header else "is empty"
+            raise Failure(f"{self.name} {why}", "name a file that `sifkit build` wrote")
+        slots, start = number(header, 88), number(header, 96)
+        if len(header) < HEADER_SIZE or slots > MAX_SLOTS:
+            raise self._damaged("its header is cut short or garbled")
+        self._require(start + slots * DESCRIPTOR_SIZE)
+        table = os.pread(descriptor, slots * DESCRIPTOR_SIZE, start)
+        used = [
+            table[at : at + DESCRIPTOR_SIZE]
+            for at in range(0, len(table), DESCRIPTOR_SIZE)
+            if table[at + 4]
+        ]
+        self._require(max([number(entry, 17) + number(entry, 25) for entry in used] or [0]))
+        documents = {}
+        for entry in used:
+            offset, size, name = number(entry, 17), number(entry, 25), entry[73:201].rstrip(b"\0")
+            if entry.startswith(PARTITION) and entry.startswith(PRIMARY_SQUASHFS, 201):
+                self.superblock = os.pread(descriptor, 96, offset)
+                if not self.superblock.startswith(b"hsqs"):
+                    raise self._damaged("its file system is missing")
+            elif name in (INDEX, RUN):
+                documents[name] = os.pread(descriptor, min(size, MAX_DOCUMENT_SIZE), offset)
+                if not documents[name].rstrip().endswith(b"}"):  # As in a preallocated download.
+                    raise self._damaged(f"its {name.decode()} is cut short")
+        self.index, self.run = documents.get(INDEX, b""), documents.get(RUN, b"")
+        return header + table
+
+    def _require(self, size: int) -> None:
+        if size > self.size:
+            raise self._damaged(f"it is cut short, at {self.size:,} of {size:,} bytes or more")
+
+    def _damaged(self, why: str) -> Failure:
+        return Failure(f"{self.name} is damaged: {why}", "copy, pull or build it again")

@@ -1,0 +1,72 @@
+"""The command line. Options end at the image; all that follows is the user's command."""
+
+from hpcrun.host import Failure
+
+USAGE = """\
+usage: hpcrun [OPTION]... IMAGE [COMMAND...]
+
+Run COMMAND, or else a shell, in a SIF image, with the site's storage bound.
+
+  --site NAME            the site's recipe (default: $HPCRUN_SITE, or detected)
+  --project NAME         whose storage HPC_SCRATCH and the like name
+                         (default: $HPCRUN_PROJECT, or detected)
+  --bind SRC[:DST[:ro]]  make another host path visible; repeatable
+  --env NAME=VALUE       set a variable, whatever the host or the image says; repeatable
+  --data FILE:DIR        mount at DIR a data set that `sifkit pack` wrote; repeatable
+  --venv DIR             put a writable environment, made on first use, on top of the image
+  --stage                run from a copy of the image on node-local storage
+  --record FILE          append a line of JSON that describes this run
+  --dry-run              print the command instead of running it
+  --doctor               check this machine, and IMAGE if given, against the site's recipe
+  --version              show the version
+  -h, --help             show this text
+
+$HPCRUN_RUNTIME names the Apptainer or SingularityCE program to use.
+The exit status is the command's own, 125 if hpcrun fails, and 127 if the image lacks the command.
+
+Examples:
+  hpcrun env.sif python train.py
+  srun hpcrun --stage --data images.sqsh:/images env.sif python train.py
+  hpcrun --venv dev env.sif pip install -e .
+  hpcrun --doctor env.sif
+"""
+
+SWITCHES = ("--stage", "--dry-run", "--doctor", "--version", "--help")
+SINGLE = ("--site", "--project", "--venv", "--record")
+REPEATED = ("--bind", "--env", "--data")
+
+
+class Options:
+    site = project = venv = record = image = ""
+    stage = dry_run = doctor = version = help = False
+
+    def __init__(self, argv: "list[str]") -> None:
+        self.bind: "list[str]" = []
+        self.env: "list[str]" = []
+        self.data: "list[str]" = []
+        words = list(argv)
+        while words and words[0].startswith("-"):
+            word = words.pop(0)
+            if word == "--":
+                break
+            self._take("--help" if word == "-h" else word, words)
+        if words:
+            self.image = words.pop(0)
+        self.command = words[1:] if words[:1] == ["--"] else words
+
+    def _take(self, word: str, rest: "list[str]") -> None:
+        flag, equals, value = word.partition("=")
+        name = flag[2:].replace("-", "_")
+        if word in SWITCHES:
+            setattr(self, name, True)
+            return
+        if flag not in SINGLE + REPEATED:
+            from hpcrun.spelling import did_you_mean
+
+            hint = did_you_mean(flag, SWITCHES + SINGLE + REPEATED)
+            raise Failure(f"unknown option '{word}'", hint)
+        if not equals and rest:
+            value = rest.pop(0)
+        if not value:
+            raise Failure(f"{flag} needs a value", "see hpcrun --help")
+        setattr(self, name, value if flag in SINGLE else [*getattr(self, name), value])

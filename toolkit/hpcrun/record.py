@@ -1,0 +1,91 @@
+"""`--record FILE`: one line of JSON for each run, to say later what produced a result."""
+
+import json
+import os
+import re
+import time
+from typing import TYPE_CHECKING, List, Mapping, Optional
+
+from hpcrun import gpus, host
+from hpcrun.host import Failure
+from hpcrun.once import turn
+from hpcrun.ranks import Task
+
+if TYPE_CHECKING:
+    from hpcrun.launch import Launch
+    from hpcrun.options import Options
+
+# A name that ends so holds a secret: `--hf-token` and `apiKey` do, `--max-tokens` does not.
+SECRET = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|[-_.]key|apikey)"
+VALUE = r"""(?:Bearer\s+|Basic\s+)?(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+PATTERNS = (
+    rf"""(?i)({SECRET}["']?\s*[=:]\s*){VALUE}""",
+    rf"(?i)((?<!\S)-[\w.-]{{0,64}}{SECRET}\s+){VALUE}",  # Inside `bash -c`.
+    r"(://)[^/\s]+(?=@)",
+    r"""(https?://[^\s?]+\?)[^\s"']+""",
+    r"\b()(?:hf_|ghp_|github_pat_|glpat-|sk-)[\w-]{20,}",
+)
+HIDDEN = "***"
+
+
+def append(path: str, launch: "Launch", options: "Options") -> None:
+    place, environ = launch.place, {**launch.environ, **launch.forced}
+    if any(environ.get(name, "0") != "0" for name in ("RANK", "PET_NODE_RANK")):
+        return
+    folder = host.working_folder()
+    record = {
+        "version": 1,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "image": launch.image.path,
+        "identity": launch.image.identity(),
+        "venv": host.absolute(options.venv) if options.venv else None,
+        "site": place.name,
+        "job": place.job or None,
+        "nodes": (place.job and Task(place.scheduler, environ).nodes) or os.uname().nodename,
+        "gpus": [gpu.model for gpu in gpus.present()],
+        "driver": gpus.driver(),
+        "command": without_secrets(options.command, environ),
+        "folder": folder,
+        "commit": git_commit(os.path.realpath(folder)),
+    }
+    try:
+        with turn(path), open(path, "ab", buffering=0) as file:
+            file.write(json.dumps(record).encode() + b"\n")
+    except OSError as error:
+        raise Failure(
+            f"cannot record the run in {path}: {error.strerror}",
+            "name a file in a folder that you can write to",
+        ) from None
+
+
+def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]:
+    """`command`, less what its own flags, its URLs or the environment mark as secret."""
+    known = [value for name, value in environ.items() if re.search(f"(?i){SECRET}$", name)]
+    words = []
+    for at, word in enumerate(command):
+        if at and re.fullmatch(rf"(?i)-[\w.-]*{SECRET}", command[at - 1]):
+            word = HIDDEN
+        word = re.sub(rf"(?is)^([\w.+-]*{SECRET}=).+", rf"\1{HIDDEN}", word)
+        for value in known:
+            word = word.replace(value, HIDDEN) if len(value) >= 8 else word
+        for pattern in PATTERNS:
+            word = re.sub(pattern, rf"\1{HIDDEN}", word)
+        words.append(word)
+    return words
+
+
+def git_commit(folder: str) -> Optional[str]:
+    """The commit that is checked out around `folder`, read by hand: nodes often have no git."""
+    while not os.path.exists(os.path.join(folder, ".git")):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    git = os.path.join(folder, ".git")
+    if os.path.isfile(git):  # A work tree or a submodule.
+        git = os.path.join(folder, host.read(git).partition("gitdir:")[2].strip())
+    commit = host.read(f"{git}/HEAD").strip()
+    if commit.startswith("ref:"):
+        ref, common = commit[4:].strip(), os.path.join(git, host.read(f"{git}/commondir").strip())
+        packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", host.read(f"{common}/packed-refs"))
+        commit = host.read(f"{common}/{ref}").strip() or (packed.group(1) if packed else "")
+    return commit if re.fullmatch(r"[0-9a-f]{40,64}", commit) else None

@@ -1,0 +1,184 @@
+"""Which site this machine belongs to, and where the user's storage is."""
+
+import os
+
+from hpcrun import host, recipes
+from hpcrun.host import Failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    Recipe = dict[str, Any]  # As `sifkit.sites.Site.for_launcher` gives it.
+
+# For each scheduler, the variables that hold the job's id and its account.
+SCHEDULERS = {
+    "slurm": ("SLURM_JOB_ID", "SLURM_JOB_ACCOUNT"),
+    "lsf": ("LSB_JOBID", "LSB_PROJECT_NAME"),
+    "oar": ("OAR_JOB_ID", "OAR_PROJECT_NAME"),
+}
+
+
+def site_name() -> str:
+    """The name of the site that this machine belongs to; `local` if no recipe knows it."""
+    return str(detect(os.environ)["name"])
+
+
+def scratch_folder() -> "str | None":
+    """The user's own folder on the site's scratch storage, if any. It may not exist yet."""
+    try:
+        recipe = choose(os.environ.get("HPCRUN_SITE", ""), os.environ)
+        return Place(recipe, os.environ, any_project=True).own_scratch()
+    except Failure:
+        return None
+
+
+def choose(name: str, environ: "Mapping[str, str]") -> "Recipe":
+    """The recipe of that name or, given none, the one that knows this machine."""
+    if not name:
+        return detect(environ)
+    for recipe in recipes.RECIPES:
+        if recipe["name"].lower() == name.lower():
+            return recipe
+    from hpcrun.spelling import did_you_mean
+
+    known = {recipe["name"] for recipe in recipes.RECIPES}
+    raise Failure(f"unknown site '{name}'", did_you_mean(name, known))
+
+
+def detect(environ: "Mapping[str, str]") -> "Recipe":
+    for recipe in recipes.RECIPES:
+        for clue in recipe["detect"]:
+            if _holds(clue, environ):
+                return recipe
+    return choose("local", environ)
+
+
+def _holds(clue: "dict[str, Any]", environ: "Mapping[str, str]") -> bool:
+    return (
+        matches(clue["hostname"] or "*", os.uname().nodename)
+        and all(k in environ and matches(v, environ[k]) for k, v in clue["variables"].items())
+        and all(map(os.path.exists, clue["paths"]))
+        and all(
+            line in map(str.strip, host.read(path).splitlines())
+            for path, line in clue["lines"].items()
+        )
+    )
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Whether `text` fits `pattern`, in which `*` is any text. `fnmatch` would import `re`."""
+    head, star, rest = pattern.partition("*")
+    if not star:
+        return pattern == text
+    return text.startswith(head) and any(
+        matches(rest, text[start:]) for start in range(len(head), len(text) + 1)
+    )
+
+
+class Place:
+    """A site as one user finds it: the job, the project, and the storage areas that exist."""
+
+    def __init__(
+        self,
+        recipe: "Recipe",
+        environ: "Mapping[str, str]",
+        project: str = "",
+        any_project: bool = False,
+    ) -> None:
+        self.recipe, self.name = recipe, recipe["name"]
+        self.scheduler = self.job = account = ""
+        for scheduler, (job, account_variable) in SCHEDULERS.items():
+            if environ.get(job) and not self.job:
+                self.scheduler, self.job = scheduler, environ[job]
+                account = environ.get(account_variable, "")
+        self.user = environ.get("USER") or _user_name()
+        self._fields = {**environ, "user": self.user, "job": self.job}
+
+        self.chosen = project or environ.get("HPCRUN_PROJECT", "")
+        self.projects = [self.chosen] if self.chosen else self._guess_projects(account)
+        settled = len(self.projects) == 1 or (any_project and self.projects)
+        self.project = self.projects[0] if settled else ""
+
+        self.areas: "dict[str, str]" = {}
+        for name, area in recipe["storage"].items():
+            found = self.existing(area["paths"], self.project)
+            if found:
+                self.areas[name] = found[0]
+        for name in ("project", "scratch", "flash", "tmp"):
+            given = environ.get(f"HPC_{name.upper()}", "")
+            if given.startswith("/") and os.path.isdir(given):
+                self.areas[name] = given
+
+    def fill(self, template: str, project: str) -> str:
+        """The path that `template` stands for, or nothing if one of its fields has no value."""
+        path, *pieces = template.split("{")
+        for piece in pieces:
+            field, _, text = piece.partition("}")
+            value = project if field == "project" else self._fields.get(field)
+            if not value:
+                return ""
+            path += value + text
+        return os.path.normpath(path) if path.startswith("/") else ""
+
+    def existing(self, templates: "list[str]", project: str) -> "list[str]":
+        paths = [self.fill(template, project) for template in templates]
+        # The slash asks for a folder, which also wakes an automounter.
+        return [path for path in paths if path and os.path.exists(path + "/")]
+
+    def project_templates(self) -> "list[str]":
+        areas = self.recipe["storage"].values()
+        return [path for area in areas for path in area["paths"] if "{project}" in path]
+
+    def own_scratch(self) -> "str | None":
+        scratch = self.areas.get("scratch")
+        if not scratch:
+            return None
+        if scratch != self._fields.get("SCRATCH") and self.user not in scratch.split("/"):
+            scratch = os.path.join(scratch, self.user)
+        nearest = scratch if os.path.exists(scratch) else os.path.dirname(scratch)
+        return scratch if os.access(nearest, os.W_OK) else None
+
+    def _guess_projects(self, account: str) -> "list[str]":
+        """The job's account, else the working folder's project, else all of the user's."""
+        pattern, templates = self.recipe["projects"] or "*", self.project_templates()
+        if not templates:
+            return []
+        # By substring, because the physical path is the usual one behind a prefix.
+        folder = host.working_folder() + "/"
+        around = [
+            name
+            for name in folder.replace("@", "/").split("/")
+            if name and any((self.fill(path, name) or "\0") + "/" in folder for path in templates)
+        ]
+        for names in ([account], around, None):
+            found = [
+                name
+                for name in (_group_names() if names is None else names)
+                if matches(pattern, name) and self.existing(templates, name)
+            ]
+            if found:
+                return sorted(set(found))
+        return []
+
+
+def _user_name() -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
+
+
+def _group_names() -> "list[str]":
+    import grp
+
+    names = []
+    for number in {os.getegid(), *os.getgroups()}:
+        try:
+            names.append(grp.getgrgid(number).gr_name)
+        except KeyError:
+            pass
+    return names

@@ -1,0 +1,54 @@
+"""Run by the image's Python, to make or refresh a venv that sees the image's packages."""
+
+import importlib.util
+import os
+import shlex
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+MARK = b"#!/bin/sh\n# Written by hpcrun.\n"
+
+
+def main(folder: Path) -> None:
+    version = "python{}.{}".format(*sys.version_info)
+    others = [path.name for path in folder.glob("lib/python*") if path.name != version]
+    if others:
+        sys.exit(f"it was made for {others[0]}, and the image has {version}")
+    for link in folder.glob("bin/python*"):
+        if link.is_symlink():  # The image's Python may have moved.
+            link.unlink()
+    venv.create(str(folder), symlinks=True, with_pip=not importlib.util.find_spec("pip"))
+
+    # `--system-site-packages` would miss them where the image's Python is itself a venv.
+    inherited = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+    lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in inherited)
+    # Named to be read last, so that editable installs come before the image.
+    (folder / "lib" / version / "site-packages" / "~image.pth").write_text(lines)
+    wrap_scripts(Path(sysconfig.get_path("scripts")), folder / "bin")
+
+
+def wrap_scripts(source: Path, target: Path) -> None:
+    """The image's pip, pytest and torchrun name its own Python, which does not see the venv."""
+    for wrapper in target.iterdir():
+        if head(wrapper).startswith(MARK):
+            wrapper.unlink()
+    for script in source.iterdir():
+        first_line, wrapper = head(script).partition(b"\n")[0], target / script.name
+        if first_line.startswith(b"#!") and b"python" in first_line and not wrapper.exists():
+            words = " ".join(shlex.quote(str(path)) for path in (target / "python", script))
+            wrapper.write_bytes(MARK + os.fsencode(f'exec {words} "$@"\n'))
+            wrapper.chmod(0o755)
+
+
+def head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(256)
+    except OSError:
+        return b""
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

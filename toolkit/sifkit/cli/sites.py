@@ -1,0 +1,110 @@
+"""`sifkit sites`, `launcher`, `runtime install` and `run`."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sifkit import progress
+
+app = typer.Typer()
+runtime = typer.Typer(help="Manage a container runtime of your own.", no_args_is_help=True)
+app.add_typer(runtime, name="runtime")
+
+SITES_EXAMPLES = """\b
+Examples:
+  sifkit sites
+  sifkit sites lumi
+  sifkit sites my-cluster.yaml
+"""
+LAUNCHER_EXAMPLES = """\b
+Examples:
+  sifkit launcher -o hpcrun && scp hpcrun lumi:bin/
+  sifkit launcher -o hpcrun --site my-cluster.yaml
+"""
+INSTALL_EXAMPLES = """\b
+Examples:
+  sifkit runtime install && hpcrun --doctor
+"""
+
+
+@app.command(epilog=SITES_EXAMPLES)
+def sites(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A site's name or recipe file.")
+    ] = None,
+) -> None:
+    """List the sites, or show one's recipe and how well each of its facts is known."""
+    from hpcrun.site import site_name
+    from sifkit.sites import load_site, show, site_names
+
+    if name:
+        print(show.recipe(load_site(name)))
+    else:
+        print(show.overview(map(load_site, site_names()), here=site_name()))
+
+
+@app.command(epilog=LAUNCHER_EXAMPLES)
+def launcher(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")],
+    site: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A recipe of your own to build in; repeatable."),
+    ] = None,
+) -> None:
+    """Write hpcrun as one file, which needs only Python 3.6 or later."""
+    from sifkit.files import write_atomically
+    from sifkit.sites import load_site
+    from sifkit.sites.launcher import launcher_script
+
+    script = launcher_script([load_site(name) for name in site or ()])
+    write_atomically(output, script.encode(), mode=0o777)
+    print(output)
+
+
+@runtime.command(epilog=INSTALL_EXAMPLES)
+def install() -> None:
+    """Put conda-forge's Apptainer in your data folder, where hpcrun finds it.
+
+    It needs no root, but the machine must allow user namespaces.
+    """
+    from hpcrun.runtime import install_prefix
+    from sifkit.conda import install_programs
+
+    prefix = Path(install_prefix(os.environ))
+    is_new = not prefix.exists()
+    try:
+        with progress.task(f"Installing Apptainer in {prefix}"):
+            install_programs(["apptainer>=1.4"], prefix)
+    except BaseException:
+        if is_new:  # The prefix is written into its files, so it cannot be made elsewhere first.
+            shutil.rmtree(prefix, ignore_errors=True)
+        raise
+    print(prefix / "bin" / "apptainer")
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={
+        "allow_extra_args": True,
+        "allow_interspersed_args": False,
+        "ignore_unknown_options": True,
+    },
+)
+def run(context: typer.Context) -> None:
+    """Run a command in an image: hpcrun under a second name."""
+    from hpcrun.host import Failure
+    from hpcrun.main import main
+    from sifkit.errors import SifkitError
+
+    def read_recipe(name: str) -> dict[str, object]:
+        from sifkit.sites import load_site
+
+        try:
+            return load_site(name).for_launcher()
+        except SifkitError as error:
+            raise Failure(str(error), error.hint or "correct the recipe") from None
+
+    main(context.args, read_recipe)

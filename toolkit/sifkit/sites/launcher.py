@@ -1,0 +1,45 @@
+"""hpcrun as one file, with the run-time part of the recipes built in.
+
+hpcrun cannot read YAML, so its module `recipes` is generated. After a change to a shipped recipe
+or to the version, refresh it with `python -m sifkit.sites.launcher`.
+"""
+
+import pprint
+from collections.abc import Iterable
+
+from hpcrun import bundle
+from sifkit.sites.load import load_site, site_names
+from sifkit.sites.site import Site
+from sifkit.version import VERSION
+
+TEMPLATE = '''\
+"""Generated from the site recipes by `python -m sifkit.sites.launcher`. Do not edit."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hpcrun.site import Recipe
+
+VERSION = "{version}"
+
+# fmt: off
+RECIPES: "list[Recipe]" = \\
+{recipes}
+'''
+
+
+def launcher_script(extra_sites: Iterable[Site] = ()) -> str:
+    """The text of the one-file hpcrun. `extra_sites` are tried before the shipped ones."""
+    return bundle.one_file({"hpcrun.recipes": recipes_module(extra_sites)})
+
+
+def recipes_module(extra_sites: Iterable[Site] = ()) -> str:
+    sites: dict[str, Site] = {}
+    for site in (*extra_sites, *map(load_site, site_names())):
+        sites.setdefault(site.name.lower(), site)
+    recipes = [site.for_launcher() for site in sites.values()]
+    text = pprint.pformat(recipes, width=100, compact=True, sort_dicts=False)
+    return TEMPLATE.format(version=VERSION, recipes=text)
+
+
+if __name__ == "__main__":
+    (bundle.PACKAGE / "recipes.py").write_text(recipes_module())
