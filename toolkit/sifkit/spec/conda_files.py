@@ -6,9 +6,9 @@ from typing import Any
 
 from sifkit.spec import requirements
 from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
-from sifkit.spec.documents import expect, items, load_yaml, scalar
 from sifkit.spec.draft import Choice, Draft, check_known
-from sifkit.spec.source import Place, Source, Text
+from sifkit.spec.source import Place, Source, Text, expect
+from sifkit.spec.yaml_files import items, load_yaml, scalar
 
 KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}

@@ -44,7 +44,7 @@ class Reading:
 @dataclass
 class Draft:
     reading: Reading
-    name: str | None = None
+    name: str = ""
     values: dict[str, Any] = field(default_factory=dict)  # By field of `Wishes`.
     sites: dict[str, "Draft"] = field(default_factory=dict)
     pinned: set[str] = field(default_factory=set)  # The pip entries that came as a complete set.

@@ -1,18 +1,16 @@
 """A virtualenv or conda environment, read from its records without running anything in it."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from sifkit.spec import limits
 from sifkit.spec.conda_entries import add_explicit
-from sifkit.spec.documents import lookup
 from sifkit.spec.draft import Draft, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
 from sifkit.spec.source import Place, Source, Text
+from sifkit.spec.tables import Table
 
 SITE_PACKAGES = ("lib*/python*/site-packages", "Lib/site-packages")
 RECORDS = ("*.dist-info", "*.egg-info", "*.egg-link", "*.egg")
@@ -50,24 +48,22 @@ def _read_conda(draft: Draft, prefix: Path) -> set[str]:
     owned: set[str] = set()
     for path in sorted(prefix.glob("conda-meta/*.json")):
         with draft.entry(Place(path)):
-            source, record = _load_json(path)
-            url, sha256, md5 = (
-                lookup(record, key, str, source) for key in ("url", "sha256", "md5")
-            )
+            record = _load_json(path)
+            url, sha256, md5 = (record.get(key, str) for key in ("url", "sha256", "md5"))
             if not url:
-                raise source.at.fault("does not say where its package came from; reinstall that")
-            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), source.at))
+                raise Place(path).fault("does not say where its package came from; reinstall that")
+            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), Place(path)))
             if "/pkgs/main/" in url:
                 draft.notice(Place(prefix), "has packages from 'defaults', whose licence may apply")
-            files = "\n".join(map(str, lookup(record, "files", list, source)))
+            files = "\n".join(map(str, record.get("files", list)))
             owned.update(
                 re.findall(r"site-packages/([^/\n]+\.(?:dist-info|egg(?:-info)?))\b", files)
             )
     if os.path.isfile(path := prefix / "conda-meta/state"):  # From `conda env config vars set`.
-        source, state = _load_json(path)
-        for name, value in lookup(state, "env_vars", dict, source).items():
+        state = _load_json(path)
+        for name, value in state.get("env_vars", dict).items():
             if value != "***unset***":
-                draft.set_variable(Text(name, source.at), str(value))
+                draft.set_variable(Text(name, Place(path)), str(value))
     return owned
 
 
@@ -114,30 +110,23 @@ def _name_and_version(record: Path) -> tuple[str, str]:
 
 def _origin(draft: Draft, path: Path, release: str) -> tuple[str, bool]:
     """How to ask for a package that did not come from an index (PEP 610), and if it is editable."""
-    source, record = _load_json(path)
+    record = _load_json(path)
     url, vcs, commit, subdirectory = (
-        lookup(record, key, str, source)
+        record.get(key, str)
         for key in ("url", "vcs_info.vcs", "vcs_info.commit_id", "subdirectory")
     )
     if vcs:
         url = f"{vcs}+{url}@{commit}"
     elif url.startswith("file:") and not os.path.exists(local_path(url)):
         if "dir_info" in record:  # The same name on an index is likely to be a stranger's.
-            raise source.at.fault(
+            raise Place(path).fault(
                 f"its source, {local_path(url)}, is gone; restore or uninstall it"
             )
-        draft.notice(source.at, f"{local_path(url)} is gone; asking the index for that version")
+        draft.notice(Place(path), f"{local_path(url)} is gone; asking the index for that version")
         return release, False
     fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
-    return f" @ {url}{fragment}", lookup(record, "dir_info.editable", bool, source)
+    return f" @ {url}{fragment}", record.get("dir_info.editable", bool)
 
 
-def _load_json(path: Path) -> tuple[Source, dict[str, Any]]:
-    source = Source.load(path, limit=limits.RECORD_BYTES)
-    try:
-        record = json.loads(source.text)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise source.at.fault("is damaged; reinstall the package that it describes")
-    return source, record
+def _load_json(path: Path) -> Table:
+    return Table.from_json(Source.load(path, limit=limits.RECORD_BYTES))

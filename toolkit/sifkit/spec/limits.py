@@ -8,3 +8,5 @@ NESTING = 32
 YAML_ALIASES = 1000
 YAML_VALUES = 1_000_000  # With every alias expanded.
 INCLUDE_DEPTH = 16
+
+TOO_DEEP = f"is nested more than {NESTING} levels deep, which is the limit"

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from sifkit import cache
 from sifkit.spec.conda_entries import PLATFORM, add_explicit
-from sifkit.spec.documents import expect, items, load_toml, load_yaml, lookup, scalar
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
-from sifkit.spec.pyproject import lacks_source
+from sifkit.spec.projects import came_without_source
 from sifkit.spec.requirements import apply_option, is_default_index
-from sifkit.spec.source import Source, Text
+from sifkit.spec.source import Source, Text, expect
+from sifkit.spec.tables import Table
+from sifkit.spec.yaml_files import items, load_yaml, scalar
 
 if TYPE_CHECKING:
     from rattler.lock import LockedPackage, PypiLockedPackage
@@ -26,7 +27,7 @@ def read(draft: Draft, source: Source, choice: Choice) -> None:
     check_known("environment", chosen, environments, source.at)
     _read_indexes(draft, expect(environments[chosen], dict, key))
     for package in _packages(source, chosen):
-        name = source.find_package(package.name)
+        name = source.find(package.name)
         with draft.entry(name.at):
             if isinstance(package, PypiLockedPackage):
                 _add_pypi(draft, package, name)
@@ -87,8 +88,7 @@ def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
         pin = f" @ {place.removeprefix('direct+')}"
     elif re.match(r"https?://", place):
         pin = f"=={package.version}"
-    elif lacks_source(name.at.path.parent / local_path(place), name.at.path):
-        draft.notice(name.at, f"took the dependencies alone: the source of {name} is not here")
+    elif came_without_source(draft, name, local_path(place)):
         return
     else:
         pin = f" @ {file_location(local_path(place))}"
@@ -103,8 +103,8 @@ def _read_manifest(draft: Draft, source: Source, environment: str) -> None:
     paths = (source.path.with_name(name) for name in ("pixi.toml", "pyproject.toml"))
     if path := next(filter(os.path.isfile, paths), None):
         manifest = Source.load(path)
-        document = load_toml(manifest)
-        names = (lookup(document, f"{key}.name", str, manifest) for key in ("workspace", "project"))
+        document = Table.from_toml(manifest)
+        names = (document.text(f"{key}.name") for key in ("workspace", "project"))
         if name := next(filter(None, names), None):
             draft.name = name if environment == "default" else f"{name}-{environment}"
         if re.search(r"(?m)^\[[\w.-]*activation", manifest.text):

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from sifkit.spec.documents import load_toml
 from sifkit.spec.draft import Choice, Draft, check_known, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
-from sifkit.spec.pyproject import lacks_source, read_python
+from sifkit.spec.projects import came_without_source, read_python
 from sifkit.spec.requirements import apply_option, index_url, is_default_index, sha256
 from sifkit.spec.source import Source, Text
+from sifkit.spec.tables import Table
 
 if TYPE_CHECKING:
     from packaging.pylock import Package, Pylock
@@ -20,7 +20,7 @@ CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 
 
 def read(draft: Draft, source: Source, choice: Choice) -> None:
-    read_document(draft, source, load_toml(source), choice)
+    read_document(draft, source, Table.from_toml(source).data, choice)
 
 
 def read_document(draft: Draft, source: Source, document: dict[str, Any], choice: Choice) -> None:
@@ -33,7 +33,7 @@ def read_document(draft: Draft, source: Source, document: dict[str, Any], choice
         raise source.at.fault(f"is not a valid pylock.toml: {error}") from None
     if lock.environments and not any(holds_on_linux(str(m), source.at) for m in lock.environments):
         raise source.at.fault("was not locked for Linux on x86-64", hint="lock it again for Linux")
-    read_python(draft, source, str(lock.requires_python or ""))
+    read_python(draft, source.find(str(lock.requires_python or "")))
     if python := _python_of_wheels(lock):
         draft.values["python"] = python
 
@@ -52,7 +52,7 @@ def read_document(draft: Draft, source: Source, document: dict[str, Any], choice
         return f'sys_platform {"==" if holds else "!="} "linux"'
 
     for package in lock.packages:
-        name = source.find_package(package.name)
+        name = source.find(package.name)
         with draft.entry(name.at):
             marker, choices = CHOICE_MARKER.subn(decide, str(package.marker or ""))
             if not choices or holds_on_linux(marker, name.at):
@@ -69,8 +69,7 @@ def _add_package(draft: Draft, package: "Package", name: Text, marker: str) -> N
         pin = f" @ {package.vcs.type}+{place.removeprefix('git+')}@{package.vcs.commit_id}"
     elif package.directory:
         pin = f" @ {file_location(package.directory.path)}"
-        if lacks_source(name.at.path.parent / package.directory.path, name.at.path):
-            draft.notice(name.at, f"took the dependencies alone: the source of {name} is not here")
+        if came_without_source(draft, name, package.directory.path):
             return
     elif package.archive:
         pin = f" @ {package.archive.url or file_location(package.archive.path or '')}"

@@ -122,14 +122,14 @@ def _finish(draft: Draft, path: Path) -> Spec:
     return Spec.parse({"name": _name(draft.name, path), **draft.wishes(), "sites": sites}, path)
 
 
-def _name(given: str | None, path: Path) -> str:
+def _name(given: str, path: Path) -> str:
     """A name that is safe for a file.
 
     A stem is preferred to the folder's name, so that a lock stays fresh in another checkout.
     """
     stem = path.name if os.path.isdir(path) else path.stem
     words = [word for word in stem.split(".") if word and word.lower() not in TOOL_NAMES]
-    for name in (given or "", ".".join(words), path.parent.name):
+    for name in (given, ".".join(words), path.parent.name):
         plain = "".join(
             c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
         )

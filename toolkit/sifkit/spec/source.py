@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from sifkit.errors import FormatError, redact
 from sifkit.spec import limits
 
+T = TypeVar("T")
+
+KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
 BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -89,25 +92,21 @@ class Source:
                 parts = []
 
     def find(self, value: str) -> Text:
-        """Place a string from a parser that keeps no positions, by where it is first quoted."""
-        found = [i for quote in "\"'" if (i := self.text.find(f"{quote}{value}{quote}")) >= 0]
-        line = self.text.count("\n", 0, min(found)) + 1 if found else None
-        return Text(value, Place(self.path, line))
-
-    def find_package(self, name: str) -> Text:
-        """Place a package of a lock by the line that names it."""
-        return Text(name, Place(self.path, self._package_lines.get(name)))
+        """Place a key or a string from a parser that keeps no positions."""
+        return Text(value, Place(self.path, self._lines_of_words.get(value)))
 
     @cached_property
-    def _package_lines(self) -> dict[str, int]:
-        lines = enumerate(self.text.split("\n"), 1)
-        return {
-            m[1]: n for n, line in lines if (m := re.match(r' *name(?: =|:) "?([\w.-]+)', line))
-        }
-
-    def find_key(self, key: str) -> Place:
-        found = re.search(rf"(?m)^[ \t]*+{re.escape(key)}[ \t]*+=", self.text)
-        return Place(self.path, self.text.count("\n", 0, found.start()) + 1 if found else None)
+    def _lines_of_words(self) -> dict[str, int]:
+        """Where each word first stands. For a package of a lock, that is its `name` line."""
+        first: dict[str, int] = {}
+        named: dict[str, int] = {}
+        for number, line in enumerate(self.text.split("\n"), 1):
+            for found in re.finditer(r"""^\s*+([\w-]++)\s*+=|"([^"]*+)"|'([^']*+)'|#.*""", line):
+                if word := found[1] or found[2] or found[3]:
+                    first.setdefault(word, number)
+            if name := re.match(r' *+name(?: =|:) "?([\w.-]+)', line):
+                named.setdefault(name[1], number)
+        return first | named
 
 
 def _decode(data: bytes) -> str:
@@ -120,6 +119,16 @@ def _decode(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+
+
+def expect(value: object, kind: type[T], key: Text) -> T:
+    """`value`, which was found under `key`, as a `kind`. An empty section gives an empty one."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        at = value.at if isinstance(value, Text) else key.at
+        raise at.fault(f"'{key}' must be {KIND_NAMES[kind]}")
+    return value
 
 
 def expand_variables(text: Text) -> Text:

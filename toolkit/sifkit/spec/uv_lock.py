@@ -2,54 +2,41 @@
 
 import os
 import re
-from typing import Any
 
 import tomli_w
 
 from sifkit import cache, process
 from sifkit.spec import pylock
-from sifkit.spec.documents import expect, load_toml, lookup
 from sifkit.spec.draft import Choice, Draft, check_known, normalize
 from sifkit.spec.pip_entries import NAME
-from sifkit.spec.source import Source, Text
+from sifkit.spec.source import Source
+from sifkit.spec.tables import Table
 
 
 def read(draft: Draft, source: Source, choice: Choice) -> None:
-    lock = load_toml(source)
-    root = _root_package(lock, source)
-    draft.name = lookup(root, "name", str, source) or None
-    groups = lookup(root, "dev-dependencies", dict, source) | lookup(
-        lock, "manifest.dependency-groups", dict, source
-    )
-    extras = [
-        *lookup(root, "optional-dependencies", dict, source),
-        *map(str, lookup(root, "metadata.provides-extras", list, source)),
-    ]
-    for extra in choice.extras if root else ():
-        check_known("extra", extra, set(extras), source.at)
+    lock = Table.from_toml(source)
+    roots = (found for found in lock.tables("package") if "." in found.get("source", dict).values())
+    root = next(roots, Table({}, source))  # A workspace need not be a project itself.
+    draft.name = root.text("name")
+    extras = {*root.get("optional-dependencies", dict), *root.texts("metadata.provides-extras")}
+    groups = {*root.get("dev-dependencies", dict), *lock.get("manifest.dependency-groups", dict)}
+    for extra in choice.extras if draft.name else ():
+        check_known("extra", extra, extras, source.at)
     for group in choice.groups:
         check_known("group", group, groups, source.at)
-    exported = load_toml(Source(source.path, _export(source, draft.name, choice)))
-    pylock.read_document(draft, source, exported, Choice())
-    if left_out := sorted(set(groups) - set(choice.groups)):
+    exported = Table.from_toml(Source(source.path, _export(source, draft.name, choice)))
+    pylock.read_document(draft, source, exported.data, Choice())
+    if left_out := sorted(groups - set(choice.groups)):
         draft.notice(source.at, f"left out these dependency groups: {', '.join(left_out)}")
-    _warn_if_stale(draft, source, root)
+    if draft.name and os.path.isfile(path := source.path.with_name("pyproject.toml")):
+        _note_if_stale(draft, root, Table.from_toml(Source.load(path)))
 
 
-def _root_package(lock: dict[str, Any], source: Source) -> dict[str, Any]:
-    """The project itself. A workspace need not have one."""
-    for member in lookup(lock, "package", list, source):
-        package = expect(member, dict, Text("package", source.at))
-        if "." in lookup(package, "source", dict, source).values():
-            return package
-    return {}
-
-
-def _export(source: Source, name: str | None, choice: Choice) -> str:
+def _export(source: Source, name: str, choice: Choice) -> str:
     from uv import find_uv_bin
 
     # uv works on a copy, so that neither the file's encoding nor its surroundings matter.
-    project = {"project": {"name": name, "version": "0"}} if name else {}
+    project = {"project": {"name": str(name), "version": "0"}} if name else {}
     with cache.scratch() as folder:
         (folder / "uv.lock").write_text(source.text, encoding="utf-8")
         (folder / "pyproject.toml").write_text(
@@ -68,16 +55,8 @@ def _export(source: Source, name: str | None, choice: Choice) -> str:
             raise source.at.fault(f"uv cannot export it: {reason}", hint="run `uv lock`") from None
 
 
-def _warn_if_stale(draft: Draft, source: Source, root: dict[str, Any]) -> None:
-    if not root or not os.path.isfile(path := source.path.with_name("pyproject.toml")):
-        return
-    manifest = Source.load(path)
-    wanted = lookup(load_toml(manifest), "project.dependencies", list, manifest)
-    locked = {
-        entry.get("name")
-        for entry in lookup(root, "metadata.requires-dist", list, source)
-        if isinstance(entry, dict)
-    }
-    names = {normalize(found[0]) for entry in wanted if (found := re.match(NAME, str(entry)))}
-    if missing := ", ".join(sorted(names - locked)):
-        draft.notice(source.at, f"lacks {missing}, which {path.name} lists; run `uv lock`")
+def _note_if_stale(draft: Draft, root: Table, pyproject: Table) -> None:
+    names = (re.match(NAME, entry) for entry in pyproject.texts("project.dependencies"))
+    locked = {entry.text("name") for entry in root.tables("metadata.requires-dist")}
+    if missing := ", ".join(sorted({normalize(name[0]) for name in names if name} - locked)):
+        draft.notice(root.source.at, f"lacks {missing}, which pyproject.toml lists; run `uv lock`")

@@ -1,48 +1,14 @@
-"""YAML and TOML within the limits, and typed access to what they hold."""
+"""YAML within the limits, with the line of every value."""
 
 import re
-import tomllib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from sifkit.errors import FormatError
 from sifkit.spec import limits
-from sifkit.spec.source import Place, Source, Text
-
-T = TypeVar("T")
-
-KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
-TOO_DEEP = f"is nested more than {limits.NESTING} levels deep, which is the limit"
-# tomllib needs quadratic time and memory for a key of many parts.
-LONG_DOTTED_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.NESTING}}}"""
-)
-
-
-def load_toml(source: Source) -> dict[str, Any]:
-    if LONG_DOTTED_KEY.search(source.text):
-        raise source.at.fault(TOO_DEEP)
-    try:
-        document = tomllib.loads(source.text)
-    except RecursionError:
-        raise source.at.fault(TOO_DEEP) from None
-    except ValueError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        at = Place(source.path, int(line[1]) if line else None)
-        raise at.fault(f"is not valid TOML: {error}") from None
-    level: list[Any] = [document]
-    for _ in range(limits.NESTING):
-        children = (child for node in level for child in _children(node))
-        level = [child for child in children if isinstance(child, dict | list)]
-    if level:
-        raise source.at.fault(TOO_DEEP)
-    return document
-
-
-def _children(node: dict[str, Any] | list[Any]) -> Iterator[Any]:
-    return iter(node.values() if isinstance(node, dict) else node)
+from sifkit.spec.source import Place, Source, Text, expect
 
 
 def load_yaml(source: Source) -> dict[Text, Any]:
@@ -92,7 +58,7 @@ class _Tree:
         elif isinstance(event, yaml.ScalarEvent):
             value = self.scalar(event, at)
         elif depth >= limits.NESTING:
-            raise at.fault(TOO_DEEP)
+            raise at.fault(limits.TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self.members(depth))
         else:
@@ -142,23 +108,6 @@ class _Tree:
             else:
                 table[key] = value
         return merged | table
-
-
-def expect(value: object, kind: type[T], key: Text) -> T:
-    """`value`, which was found under `key`, as a `kind`. An empty section gives an empty one."""
-    if value is None:
-        return kind()
-    if not isinstance(value, kind):
-        at = value.at if isinstance(value, Text) else key.at
-        raise at.fault(f"'{key}' must be {KIND_NAMES[kind]}")
-    return value
-
-
-def lookup(table: dict[str, Any], keys: str, kind: type[T], source: Source) -> T:
-    """The `kind` at the dotted path `keys` of a TOML table, or an empty one."""
-    parent, _, key = keys.rpartition(".")
-    inner = lookup(table, parent, dict, source) if parent else table
-    return expect(inner.get(key), kind, Text(keys, source.at))
 
 
 def scalar(value: object, key: Text) -> Text:

@@ -1,0 +1,94 @@
+"""TOML and JSON within the limits, as tables whose values are checked when they are asked for."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from sifkit.spec import limits
+from sifkit.spec.draft import normalize
+from sifkit.spec.source import Place, Source, Text, expect
+
+T = TypeVar("T")
+
+# tomllib needs quadratic time and memory for a key of many parts.
+LONG_DOTTED_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.NESTING}}}"""
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    data: dict[str, Any]
+    source: Source
+
+    @classmethod
+    def from_toml(cls, source: Source) -> Self:
+        if LONG_DOTTED_KEY.search(source.text):
+            raise source.at.fault(limits.TOO_DEEP)
+        try:
+            return cls(tomllib.loads(source.text), source)._checked()
+        except RecursionError:
+            raise source.at.fault(limits.TOO_DEEP) from None
+        except ValueError as error:
+            line = re.search(r"at line (\d+)", str(error))
+            at = Place(source.path, int(line[1]) if line else None)
+            raise at.fault(f"is not valid TOML: {error}") from None
+
+    @classmethod
+    def from_json(cls, source: Source) -> Self:
+        try:
+            data = json.loads(source.text)
+        except (ValueError, RecursionError):
+            data = None
+        if not isinstance(data, dict):
+            raise source.at.fault("is not a JSON object", hint="restore the file from its source")
+        return cls(data, source)
+
+    def _checked(self) -> Self:
+        level: list[Any] = [self.data]
+        for _ in range(limits.NESTING):
+            members = (node.values() if isinstance(node, dict) else node for node in level)
+            level = [child for some in members for child in some if isinstance(child, dict | list)]
+        if level:
+            raise self.source.at.fault(limits.TOO_DEEP)
+        return self
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.data
+
+    def get(self, keys: str, kind: type[T]) -> T:
+        """The value at the dotted path `keys`; an empty one if it is absent."""
+        parent, _, key = keys.rpartition(".")
+        value = (self.get(parent, dict) if parent else self.data).get(key)
+        if value is None or isinstance(value, kind):
+            return kind() if value is None else value
+        return expect(value, kind, Text(keys, self.source.find(key).at))
+
+    def text(self, keys: str) -> Text:
+        if "\0" in (value := self.get(keys, str)) or re.search("[\ud800-\udfff]", value):
+            raise self.source.at.fault(f"'{keys}' holds an escape that is not a character")
+        return self.source.find(value)
+
+    def table(self, keys: str) -> "Table":
+        return Table(self.get(keys, dict), self.source)
+
+    def by_name(self, keys: str) -> "Table":
+        """A table whose keys are names of projects, extras or groups, in their normal form."""
+        named = self.get(keys, dict)
+        return Table({normalize(name): value for name, value in named.items()}, self.source)
+
+    def members(self, keys: str) -> Iterator["Table"]:
+        """Each member of a list as a table of one key, `keys`. One value is a list of one."""
+        parent, _, key = keys.rpartition(".")
+        value = (self.get(parent, dict) if parent else self.data).get(key, [])
+        for member in value if isinstance(value, list) else [value]:
+            yield Table({key: member}, self.source)
+
+    def texts(self, keys: str) -> Iterator[Text]:
+        return (member.text(keys.rpartition(".")[2]) for member in self.members(keys))
+
+    def tables(self, keys: str) -> Iterator["Table"]:
+        return (member.table(keys.rpartition(".")[2]) for member in self.members(keys))

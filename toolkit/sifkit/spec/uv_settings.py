@@ -1,0 +1,64 @@
+"""The [tool.uv] tables of a pyproject.toml that say where packages come from."""
+
+from dataclasses import replace
+from functools import partial
+
+from sifkit.spec.draft import Draft, normalize
+from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, parse_entry
+from sifkit.spec.requirements import apply_option, index_url, read_line
+from sifkit.spec.source import Place, Text
+from sifkit.spec.tables import Table
+
+
+class UvSettings:
+    def __init__(self, draft: Draft, settings: Table) -> None:
+        self.draft, self.sources = draft, settings.by_name("sources")
+        self.indexes: dict[str, str] = {}
+        for index in settings.tables("index"):
+            with draft.entry(settings.source.at):
+                self._add_index(index)
+        for key in ("index-url", "extra-index-url", "find-links"):
+            for url in settings.texts(key):
+                apply_option(draft, f"--{key}", url)
+        draft.each(settings.texts("constraint-dependencies"), partial(read_line, constraint=True))
+        if "override-dependencies" in settings:
+            draft.notice(settings.source.at, "ignored override-dependencies; uv.lock keeps them")
+
+    def _add_index(self, index: Table) -> None:
+        url = index.text("url")
+        if index.text("format") == "flat":
+            apply_option(self.draft, "--find-links", url)
+            return
+        self.indexes[index.text("name")] = index_url(url)
+        if not index.get("explicit", bool):
+            option = "--index-url" if index.get("default", bool) else "--extra-index-url"
+            apply_option(self.draft, option, url)
+
+    def add(self, entry: PipEntry, at: Place, part: tuple[str, str] | None) -> None:
+        """Add `entry` from its source. `part` is the extra or group that has it, if any."""
+        origins = self.sources.tables(entry.name)
+        origin = next((origin for origin in origins if _applies(origin, at, part)), None)
+        if origin is None or "index" in origin:
+            if origin and (index := self.indexes.get(origin.text("index"))):
+                self.draft.put("package_indexes", entry.name, index)
+            add_entry(self.draft, entry, at)
+        else:
+            located = Text(f"{entry.name} @ {_location(entry.name, origin, at)}", at)
+            entry = replace(entry, versions="", url=parse_entry(self.draft, located).url)
+            add_entry(self.draft, entry, at, editable=origin.get("editable", bool))
+
+
+def _applies(origin: Table, at: Place, part: tuple[str, str] | None) -> bool:
+    limits = [(kind, normalize(origin.text(kind))) for kind in ("extra", "group") if kind in origin]
+    return limits in ([], [part]) and holds_on_linux(origin.text("marker"), at)
+
+
+def _location(name: str, origin: Table, at: Place) -> str:
+    location: str = origin.text("url") or origin.text("path")
+    if git := origin.text("git"):
+        revisions = filter(None, map(origin.text, ("rev", "tag", "branch")))
+        location = "@".join([f"git+{git.removeprefix('git+')}", *revisions])
+    if not location:
+        raise at.fault(f"{name} is a member of a uv workspace", hint="run `uv lock`; use uv.lock")
+    subdirectory = origin.text("subdirectory")
+    return f"{location}#subdirectory={subdirectory}" if subdirectory else location
