@@ -187,3 +187,11 @@ def test_the_summary_lists_what_decides():
         {"package": "torch", "targets": ["sm_70", "sm_100", "compute_90"]}
     ]
     assert summary(cublas, *others) == [{"package": "nvidia-cublas-cu12", "targets": ["sm_50"]}]
+
+
+def test_a_plugin_for_another_toolkit_does_not_fail_its_package(image, library):
+    plugin = library("sm_90", needs=["libcudart.so.13"])
+    path = image(Package("ucx", {"/opt/env/lib/ucx/libucx_perftest_cuda.so": plugin}, kind="conda"))
+    for site, warnings in (("lumi", 0), ("mn5", 1)):
+        report = check(path, site)
+        assert (report.errors, len(gpu_warnings(report))) == ((), warnings)

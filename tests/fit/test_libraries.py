@@ -91,3 +91,19 @@ def test_programs_and_the_specs_files_are_required(image, library):
 def test_an_unreadable_cache_is_ignored_as_the_loader_ignores_it(image, library):
     files = {"/etc/ld.so.cache": "junk", MODULE: library(needs=["libc.so.6", "libx.so"])}
     assert missing(image(Package("tool", files))) == {"libx.so": True}
+
+
+def test_pythons_rpath_serves_its_modules(image, library):
+    python = {
+        "/opt/env/bin/python": Link("python3.12"),
+        "/opt/env/bin/python3.12": library(flags=["-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib"]),
+        "/opt/env/lib/libzmq.so.5": library(),
+    }
+    user = Package("pyzmq", {MODULE: library(needs=["libzmq.so.5"])})
+    assert missing(image(Package("python", python, kind="conda"), user)) == {}
+
+
+@pytest.mark.parametrize(("kind", "required"), [("conda", False), ("pypi", True)])
+def test_conda_packages_leave_dependencies_out_on_purpose(image, library, kind, required):
+    files = {MODULE: library(), "tool/_flight.abi3.so": library(needs=["libflight.so"])}
+    assert missing(image(Package("tool", files, kind=kind))) == {"libflight.so": required}

@@ -41,7 +41,9 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     partition = image.root_partition()
     files = Squashfs(image.file.fileno(), partition.offset, partition.size, image.name)
 
-    missing = tuple(find_missing(packages, Loader(files, run.variables)))
+    library_path = run.variables.get("LD_LIBRARY_PATH", "")
+    loader = Loader(files, packages, f"{run.prefix}/bin/python", library_path)
+    missing = tuple(find_missing(packages, loader))
     unsupplied = tuple(describe_missing(missing))
     if not gpus or run.cpu_only:
         return Report(site=site_name, missing_libraries=missing, warnings=unsupplied)

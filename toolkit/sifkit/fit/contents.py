@@ -18,7 +18,7 @@ TORCH_KERNELS = ("libtorch_cuda.so", "libtorch_hip.so")
 # Frameworks link these whatever the GPU, and call them only where they have kernels.
 OPTIONAL_LIBRARIES = re.compile(
     r"(lib)?(cusparseLt|hipsparselt|hipblaslt|aotriton|magma|nvshmem|torch_nvshmem|rocshmem"
-    r"|cufile|cutensor|nvjpeg|nvcomp|cudss|cupti|nvperf|uc[cpst])(?![a-z])"
+    r"|cufile|cutensor|nvjpeg|nvcomp|cudss|cupti|nvperf|uc[cpstx])(?![a-z])"
 )
 VENDOR_PACKAGES = re.compile(
     r"nvidia-|rocm-|cuda-|cudatoolkit|cusparselt|(lib)?(cudnn|nccl|magma)"

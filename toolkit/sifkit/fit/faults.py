@@ -42,12 +42,12 @@ def cpu_only_torch(version: str, site: str) -> str:
 
 def _faults(case: Case, site: str) -> Iterator[_Fault]:
     found, package = set(case.verdicts.values()), case.package
-    # A plugin for the wrong toolkit is never loaded; a whole package of one is a wrong lock.
-    is_error = package.from_vendor or not package.optional
+    is_plugin = package.optional and not package.from_vendor  # Such as UCX's CUDA transport.
     if Verdict.OTHER_VENDOR in found:
-        yield _Fault(is_error, _other_vendor(case, site))
+        if not is_plugin:
+            yield _Fault(True, _other_vendor(case, site))
     elif Verdict.OLD_DRIVER in found:
-        yield _Fault(is_error, _old_driver(case, site))
+        yield _Fault(not is_plugin, _old_driver(case, site))
     elif found:
         yield from _kernel_faults(case, site)
         yield from _rocm_doubts(case, site)

@@ -106,15 +106,26 @@ def _entry_points(package: Contents, links: Mapping[str, _Links]) -> list[str]:
     """The binaries that using the package is sure to load."""
     if package.kind == "files":
         return list(package.binaries)
-    # A package that has neither programs nor modules picks a library itself: the soundest.
-    soundest = sorted(package.binaries, key=lambda path: (len(links[path].lacks), path))[:1]
-    return [path for path in package.binaries if _is_entry_point(path)] or soundest
+
+    def soundest(paths: Iterable[str]) -> list[str]:
+        return sorted(paths, key=lambda path: (len(links[path].lacks), path))[:1]
+
+    programs = [path for path in package.binaries if _is_program(path)]
+    modules = [path for path in package.binaries if _is_module(path)]
+    if package.kind == "conda":
+        # It declares what it needs, and leaves out on purpose what only some modules do.
+        modules = soundest(modules)
+    # A package with neither picks one of its libraries itself.
+    return programs + modules or soundest(package.binaries)
 
 
-def _is_entry_point(path: str) -> bool:
-    if PYTHON_FOLDER.search(path):
-        return bool(EXTENSION_MODULE.search(path)) and not OPTIONAL_MODULES.search(path)
-    return bool(PROGRAM.search(path))
+def _is_program(path: str) -> bool:
+    return bool(PROGRAM.search(path) and not PYTHON_FOLDER.search(path))
+
+
+def _is_module(path: str) -> bool:
+    is_extension = PYTHON_FOLDER.search(path) and EXTENSION_MODULE.search(path)
+    return bool(is_extension and not OPTIONAL_MODULES.search(path))
 
 
 def _reachable(starts: Iterable[str], links: Mapping[str, _Links]) -> set[str]:

@@ -63,4 +63,4 @@ def _general_step(library: str) -> str:
         return "build on a `base` that has this ROCm"
     if CUDA_LIBRARIES.match(library):
         return "add NVIDIA's wheels or conda packages for this CUDA"
-    return "add the conda package, or the `files`, with what is missing"
+    return "find what supplies it and add that to the spec"
