@@ -1,0 +1,219 @@
+"""One S3 bucket: requests that are retried, and refusals in the user's terms."""
+
+import base64
+import hashlib
+import io
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import quote
+
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectionError,
+    HTTPClientError,
+    IncompleteReadError,
+)
+from botocore.parsers import ResponseParserError
+
+from sifkit import net
+from sifkit.errors import SifkitError, did_you_mean
+from sifkit.store.address import Address
+from sifkit.store.credentials import find_credentials, how_to_get_key
+from sifkit.store.links import Refused, RemoteFile, anonymous_session, is_passing
+from sifkit.store.transfer import ATTEMPTS, FIRST_ATTEMPTS, Transient, retrying
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+T = TypeVar("T")
+
+LONGEST_LINK = 7 * 24 * 3600  # The most that S3's signatures allow.
+BAD_KEY = ("InvalidAccessKeyId", "ExpiredToken", "InvalidToken", "UserSuspended")
+NO_ROOM = (
+    "QuotaExceeded",
+    "InsufficientCapacity",
+    "XMinioStorageFull",
+    "XMinioAdminBucketQuotaExceeded",
+)
+NO_ACLS = ("NotImplemented", "AccessControlListNotSupported", "AccessDenied")
+CONFIG = Config(
+    signature_version="s3v4",
+    s3={"addressing_style": "path", "payload_signing_enabled": False},
+    # Ceph refuses the trailing checksums that boto3 sends by default; parts carry an MD5 instead.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+    retries={"total_max_attempts": 1},
+    connect_timeout=net.TIMEOUT[0],
+    read_timeout=2 * net.TIMEOUT[1],  # The server is silent while it copies or joins parts.
+    max_pool_connections=64,
+)
+
+
+class Bucket:
+    """Threads may share one."""
+
+    def __init__(self, address: Address) -> None:
+        self.address, self.name = address, address.bucket
+        self.credentials = find_credentials(address)
+        self._attempts = FIRST_ATTEMPTS
+        self._http = anonymous_session()
+        self._http.verify = os.environ.get("AWS_CA_BUNDLE") or self._http.verify
+        try:
+            self._client: S3Client = self.credentials.session.client(
+                "s3",
+                endpoint_url=self.credentials.endpoint,
+                region_name=self.credentials.session.region_name or "us-east-1",
+                verify=self._http.verify,
+                config=CONFIG,
+            )
+        except (ValueError, BotoCoreError) as error:
+            raise SifkitError(
+                f"cannot connect to {address.root}: {error}",
+                hint="an endpoint, such as AWS_ENDPOINT_URL, has the form https://HOST",
+            ) from None
+        self.endpoint = self._client.meta.endpoint_url.rstrip("/")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+        self._http.close()
+
+    def call(self, operation: str, **arguments: Any) -> Any:
+        """Make one request about this bucket."""
+
+        def request() -> Any:
+            if isinstance(body := arguments.get("Body"), io.IOBase):
+                body.seek(0)
+            return getattr(self._client, operation)(Bucket=self.name, **arguments)
+
+        return self._persist(request)
+
+    def collect(self, operation: str, field: str, *, limit: int | None = None, **query: Any) -> Any:
+        """One field of every page of a listing."""
+        paginator = self._client.get_paginator(operation)  # type: ignore[call-overload]
+        query |= {"Bucket": self.name, "PaginationConfig": {"MaxItems": limit}}
+        return self._persist(
+            lambda: [item for page in paginator.paginate(**query) for item in page.get(field, ())]
+        )
+
+    def objects(self, prefix: str, *, limit: int | None = None) -> Any:
+        return self.collect("list_objects_v2", "Contents", limit=limit, Prefix=prefix)
+
+    def read(self, key: str, limit: int) -> bytes:
+        """The start of an object."""
+
+        def request() -> bytes:
+            with closing(self._client.get_object(Bucket=self.name, Key=key)["Body"]) as body:
+                return body.read(limit)
+
+        return self._persist(request)
+
+    def write(self, key: str, content: bytes, kind: str) -> None:
+        md5 = hashlib.md5(content, usedforsecurity=False)
+        self.call(
+            "put_object",
+            Key=key,
+            Body=content,
+            ContentType=kind,
+            ContentMD5=base64.b64encode(md5.digest()).decode(),
+            Metadata={"sha256": hashlib.sha256(content).hexdigest()},
+        )
+
+    def holds(self, key: str, sha256: str, size: int) -> bool:
+        """Whether an object is as sifkit left it. Another tool's write would lose the metadata."""
+        try:
+            head = self.call("head_object", Key=key)
+        except Refused:
+            return False
+        metadata = {name.lower(): value for name, value in head["Metadata"].items()}
+        return bool(head["ContentLength"] == size and metadata.get("sha256") == sha256)
+
+    def open(self, key: str) -> RemoteFile:
+        return RemoteFile(self._http, self.signed_link(key, LONGEST_LINK), self._explain)
+
+    def signed_link(self, key: str, seconds: int) -> str:
+        return self._client.generate_presigned_url(
+            "get_object", {"Bucket": self.name, "Key": key}, seconds
+        )
+
+    def public_link(self, key: str) -> str:
+        # Without a key to say whose bucket is meant, Ceph needs the project in the path.
+        owner = f"{self.credentials.project}:" if self.credentials.project else ""
+        return f"{self.endpoint}/{owner}{self.name}/{quote(key)}"
+
+    def make_public(self, key: str) -> None:
+        """Some stores accept the request and do nothing, so only a stranger's read is proof."""
+        try:
+            self.call("put_object_acl", Key=key, ACL="public-read")
+        except Refused as refusal:
+            if refusal.code not in NO_ACLS:  # The bucket's policy may serve instead.
+                raise
+        try:
+            RemoteFile(self._http, self.public_link(key))
+        except Refused as refusal:
+            raise SifkitError(
+                f"the store did not make the object public: {refusal}",
+                hint=f"allow anonymous reads in the policy of the bucket '{self.name}' and push "
+                "again, or use --link in place of --public",
+            ) from None
+
+    def _persist(self, request: Callable[[], T]) -> T:
+        def attempt() -> T:
+            try:
+                result = request()
+            except ClientError as error:
+                status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+                raise self._explain(status, error.response["Error"].get("Code", "")) from None
+            except (ConnectionError, HTTPClientError, IncompleteReadError, ssl.SSLError) as error:
+                failure = net.unreachable(self.endpoint, error)
+                raise Transient(str(failure), hint=failure.hint) from None
+            except (BotoCoreError, ResponseParserError) as error:
+                raise SifkitError(
+                    f"cannot use {self.address.root} at {self.endpoint}: {error}",
+                    hint="check that the endpoint is an S3 server, and the AWS settings",
+                ) from None
+            self._attempts = ATTEMPTS
+            return result
+
+        return retrying(attempt, self._attempts)
+
+    def _explain(self, status: int, code: str) -> SifkitError:
+        root, origin = self.address.root, self.credentials.origin
+        message, hint = f"{self.endpoint} answers with HTTP {status} {code}".rstrip(), None
+        if code in BAD_KEY:
+            message = f"the access key in {origin} has expired, or {self.endpoint} does not know it"
+            hint = how_to_get_key(self.address)
+        elif code == "SignatureDoesNotMatch":
+            message = f"the secret that goes with the access key in {origin} is wrong"
+            hint = "copy it again"
+        elif code == "RequestTimeTooSkewed":
+            message, hint = f"this machine's clock is too far from {self.endpoint}'s", "set it"
+        elif code in NO_ROOM:
+            message = f"there is no room in {root}: its quota is full"
+            hint = (
+                f"`sifkit clean {root}` drops the parts of abandoned pushes; "
+                "or delete old images, or ask for more, and push again"
+            )
+        elif code == "NoSuchBucket":
+            message = f"there is no bucket '{self.name}' at {self.endpoint} for the key in {origin}"
+            hint = self._suggest_bucket()
+        elif status == 403:
+            message = f"the key in {origin} is denied access to {root}"
+            hint = "check that the key is still valid, and that its project owns the bucket"
+        elif is_passing(status, code):
+            return Transient(message, hint="try again later; the transfer will resume")
+        return Refused(code, message, hint=hint)
+
+    def _suggest_bucket(self) -> str:
+        create = "create it first, for instance with `rclone mkdir`"
+        with suppress(BotoCoreError, ClientError):
+            if names := [item["Name"] for item in self._client.list_buckets()["Buckets"]]:
+                return f"{create}; or {did_you_mean(self.name, names)}"
+        return create

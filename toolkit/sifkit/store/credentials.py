@@ -1,0 +1,149 @@
+"""Find the user's keys for a store, without asking a cloud's metadata service."""
+
+import configparser
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import boto3
+import botocore.session
+from botocore.exceptions import BotoCoreError, ClientError
+
+from sifkit import progress
+from sifkit.errors import SifkitError
+from sifkit.store.address import Address
+
+LUMIO_ENDPOINT = "https://lumidata.eu"
+GET_LUMIO_KEY = (
+    "make a key at https://auth.lumidata.eu, then set LUMIO_S3_ACCESS and LUMIO_S3_SECRET "
+    "or, on LUMI, run `module load lumio; lumio-conf`"
+)
+GET_S3_KEY = (
+    "get a key from the store's provider, then set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY "
+    "or name a profile in AWS_PROFILE; AWS_ENDPOINT_URL names the server"
+)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    origin: str  # Where they were found, for messages.
+    session: boto3.Session = field(repr=False)
+    endpoint: str | None  # None leaves it to the AWS settings.
+    project: str | None
+
+
+@dataclass(frozen=True)
+class SavedKey:
+    origin: str
+    access: str = field(repr=False)
+    secret: str = field(repr=False)
+    endpoint: str | None = None
+    project: str | None = None
+
+
+def find_credentials(address: Address) -> Credentials:
+    """A key made for the project wins over a general one; a key's own endpoint goes with it."""
+    # A profile can send botocore to the metadata address by several routes; this closes them all.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+    try:
+        if address.project:
+            found = _for_project(address.project, endpoint or LUMIO_ENDPOINT)
+        else:
+            found = _from_aws_settings(endpoint) or _for_endpoint(endpoint)
+    except (BotoCoreError, ClientError) as error:
+        raise SifkitError(f"cannot use the AWS settings: {error}", hint=GET_S3_KEY) from None
+    if not found:
+        raise SifkitError(f"found no access key for {address.root}", hint=how_to_get_key(address))
+    return found
+
+
+def how_to_get_key(address: Address) -> str:
+    return GET_LUMIO_KEY if address.project else GET_S3_KEY
+
+
+def _for_project(project: str, endpoint: str) -> Credentials | None:
+    for key in _saved_keys():
+        if key.project == project or not (key.project or key.endpoint):
+            return _use(key, key.endpoint or endpoint, project)
+    return _from_aws_settings(endpoint, project)
+
+
+def _for_endpoint(endpoint: str | None) -> Credentials | None:
+    wanted = endpoint and endpoint.rstrip("/")
+    keys = [key for key in _saved_keys() if (key.endpoint or LUMIO_ENDPOINT).rstrip("/") == wanted]
+    if len({key.access for key in keys}) > 1:
+        raise SifkitError(
+            f"found several keys for {endpoint}: {'; '.join(key.origin for key in keys)}",
+            hint="choose one with lumio://PROJECT/BUCKET or AWS_ACCESS_KEY_ID",
+        )
+    return _use(keys[0], endpoint, keys[0].project) if keys else None
+
+
+def _use(key: SavedKey, endpoint: str | None, project: str | None) -> Credentials:
+    if not all(text.isascii() and text.isprintable() for text in (key.access, key.secret)):
+        raise SifkitError(f"the key in {key.origin} holds odd characters", hint="paste it again")
+    return Credentials(key.origin, boto3.Session(key.access, key.secret), endpoint, project)
+
+
+def _from_aws_settings(endpoint: str | None, project: str | None = None) -> Credentials | None:
+    key = _from_variables("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    if key and not os.environ.get("AWS_SESSION_TOKEN"):
+        return _use(key, endpoint, project)
+    core = botocore.session.Session()
+    core.get_component("credential_provider").remove("container-role")  # Also a metadata address.
+    if core.get_credentials() is None:
+        return None
+    origin = key.origin if key else f"the AWS profile '{core.profile or 'default'}'"
+    return Credentials(origin, boto3.Session(botocore_session=core), endpoint, project)
+
+
+def _from_variables(access: str, secret: str, project: str | None = None) -> SavedKey | None:
+    values = [os.environ.get(name, "").strip() for name in (access, secret)]
+    if any(values) and not all(values):
+        raise SifkitError(f"only one of {access} and {secret} is set", hint="set both, or neither")
+    return SavedKey(access, values[0], values[1], project=project) if all(values) else None
+
+
+def _saved_keys() -> Iterator[SavedKey]:
+    """The keys in the variables that `lumio-conf` reads and in the files that it writes."""
+    project = os.environ.get("LUMIO_PROJECTID", "").removeprefix("project_") or None
+    if key := _from_variables("LUMIO_S3_ACCESS", "LUMIO_S3_SECRET", project):
+        yield key
+    home = Path.home()
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    for path in (
+        Path(os.environ.get("RCLONE_CONFIG") or settings / "rclone/rclone.conf"),
+        home / ".s3cfg",
+        *sorted(home.glob(".s3cfg-lumi-*")),
+        Path(os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or home / ".aws/credentials"),
+    ):
+        yield from read_keys(path)
+
+
+def read_keys(path: Path) -> Iterator[SavedKey]:
+    """The keys in an rclone, s3cmd or AWS file that say which project or server they are for."""
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(path.read_text("utf-8-sig", errors="replace"))
+    except FileNotFoundError:
+        return
+    except (OSError, configparser.Error):  # The parser's own words would quote a secret.
+        progress.warn(f"ignoring {path}: it is unreadable, encrypted or not in INI format")
+        return
+    for name, section in parser.items():
+        access = _first(section, "access_key_id", "access_key", "aws_access_key_id")
+        secret = _first(section, "secret_access_key", "secret_key", "aws_secret_access_key")
+        endpoint = _first(section, "endpoint", "host_base")
+        if endpoint and "://" not in endpoint:
+            endpoint = f"https://{endpoint}"
+        named = re.match("lumi-([0-9]+)", name)
+        project = _first(section, "project_id") or (named[1] if named else None)
+        if access and secret and (project or endpoint):
+            yield SavedKey(f"[{name}] of {path}", access, secret, endpoint, project)
+
+
+def _first(section: configparser.SectionProxy, *options: str) -> str | None:
+    return next(filter(None, (section.get(option, "").strip("\"'") for option in options)), None)

@@ -1,0 +1,126 @@
+"""Publish an image in a bucket: first the image, then the launcher, and last the tag."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from sifkit import progress
+from sifkit.errors import SifkitError
+from sifkit.files import sha256_range
+from sifkit.formats.index import INDEX_OBJECT, Extent, ImageFile, open_image
+from sifkit.sites.launcher import launcher_script
+from sifkit.store import delta
+from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
+from sifkit.store.bucket import Bucket
+from sifkit.store.links import Refused
+from sifkit.store.receipt import Download, Receipt
+from sifkit.store.transfer import JOBS, in_parallel, share
+from sifkit.store.upload import TAKEN_OVER, Upload
+
+SEEDS = 12  # Two versions' worth of images for every site.
+NEIGHBOURS = 2000  # How many objects to look through for seeds under other names.
+
+
+def push(
+    path: Path,
+    destination: str,
+    *,
+    site: str | None = None,
+    public: bool = False,
+    link_seconds: int | None = None,
+    force: bool = False,
+    jobs: int = JOBS,
+) -> Receipt:
+    address = Address.of_image(destination)
+    reference = address.reference
+    if reference.sha256:
+        raise SifkitError(f"cannot push to {address}: the hash comes from the image", hint=FORMS)
+    with open_image(path) as image, Bucket(address) as bucket:
+        built_for = image.index.site if image.find(INDEX_OBJECT) else ANY_SITE
+        site = require_word("site", (site or built_for).lower())
+        bucket.objects(reference.folder, limit=1)  # Meet a bad key or bucket before the slow work.
+        sha256, sent = _put_image(bucket, image, force, jobs)
+
+        def offer(key: str, file_name: str, checksum: str) -> Download:
+            if public:
+                bucket.make_public(key)
+            return Download.of(bucket, key, file_name, checksum, public, link_seconds)
+
+        download = offer(reference.image_key(sha256), reference.file_name, sha256)
+        launcher_hash = _put_launcher(bucket, force)
+        launcher = offer(reference.launcher_key(launcher_hash), "hpcrun", launcher_hash)
+        tag = Tag(version=1, sha256=sha256, size=image.size)
+        bucket.write(reference.tag_key(site), json.dumps(tag.dump()).encode(), "application/json")
+        if public:
+            bucket.make_public(reference.tag_key(site))
+    progress.note(f"Sent {share(sent, image.size)} to {bucket.endpoint}")
+    return Receipt(address, site, image.size, sent, download, launcher)
+
+
+def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tuple[str, int]:
+    """Return the image's hash, and how many of its bytes had to be sent."""
+    descriptor = image.file.fileno()
+    before = os.fstat(descriptor)
+    with progress.task(f"Hashing {image.name}"):
+        sha256 = sha256_range(descriptor, 0, image.size)
+    key = bucket.address.reference.image_key(sha256)
+
+    def is_stored() -> bool:
+        return not force and bucket.holds(key, sha256, image.size)
+
+    def finish(upload: Upload) -> int:
+        etags, sent = upload.send(descriptor, plan, jobs)
+        after = os.fstat(descriptor)
+        if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            upload.abort()
+            raise SifkitError(f"{image.name} changed during the push", hint="push it again")
+        if is_stored():  # By another push; to replace it would undo that one's --public.
+            upload.abort()
+        else:
+            upload.complete(etags)
+        return sent
+
+    if is_stored():
+        return sha256, 0
+    extents = delta.extents_of(image.file)
+    seeds = _seeds(bucket, jobs) if extents and image.size > 2 * delta.MIN_PART else {}
+    plan = delta.plan_parts(delta.shared_runs(extents, seeds), image.size)
+    try:
+        sent = finish(Upload.unfinished(bucket, key) or Upload.start(bucket, key, sha256))
+    except Refused as refusal:
+        if refusal.code not in TAKEN_OVER:
+            raise
+        # A push of the same image shared the upload, or it was cleaned away.
+        sent = 0 if is_stored() else finish(Upload.start(bucket, key, sha256))
+    return sha256, sent
+
+
+def _seeds(bucket: Bucket, jobs: int) -> dict[str, tuple[Extent, ...]]:
+    """The indexes of the newest images of this name or, for a new name, of those around it."""
+
+    def newest(prefix: str, limit: int | None = None) -> list[str]:
+        found = sorted(bucket.objects(prefix, limit=limit), key=lambda item: item["LastModified"])
+        return [item["Key"] for item in found if IMAGE_KEY.fullmatch(item["Key"])][-SEEDS:]
+
+    def extents(key: str) -> tuple[Extent, ...]:
+        with suppress(SifkitError):
+            return bucket.open(key).extents
+        return ()
+
+    name = bucket.address.reference.name
+    keys = newest(f"{name}/sha256/")
+    with suppress(Refused):
+        keys = keys or newest(name[: name.rfind("/") + 1], NEIGHBOURS)
+    with in_parallel(extents, keys, jobs) as indexes:
+        return dict(zip(keys, indexes, strict=True))
+
+
+def _put_launcher(bucket: Bucket, force: bool) -> str:
+    script = launcher_script().encode()
+    sha256 = hashlib.sha256(script).hexdigest()
+    key = bucket.address.reference.launcher_key(sha256)
+    if force or not bucket.holds(key, sha256, len(script)):
+        bucket.write(key, script, "text/plain")
+    return sha256

@@ -1,0 +1,189 @@
+"""Push to a host that cannot pull, with rsync over SSH.
+
+rsync writes into a hidden folder beside the target, where a second run resumes. The host then
+checks the hash and renames the file, so a job that has the old image mounted keeps it.
+"""
+
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
+
+from sifkit import process, progress
+from sifkit.errors import SifkitError
+from sifkit.files import sha256_range
+from sifkit.formats.index import open_image
+from sifkit.sites.launcher import launcher_script
+from sifkit.store.transfer import SET_STRIPES, Transient, retrying
+
+DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
+LOST_CONNECTION = (10, 12, 30, 35, 255)  # rsync's exit statuses.
+
+PREPARE = f"""
+case $path in "~" | "") path=./ ;; "~/"*) path=./${{path#"~/"}} ;; /*) ;; *) path=./$path ;; esac
+case $path in */) path=$path$name ;; *) [ ! -d "$path" ] || path=$path/$name ;; esac
+mkdir -p "${{path%/*}}/"
+cd "${{path%/*}}/"
+name=${{path##*/}}
+[ ! -e "./$name" ] || [ -f "./$name" ] || {{ echo "$path is not a regular file"; exit 1; }}
+echo "sifkit: $PWD/$name"
+if [ -f "./$name" ] && [ "$(wc -c < "./$name")" = "$size" ] && is_intact "./$name"; then
+    echo "sifkit: current"
+    exit
+fi
+command -v rsync > /dev/null || {{ echo "rsync is not installed there"; exit 1; }}
+find . -maxdepth 1 -name '.sifkit-push-*' -mtime +7 -exec rm -rf {{}} + || true
+mkdir -p "$work"
+{shlex.join(SET_STRIPES)} "$work" 2> /dev/null || true
+mkdir -p "$work/seed"
+[ -f "./$name" ] || name=$(ls -t ./*.sif 2> /dev/null | head -n 1)
+ln -fL "./$name" "$work/seed/image" 2> /dev/null || true
+"""
+
+FINISH = """
+cd "${path%/*}/"
+if [ -n "$sent" ]; then
+    is_intact "$work/image" || { rm -rf "$work"; echo "the copy there has another hash"; exit 1; }
+    mv -f "$work/image" "$path"
+    rm -rf "$work"
+fi
+if [ ! -e hpcrun ]; then
+    printf %s "$launcher" > "$work.hpcrun"
+    chmod +x "$work.hpcrun"
+    mv "$work.hpcrun" hpcrun
+fi
+"""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    host: str
+    path: str
+    size: int
+    sha256: str
+
+    def __str__(self) -> str:
+        """A shell script, for that host."""
+        return (
+            f"# {self.host}:{self.path}, {progress.human_size(self.size)}\n"
+            f"# SHA-256 {self.sha256}\n"
+            + shlex.join([str(Path(self.path).with_name("hpcrun")), self.path, "python"])
+        )
+
+    def dump(self) -> dict[str, object]:
+        return {"version": 1, **asdict(self)}
+
+
+def push(path: Path, destination: str, ssh: str = "ssh") -> Delivery:
+    """Copy an image to `[user@]host:path`; `ssh` is a command line, as for rsync's --rsh."""
+    if not (match := DESTINATION.fullmatch(destination)):
+        raise SifkitError(
+            f"'{destination}' is neither a store nor a host",
+            hint="write lumio://PROJECT/BUCKET/NAME:TAG, s3://BUCKET/NAME:TAG or USER@HOST:PATH",
+        )
+    if not shutil.which("rsync"):
+        raise SifkitError("cannot push over SSH without rsync", hint="install it on this machine")
+    with open_image(path) as image, progress.task(f"Hashing {path}"):
+        size, sha256 = image.size, sha256_range(image.file.fileno(), 0, image.size)
+    work = f".sifkit-push-{sha256[:16]}"
+    with _connect(ssh, match["host"]) as host:
+        facts = {"sha256": sha256, "work": work, "size": str(size)}
+        target, *current = host.run(PREPARE, path=match["path"], name=path.name, **facts)
+        target = str(Path(target))
+        if current:
+            progress.note(f"{host.name}:{target} is up to date")
+        else:
+            retrying(lambda: host.rsync(path, size, Path(target).with_name(work) / "image"))
+        with progress.task(f"Checking the copy on {host.name}"):
+            sent = "" if current else "yes"
+            host.run(FINISH, path=target, sent=sent, launcher=launcher_script(), **facts)
+    return Delivery(host.name, target, size, sha256)
+
+
+@dataclass(frozen=True)
+class _Host:
+    ssh: Sequence[str]
+    name: str
+
+    def run(self, script: str, **values: str) -> list[str]:
+        """Run a script there and return what it reported.
+
+        The values travel on standard input, so the user's login shell never sees them.
+        """
+        lines = [
+            "set -e",
+            *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
+            'is_intact() { [ "$(sha256sum < "$1")" = "$sha256  -" ]; }',
+            script,
+        ]
+        try:
+            output = process.run([*self.ssh, self.name, "sh"], stdin="\n".join(lines))
+        except process.CommandError as error:
+            raise SifkitError(
+                f"cannot push to {self.name}: {_last_words(error.output)}",
+                hint=f"check that `ssh {self.name}` works, and that the folder is writable there",
+            ) from None
+        return re.findall("^sifkit: (.*)$", output, re.MULTILINE)
+
+    def rsync(self, source: Path, size: int, target: Path) -> None:
+        argv = [
+            "rsync", "--rsh", " ".join(map(_quote_for_rsync, self.ssh)),
+            "--protect-args",  # Keeps the path from the login shell.
+            "--inplace", "--copy-dest=seed", "--ignore-times", "--copy-links",
+            "--timeout=600", "--info=progress2", "--no-human-readable",
+            str(source.absolute()), f"{self.name}:{target}",
+        ]  # fmt: skip
+        said, done = [], 0
+        with (
+            progress.task(f"Pushing to {self.name}", size) as advance,
+            Popen(argv, stdout=PIPE, stderr=STDOUT, errors="replace") as rsync,
+        ):
+            try:
+                for line in rsync.stdout or ():
+                    if report := re.match(r" *(\d+) +\d+%", line):
+                        advance(int(report[1]) - done)
+                        done = int(report[1])
+                    else:
+                        said.append(line)
+            except BaseException:
+                rsync.terminate()
+                raise
+        if rsync.returncode:
+            reason = _last_words("".join(said))
+            full = re.search("No space|quota exceeded", reason)
+            passing = rsync.returncode in LOST_CONNECTION and not full
+            raise (Transient if passing else SifkitError)(
+                f"cannot copy {source} to {self.name}: {reason}",
+                hint=f"{'free some space there and ' if full else ''}push again, which resumes",
+            )
+
+
+@contextmanager
+def _connect(ssh: str, name: str) -> Iterator[_Host]:
+    """One connection for all the steps, so that a password or one-time code is asked for once."""
+    try:
+        words = shlex.split(ssh) or ["ssh"]
+    except ValueError as error:
+        raise SifkitError(f"cannot read the command `{ssh}`: {error}") from None
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
+        options = ("ControlMaster=auto", f"ControlPath={folder}/ssh", "ControlPersist=20")
+        host = _Host([*words, *(f"-o{option}" for option in options)], name)
+        try:
+            yield host
+        finally:
+            if Path(folder, "ssh").exists():
+                with suppress(SifkitError):
+                    process.run([*host.ssh, "-O", "exit", name])
+
+
+def _quote_for_rsync(word: str) -> str:
+    return "'" + word.replace("'", "''") + "'"
+
+
+def _last_words(output: str) -> str:
+    return "\n".join(output.strip().splitlines()[-4:])
