@@ -43,6 +43,13 @@ gpus:
 build:
   linux: "5.10"
 
+batch:
+  scheduler: oar
+  node_resource: host
+  queues:
+    - {name: abaca, hours: 168, gpus: 8}
+    - {name: abaca, hours: 168}
+
 evidence:
   - about: detect
     status: inferred
@@ -80,3 +87,13 @@ evidence:
     status: inferred
     date: 2026-12
     note: The kernel of Debian 11, which the nodes ran in 2026-03.
+  - about: batch
+    status: seen
+    date: 2026-03
+    note: The queue abaca and the resources host and gpu, in public scripts.
+  - about: batch.queues
+    status: inferred
+    date: 2026-03
+    note: >-
+      Grid'5000's reference repository gives 168 hours for esterel10; other clusters may allow less.
+      Eight GPUs a node is a generous guess, and OAR has the last word.

@@ -39,6 +39,14 @@ build:
   linux: "5.14"
   cpu: x86_64_v3
 
+batch:
+  scheduler: lsf
+  gpu_mode: exclusive_process
+  per_gpu: {cores: 8, min_cores: 4, memory_gb: 64}
+  queues:
+    - {name: p1, hours: 72, nodes: 1, gpus: 2, cores: 64, memory_gb: 768}
+    - {name: hpc, hours: 72, nodes: 1}
+
 evidence:
   - about: detect
     status: seen
@@ -81,3 +89,19 @@ evidence:
     status: inferred
     date: 2026-12
     note: From AlmaLinux 9 and the EPYC 9354, which a site guide names.
+  - about: batch
+    status: documented
+    date: 2026-08-12
+    note: >-
+      The queue p1 allows 72 hours and two GPUs on one node, and memory is counted per core (the
+      Pioneer Centre's guide and its command-line tool).
+  - about: batch.per_gpu
+    status: inferred
+    date: 2026-12
+    note: >-
+      No share is published. Eight cores and 64 GB are a modest choice of ours; public scripts ask
+      for four cores or more.
+  - about: batch.queues
+    status: seen
+    date: 2026-12
+    note: Public scripts run 72 hours on the CPU queue hpc. Its single node is sifkit's own limit.

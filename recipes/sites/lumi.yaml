@@ -84,6 +84,21 @@ build:
       rocm: "6.4"
   preload: [libfabric.so.1, librccl.so.1]
 
+batch:
+  scheduler: slurm
+  needs_account: true
+  per_gpu: {cores: 7, memory_gb: 60}
+  queues:
+    - {name: standard-g, hours: 48, nodes: 1024, gpus: 8, cores: 56, memory_gb: 480, whole_nodes: true}
+    - {name: small-g, hours: 72, nodes: 4, gpus: 8, cores: 56, memory_gb: 480}
+    - {name: dev-g, use: debug, hours: 2, nodes: 8, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
+    - {name: dev-g, use: debug, hours: 1, nodes: 16, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
+    - {name: dev-g, use: debug, hours: 0.5, nodes: 32, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
+    - {name: standard, hours: 48, nodes: 512, cores: 128, memory_gb: 224, whole_nodes: true}
+    - {name: small, hours: 72, nodes: 4, cores: 128}
+    - {name: debug, use: debug, hours: 0.5, nodes: 4, jobs: 2, cores: 128}
+    - {name: largemem, use: named, hours: 24, nodes: 1}
+
 evidence:
   - about: detect
     status: documented
@@ -178,3 +193,15 @@ evidence:
     status: documented
     date: 2026-03-13
     note: Upstream torch wheels load their own RCCL and miss Slingshot (AI Factory's recipes).
+  - about: batch
+    status: documented
+    date: 2026-04
+    note: >-
+      Partitions and their limits (user guide; the course agrees on the times), and each GCD's share
+      of 7 cores and 60 GB (LUMI AI Guide).
+  - about: batch.queues
+    status: inferred
+    date: 2026-12
+    note: >-
+      A CPU node's 128 cores and 224 GB are unchecked. The user guide also gives dev-g three hours
+      at most, but for no stated number of nodes, so two are the limit here.

@@ -55,6 +55,22 @@ build:
   cpu: x86_64_v3
   with_nccl: [rdma-core]
 
+batch:
+  scheduler: slurm
+  needs_account: true
+  queue_option: qos
+  gpu_option: gres
+  per_gpu: {cores: 20, min_cores: 20}
+  queues:
+    - {name: acc_ehpc, hours: 72, nodes: 100, gpus: 4, cores: 80}
+    - {name: acc_debug, use: debug, hours: 2, nodes: 8, jobs: 1, gpus: 4, cores: 80}
+    - {name: acc_resa, use: named, hours: 72, nodes: 100, gpus: 4, cores: 80}
+    - {name: acc_resb, use: named, hours: 48, nodes: 100, gpus: 4, cores: 80}
+    - {name: acc_resc, use: named, hours: 24, nodes: 10, gpus: 4, cores: 80}
+    - {name: acc_training, use: named, hours: 48, nodes: 4, gpus: 4, cores: 80}
+    - {name: gp_ehpc, hours: 72, cores: 112}
+    - {name: gp_debug, use: debug, hours: 2, jobs: 1, cores: 112}
+
 evidence:
   - about: detect
     status: seen
@@ -124,3 +140,19 @@ evidence:
     status: documented
     date: 2026-12
     note: NCCL's source loads libibverbs and libmlx5, and `--nv` supplies neither.
+  - about: batch
+    status: seen
+    date: 2026-12
+    note: >-
+      Public job scripts and users' notes. The QoS picks the partition, and each GPU comes with 20
+      cores. The node limits of acc_resa, acc_resb and acc_resc have one source.
+  - about: batch.queues
+    status: inferred
+    date: 2026-12
+    note: >-
+      gp_ehpc and its 112 cores appear in public scripts. Its time limit, and all of gp_debug, are
+      taken from their GPU twins.
+  - about: batch.per_gpu.min_cores
+    status: inferred
+    date: 2026-12
+    note: Scripts ask for 20 cores with each GPU; that fewer are refused is unchecked.

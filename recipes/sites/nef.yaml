@@ -40,6 +40,13 @@ gpus:
 build:
   linux: "3.10"
 
+batch:
+  scheduler: oar
+  gpu_resource: gpunum
+  queues:
+    - {gpus: 8, directives: ["-p gpu='YES' and gpucapability>='5.2'"]}
+    - {gpus: 0}
+
 evidence:
   - about: detect
     status: documented
@@ -73,3 +80,11 @@ evidence:
     status: inferred
     date: 2026-12
     note: CentOS 7, from the version of bash in the site guide.
+  - about: batch
+    status: documented
+    date: 2018
+    note: The resource gpunum and the properties gpu and gpucapability are in the site's guide.
+  - about: batch.queues
+    status: inferred
+    date: 2026-12
+    note: No limit is known. Eight GPUs a node is a generous guess, and OAR has the last word.

@@ -31,10 +31,11 @@ class Queue(Model):
 
 
 class Share(Model):
-    """What a job asks for unless told otherwise. What is absent is left to the scheduler."""
+    """What a job asks for with each GPU. What is absent is left to the scheduler."""
 
     cores: PositiveInt | None = None
     memory_gb: PositiveInt | None = None
+    min_cores: PositiveInt | None = None  # The site refuses fewer.
 
 
 class Batch(Model):
@@ -42,7 +43,6 @@ class Batch(Model):
     needs_account: bool = False
     queues: Annotated[tuple[Queue, ...], Field(min_length=1)]  # Best first.
     per_gpu: Share = Share()
-    per_cpu_task: Share = Share()
 
     queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
     gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.

@@ -1,0 +1,13 @@
+#!/bin/bash
+#BSUB -J env
+#BSUB -q hpc
+#BSUB -n 1
+#BSUB -R "span[hosts=1]"
+#BSUB -W 1:00
+#BSUB -wa USR1
+#BSUB -wt 5
+#BSUB -o env-%J.out
+#BSUB -w "done(1) && done(2) && exit(3) && ended(4) && started(5)"
+#BSUB -ti
+
+exec hpcrun --site dtu env.sif python train.py --epochs 3

@@ -1,0 +1,28 @@
+#!/bin/bash
+#OAR --name env
+#OAR -q abaca
+#OAR -l /host=2/gpu=2,walltime=1:00:00
+#OAR --checkpoint 300
+#OAR --signal 15
+#OAR -O env-%jobid%.out
+#OAR -E env-%jobid%.out
+
+nodes=($(uniq "$OAR_NODEFILE"))
+export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=${nodes[0]}
+task() {
+    RANK=$1 LOCAL_RANK=$(($1 % 1)) hpcrun --site abaca env.sif torchrun train.py < /dev/null
+}
+
+# oarsh passes on neither the environment nor signals, so both are carried across by hand.
+setup=$(declare -p PATH WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR "${!OAR_@}" "${!SIFKIT_@}"
+        declare -f task; printf 'cd %q' "$PWD")
+for rank in {0..1}; do
+    oarsh "${nodes[rank / 1]}" bash -s "job-$OAR_JOB_ID" <<< "$setup && task $rank" &
+    tasks+=($!)
+done
+warn="pkill -TERM -P \$(pgrep -d, -fx 'bash -s job-$OAR_JOB_ID')"
+trap 'for node in "${nodes[@]}"; do oarsh "$node" bash <<< "$warn"; done' TERM
+while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # Each warning interrupts `wait`.
+status=0
+for task in "${tasks[@]}"; do wait "$task" || status=$?; done
+exit $status

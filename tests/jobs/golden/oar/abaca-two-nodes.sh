@@ -1,0 +1,28 @@
+#!/bin/bash
+#OAR --name env
+#OAR -q abaca
+#OAR -l /host=2/gpu=2,walltime=1:00:00
+#OAR --checkpoint 300
+#OAR --signal 10
+#OAR -O env-%jobid%.out
+#OAR -E env-%jobid%.out
+
+nodes=($(uniq "$OAR_NODEFILE"))
+export WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_ADDR=${nodes[0]}
+task() {
+    RANK=$1 LOCAL_RANK=$(($1 % 2)) hpcrun --site abaca env.sif python train.py --epochs 3 < /dev/null
+}
+
+# oarsh passes on neither the environment nor signals, so both are carried across by hand.
+setup=$(declare -p PATH WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR "${!OAR_@}" "${!SIFKIT_@}"
+        declare -f task; printf 'cd %q' "$PWD")
+for rank in {0..3}; do
+    oarsh "${nodes[rank / 2]}" bash -s "job-$OAR_JOB_ID" <<< "$setup && task $rank" &
+    tasks+=($!)
+done
+warn="pkill -USR1 -P \$(pgrep -d, -fx 'bash -s job-$OAR_JOB_ID')"
+trap 'for node in "${nodes[@]}"; do oarsh "$node" bash <<< "$warn"; done' USR1
+while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # Each warning interrupts `wait`.
+status=0
+for task in "${tasks[@]}"; do wait "$task" || status=$?; done
+exit $status

@@ -1,0 +1,26 @@
+#!/bin/bash
+#SBATCH --job-name=env
+#SBATCH --account=project_465000001
+#SBATCH --partition=standard-g
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=7
+#SBATCH --mem=480G
+#SBATCH --time=1:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --output=env-%j.out
+#SBATCH --dependency=afterok:7
+#SBATCH --kill-on-invalid-dep=yes
+#SBATCH --no-requeue
+
+# Each run queues the next, which starts only if this one fails or runs out of time.
+export SIFKIT_RESTART=${1:-0}
+if ((SIFKIT_RESTART < 3)); then
+    next=$(sbatch --parsable --dependency="afternotok:$SLURM_JOB_ID" "$0" $((SIFKIT_RESTART + 1)))
+    # A job that is stopped for no reason of Slurm's was cancelled, and takes the next with it.
+    trap '[[ $(squeue -h -j "$SLURM_JOB_ID" -o %r) != None ]] || scancel "${next%;*}"' TERM
+fi
+
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.
+srun --mpi=pmi2 hpcrun --site lumi env.sif python train.py --epochs 3

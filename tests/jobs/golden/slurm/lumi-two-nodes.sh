@@ -1,0 +1,15 @@
+#!/bin/bash
+#SBATCH --job-name=env
+#SBATCH --account=project_465000001
+#SBATCH --partition=standard-g
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=7
+#SBATCH --mem=480G
+#SBATCH --time=24:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --output=env-%j.out
+
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.
+srun --mpi=pmi2 hpcrun --site lumi env.sif python train.py --epochs 3

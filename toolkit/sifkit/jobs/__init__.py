@@ -1,0 +1,1 @@
+"""Batch scripts for Slurm, LSF and OAR, and images dressed as ordinary environments."""

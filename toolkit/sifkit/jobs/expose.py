@@ -1,0 +1,192 @@
+"""Dress an image as an ordinary environment.
+
+bin/COMMAND                                   hard links to one shim, so one file in all
+libexec/hpcrun                                the launcher that the shim calls
+modules/NAME                                  in Tcl, which both module systems read
+share/jupyter/kernels/NAME/kernel.json        if the image has ipykernel
+"""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sifkit.errors import SifkitError
+from sifkit.files import write_atomically
+from sifkit.formats.index import RUN_OBJECT, ImageFile, open_image
+from sifkit.formats.squashfs import Kind, Squashfs
+from sifkit.jobs import shell
+
+MARK = "Written by sifkit expose"
+PREFIX = "/opt/env"
+# Conda brings these along with libraries. The user's shell and module system need the host's own.
+HOST_COMMANDS = frozenset(
+    """apptainer bash clear env hpcrun lua reset sh sifkit singularity tclsh tclsh8.6 tput
+    tset""".split()  # noqa: SIM905
+)
+
+SHIM = """\
+#!/bin/sh
+# {mark}. Runs, in the image, the command that it is named after.
+
+# The launcher and the runtime must find the host's programs, not these shims.
+sifkit_rest=$PATH: PATH=
+while [ "$sifkit_rest" ]; do
+    sifkit_folder=${{sifkit_rest%%:*}} sifkit_rest=${{sifkit_rest#*:}}
+    [ "$sifkit_folder" -ef {bin} ] || PATH=${{PATH:+$PATH:}}$sifkit_folder
+done
+exec {launch} "${{0##*/}}" "$@"
+"""
+
+MODULE = """\
+#%Module1.0
+# {mark}.
+module-whatis "The commands of the image {name}"
+prepend-path PATH "{folder}/bin"
+prepend-path JUPYTER_PATH "{folder}/share/jupyter"
+"""
+
+
+@dataclass(frozen=True)
+class Exposed:
+    commands: Sequence[str]
+    module: Path
+    kernel: Path | None
+
+
+def expose(
+    image: Path,
+    folder: Path,
+    *,
+    launcher: str,
+    options: Sequence[str] = (),
+    name: str | None = None,
+    venv: Path | None = None,
+) -> Exposed:
+    """Fill `folder`, replacing what an earlier call wrote there and nothing else.
+
+    `launcher` is the text of hpcrun and `options` are its options. The commands of `venv`, an
+    environment on top of the image, are exposed too.
+    """
+    image, folder = image.absolute(), Path(os.path.abspath(folder))
+    if ":" in str(folder) or not str(folder).isprintable():
+        raise SifkitError(
+            f"{str(folder)!r} cannot be put on PATH",
+            hint="choose a folder with no colon or control character in its path",
+        )
+    if folder.exists() and not folder.is_dir():
+        raise SifkitError(f"{folder} is not a folder", hint="name a new or empty folder")
+    name = shell.label(name or image.stem)
+    with open_image(image) as file:
+        commands, has_kernel = _survey(file)
+    if venv:
+        commands |= {path.name for path in venv.glob("bin/*") if os.access(path, os.X_OK)}
+        has_kernel |= any(venv.glob("lib/python*/site-packages/ipykernel_launcher.py"))
+    commands -= HOST_COMMANDS
+
+    hpcrun, module = folder / "libexec/hpcrun", folder / "modules" / name
+    kernel = folder / "share/jupyter/kernels" / name.lower() / "kernel.json"
+    shims = [folder / "bin" / command for command in sorted(commands)]
+    documents = {module: MODULE.format(mark=MARK, name=name, folder=_tcl(str(folder)))}
+    if has_kernel:
+        documents[kernel] = _kernel(name, [str(hpcrun), *options], image)
+
+    earlier = _written_earlier(folder)
+    for path in [*shims, *documents]:
+        if os.path.lexists(path) and path not in earlier:
+            raise SifkitError(
+                f"{path} exists, and sifkit did not write it", hint="choose an empty folder"
+            )
+    for path in [hpcrun, shims[0], *documents]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(hpcrun, launcher.encode(), mode=0o777)
+    launch = shlex.join([str(hpcrun), *options, str(image)])
+    _write_shims(shims, SHIM.format(mark=MARK, bin=shlex.quote(f"{folder}/bin"), launch=launch))
+    for path, text in documents.items():
+        write_atomically(path, text.encode())
+    for path in earlier - {*shims, *documents}:
+        path.unlink()
+        with suppress(OSError):
+            path.parent.rmdir()  # A kernel's own folder.
+    return Exposed([shim.name for shim in shims], module, kernel if has_kernel else None)
+
+
+def _survey(file: ImageFile) -> tuple[set[str], bool]:
+    """The commands of the image's Python environments, and whether one of them has ipykernel."""
+    run = file.json(RUN_OBJECT)
+    variables = run.get("variables") if isinstance(run, dict) else None
+    search_path = str(variables.get("PATH", "")) if isinstance(variables, dict) else ""
+    partition = file.root_partition()
+    root = Squashfs(file.file.fileno(), partition.offset, partition.size, file.name)
+
+    def is_program(path: str) -> bool:
+        inode = root.lookup(path)
+        return bool(inode and inode.kind == Kind.FILE and inode.mode & 0o111)
+
+    # A base that brings its own Python has commands of its own, such as torchrun.
+    folders = [
+        folder
+        for folder in {f"{PREFIX}/bin", *search_path.split(":")} - {"/bin", "/usr/bin"}
+        if is_program(f"{folder}/python")
+    ]
+    if not folders:
+        raise SifkitError(f"{file.name} has no Python in {PREFIX}", hint="build it again")
+    commands = {
+        name
+        for folder in folders
+        for name in root.listdir(folder)
+        if is_program(f"{folder}/{name}")
+    }
+    has_kernel = any(
+        root.lookup(f"{folder}/../lib/{python}/site-packages/ipykernel_launcher.py")
+        for folder in folders
+        for python in root.listdir(f"{folder}/../lib")
+        if python.startswith("python")
+    )
+    return commands, has_kernel
+
+
+def _kernel(name: str, launcher: list[str], image: Path) -> str:
+    file = "{connection_file}"  # Jupyter fills it in, and may keep it where nothing is bound.
+    python = ["python", "-m", "ipykernel_launcher", "-f", file]
+    specification = {
+        "argv": [*launcher, "--bind", file, str(image), *python],
+        "display_name": f"Python ({name})",
+        "language": "python",
+        "interrupt_mode": "message",  # A signal would also reach the program that mounts the image.
+        "metadata": {"sifkit": MARK},
+    }
+    return json.dumps(specification, indent=2) + "\n"
+
+
+def _tcl(text: str) -> str:
+    """`text` as it is written between Tcl's double quotes."""
+    return re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", text)
+
+
+def _written_earlier(folder: Path) -> set[Path]:
+    def is_ours(path: Path) -> bool:
+        with suppress(OSError), path.open("rb") as file:
+            return MARK.encode() in file.read(1 << 16)
+        return False
+
+    patterns = ("bin/*", "modules/*", "share/jupyter/kernels/*/kernel.json")
+    found = (path for pattern in patterns for path in folder.glob(pattern))
+    return {path for path in found if path.is_file() and is_ours(path)}
+
+
+def _write_shims(paths: Sequence[Path], text: str) -> None:
+    """Give one script all of these names. A job that starts meanwhile finds the old or the new."""
+    first, *others = paths
+    write_atomically(first, os.fsencode(text), mode=0o777)
+    link = first.with_name(f".{os.getpid()}.partial")
+    for path in others:
+        try:
+            link.hardlink_to(first)
+        except OSError:  # Not every cluster file system has hard links.
+            link.symlink_to(first.name)
+        link.replace(path)

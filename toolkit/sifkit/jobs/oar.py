@@ -1,0 +1,68 @@
+"""OAR's dialect."""
+
+from signal import Signals
+
+from sifkit.errors import SifkitError
+from sifkit.jobs import tasks
+from sifkit.jobs.plan import Job
+from sifkit.jobs.request import Request, clock
+
+PREFIX = "#OAR"
+SUBMIT = ("oarsub", "-S")
+REPLY = r"^OAR_JOB_ID=(\d+)$"
+
+CHAIN = """\
+# OAR does not count its resubmissions, so a file beside this script does.
+export SIFKIT_RESTART=$(cat "$0.restarts" 2>/dev/null || echo 0)
+
+{tasks}
+
+# OAR resubmits a job that exits with 99 after more than a minute.
+if ((status != 0 && SIFKIT_RESTART < {restarts})); then
+    echo $((SIFKIT_RESTART + 1)) > "$0.restarts" || exit 1
+    sleep $((SECONDS < 62 ? 62 - SECONDS : 0))
+    exit 99
+fi
+rm -f "$0.restarts"
+exit $((status == 99 ? 1 : status))"""
+
+
+def directives(job: Job) -> list[str]:
+    request, batch, gpus = job.request, job.batch, job.request.gpus_per_node
+    _check(request)
+    share = f"{batch.gpu_resource}={gpus}" if gpus else f"core={job.shape.cores}"
+    log = f"{job.label}-%jobid%.out"
+    options = [
+        ("--name", job.label),
+        ("--project", job.account),
+        ("-q", job.queue.name),
+        ("-l", f"/{batch.node_resource}={request.nodes}/{share},walltime={clock(job.seconds)}"),
+        ("-t", request.restarts and "besteffort"),
+        ("-t", request.restarts and "idempotent"),
+        ("--checkpoint", job.warning_seconds),
+        ("--signal", job.warning_seconds and Signals[f"SIG{job.signal}"].value),
+        ("-O", log),
+        ("-E", log),
+        *(("-a", number) for item in request.dependencies for number in item.jobs),
+    ]
+    return [f"{option} {value}" for option, value in options if value]
+
+
+def body(job: Job) -> str:
+    if restarts := job.request.restarts:
+        return CHAIN.format(tasks=tasks.supervise(job), restarts=restarts)
+    return tasks.run(job)
+
+
+def _check(request: Request) -> None:
+    for item in request.dependencies:
+        if item.condition != "afterany":
+            raise SifkitError(
+                f"OAR has no dependency like {item.condition}: it can only wait for a job to end",
+                hint="use afterany, and let your program check what the earlier job left",
+            )
+    if request.memory_gb or (request.cpus_per_task and request.gpus_per_node):
+        raise SifkitError(
+            "OAR gives a job the cores that belong to its GPUs, and the memory of those cores",
+            hint=f"leave out {'--memory' if request.memory_gb else '--cpus-per-task'}",
+        )
