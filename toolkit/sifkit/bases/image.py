@@ -1,0 +1,38 @@
+"""A base from a registry, pulled without a daemon."""
+
+from pathlib import Path
+
+from sifkit import progress
+from sifkit.bases.manifests import resolve
+from sifkit.bases.packing import pack
+from sifkit.bases.pinned import Layer, Pinned
+from sifkit.bases.reference import Reference
+from sifkit.bases.registry import Repository
+from sifkit.bases.tarball import copy_layer
+from sifkit.segments import Segment, Workshop
+from sifkit.segments.writer import SegmentWriter
+
+
+class RegistryImage:
+    def preflight(self, source: str) -> None:
+        Reference.parse(source)
+
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+        return resolve(source, Repository(Reference.parse(source), workshop.downloader))
+
+    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+        repository = Repository(Reference.parse(pinned.source), workshop.downloader)
+
+        def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
+            blob = repository.blob(name, layer.digest)
+            progress.note(f"packing {name} ({progress.human_size(layer.size)})")
+            with blob.open("rb") as file:
+                copy_layer(file, writer)
+
+        return pack(pinned, workshop, fill)
+
+    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+        return True
+
+
+HANDLER = RegistryImage()

@@ -1,0 +1,47 @@
+"""What can be done with a base of any kind. Each kind's libraries load only when it is used."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from sifkit.bases.pinned import Pinned
+from sifkit.segments import Segment, Workshop
+from sifkit.spec.model import Base
+
+
+class Handler(Protocol):
+    """What the module named after each kind has as its `HANDLER`."""
+
+    def preflight(self, source: str) -> None: ...
+
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned: ...
+
+    def is_current(self, pinned: Pinned, folder: Path) -> bool: ...
+
+    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]: ...
+
+
+def preflight(base: Base) -> None:
+    """Fail at once if this machine lacks the engine or the privileges to make `base`."""
+    [(kind, source)] = base.dump().items()
+    _handler(kind).preflight(source)
+
+
+def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) -> Pinned:
+    """Settle what `base` means today. Commands that have run before run again on `upgrade`."""
+    [(kind, source)] = base.dump().items()
+    return _handler(kind).pin(source, folder, workshop, upgrade)
+
+
+def is_current(pinned: Pinned, folder: Path) -> bool:
+    """Whether the local files that it was made from are unchanged. Uses no network."""
+    return pinned.kind == "image" or _handler(pinned.kind).is_current(pinned, folder)
+
+
+def layers(pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+    """Its segments, lowest first. Those that are cached need no network, engine or local file."""
+    return _handler(pinned.kind).layers(pinned, folder, workshop)
+
+
+def _handler(kind: str) -> Handler:
+    return cast(Handler, import_module(f"sifkit.bases.{kind}").HANDLER)

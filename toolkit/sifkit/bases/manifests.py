@@ -1,0 +1,105 @@
+"""From an image's name to its x86-64 manifest, layers and variables."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from sifkit.bases.pinned import Digest, Layer, Pinned, from_docker_env
+from sifkit.bases.reference import Reference
+from sifkit.bases.registry import Repository
+from sifkit.errors import FormatError, SifkitError
+
+MAX_NESTING = 4
+
+
+class Document(BaseModel):
+    """The few keys that we need from what a registry sends."""
+
+    @classmethod
+    def read(cls, content: bytes, source: str) -> Self:
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, (cls.__name__.lower(), *fault["loc"])))
+            raise FormatError(
+                f"{source} is not a sound OCI image: {where}: {fault['msg']}",
+                hint="check its name, or push it again",
+            ) from None
+
+
+class Platform(Document):
+    os: str = ""
+    architecture: str = ""
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.os}/{self.architecture}"
+
+
+class Descriptor(Document):
+    media_type: str = Field("", alias="mediaType")
+    digest: Digest
+    size: int = Field(ge=0)
+    platform: Platform = Platform(os="linux", architecture="amd64")
+
+
+class Manifest(Document):
+    """An index has `manifests`, and an image has the rest."""
+
+    manifests: list[Descriptor] | None = None
+    config: Descriptor | None = None
+    layers: list[Descriptor] = []
+
+
+class Settings(Document):
+    env: list[str] | None = Field(None, alias="Env")
+
+
+class Configuration(Platform):
+    config: Settings | None = None
+
+
+def resolve(source: str, repository: Repository) -> Pinned:
+    version = Reference.parse(source).version
+    for _ in range(MAX_NESTING):
+        digest, content = repository.manifest(version)
+        manifest = Manifest.read(content, source)
+        if manifest.manifests is None:
+            break
+        version = _for_x86_64(manifest.manifests, source).digest
+    is_tar = [
+        ".tar" in item.media_type and "encrypted" not in item.media_type for item in manifest.layers
+    ]
+    if not (manifest.config and is_tar and all(is_tar)):
+        raise SifkitError(
+            f"{source} is not a container image with plain layers",
+            hint="if it is a SIF, fetch it with `apptainer pull` and name the file as the base",
+        )
+    blob = repository.blob(f"the configuration of {source}", manifest.config.digest)
+    configuration = Configuration.read(blob.read_bytes(), source)
+    require_x86_64([str(configuration)], source)
+    return Pinned(
+        kind="image",
+        source=source,
+        digest=digest,
+        reproducible=True,
+        layers=tuple(Layer(digest=item.digest, size=item.size) for item in manifest.layers),
+        variables=from_docker_env(configuration.config.env if configuration.config else None),
+    )
+
+
+def require_x86_64(platforms: list[str], source: str) -> None:
+    if "linux/amd64" not in platforms:
+        known = sorted(set(platforms) - {"unknown/unknown"})  # Those are attestations.
+        raise SifkitError(
+            f"{source} is for {', '.join(known) or 'no platform'}, not for linux/amd64",
+            hint="choose a base for x86-64 Linux",
+        )
+
+
+def _for_x86_64(manifests: list[Descriptor], source: str) -> Descriptor:
+    """Of several, the one that asks least of the CPU."""
+    require_x86_64([str(item.platform) for item in manifests], source)
+    suitable = (item for item in manifests if str(item.platform) == "linux/amd64")
+    return min(suitable, key=lambda item: item.platform.variant)

@@ -1,0 +1,90 @@
+"""An existing SIF as a base."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sifkit import progress
+from sifkit.bases.exports import read_exports
+from sifkit.bases.local import file_hash
+from sifkit.bases.packing import directory_mode, pack
+from sifkit.bases.pinned import Layer, Pinned, fit_to_lock
+from sifkit.errors import SifkitError
+from sifkit.formats import sif
+from sifkit.formats.squashfs import Inode, Kind, Squashfs
+from sifkit.segments import Segment, Workshop
+from sifkit.segments.sink import plain_mode
+from sifkit.segments.writer import SegmentWriter
+
+
+class ExistingSif:
+    def preflight(self, source: str) -> None:
+        """Reading one needs nothing."""
+
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+        return describe(folder / source, source)
+
+    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+        path = folder / pinned.source
+        return path.is_file() and _digest(path) == pinned.digest
+
+    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+        return repack(folder / pinned.source, pinned, workshop)
+
+
+def describe(path: Path, source: str) -> Pinned:
+    digest = _digest(path)
+    with _open(path) as (image, files):
+        if sum(item.kind == sif.Kind.PARTITION for item in image.objects) > 1:
+            progress.warn(f"{source} has an overlay or data partition, which is left out")
+        return Pinned(
+            kind="sif",
+            source=source,
+            digest=digest,
+            reproducible=True,
+            layers=(Layer(digest=digest, size=image.size),),
+            variables=fit_to_lock(read_exports(files, source).items()),
+        )
+
+
+def repack(path: Path, pinned: Pinned, workshop: Workshop) -> list[Segment]:
+    def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
+        if _digest(path) != layer.digest:
+            raise SifkitError(
+                f"{path} has changed since it was locked", hint="put it back, or lock again"
+            )
+        progress.note(f"packing {name} ({progress.human_size(layer.size)})")
+        with _open(path) as (_, files):
+            _copy(files, writer)
+
+    return pack(pinned, workshop, fill)
+
+
+def _digest(path: Path) -> str:
+    return f"sha256:{file_hash(path)}"
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[tuple[sif.Sif, Squashfs]]:
+    with path.open("rb") as file:
+        image = sif.Sif(file, path)
+        partition = image.root_partition()
+        yield image, Squashfs(file.fileno(), partition.offset, partition.size, path)
+
+
+def _copy(files: Squashfs, writer: SegmentWriter) -> None:
+    first_names: dict[Inode, str] = {}
+    for path, inode in files.walk():
+        if inode.kind == Kind.DIRECTORY:
+            writer.add_directory(path, directory_mode(inode.mode))
+        elif inode.kind == Kind.SYMLINK:
+            writer.add_symlink(path, inode.target)
+        elif inode in first_names:
+            writer.add_hard_link(path, first_names[inode])
+        elif inode.kind == Kind.FILE:
+            first_names[inode] = path
+            with files.open(inode) as content:
+                writer.add_file(path, content, plain_mode(inode.mode), inode.mtime)
+
+
+HANDLER = ExistingSif()

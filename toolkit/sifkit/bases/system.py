@@ -1,0 +1,114 @@
+"""What a base holds, read from its files without running any of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from sifkit.bases.python import (
+    BasePython,
+    Distribution,
+    find_distributions,
+    find_python,
+    read_text,
+    which,
+)
+from sifkit.errors import SifkitError
+from sifkit.formats.squashfs import FileSystem
+
+LOADER = "/lib64/ld-linux-x86-64.so.2"
+LIBRARY_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64")
+UNREAD_DATABASES = {
+    "/var/lib/rpm": "rpm",
+    "/usr/lib/sysimage/rpm": "rpm",
+    "/lib/apk/db": "apk",
+    "/var/lib/pacman/local": "pacman",
+}
+CHOOSE_ANOTHER = "choose an x86-64 base with glibc, such as Debian, Ubuntu or Rocky Linux"
+
+
+@dataclass(frozen=True, order=True)
+class SystemPackage:
+    name: str
+    version: str
+    architecture: str
+
+
+@dataclass(frozen=True)
+class SystemPackages:
+    os_id: str  # As in /etc/os-release: "ubuntu", "24.04". Empty if the base does not say.
+    os_version: str
+    packages: tuple[SystemPackage, ...]  # What dpkg installed.
+    unseen: tuple[str, ...]  # Each is a phrase, such as "the packages that rpm installed".
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each property is read when first used, so the tree must not have grown by then."""
+
+    files: FileSystem
+    variables: Mapping[str, str]
+    glibc: str
+
+    @cached_property
+    def has_compiler(self) -> bool:
+        return any(which(self.files, name, self.variables) for name in ("cc", "gcc"))
+
+    @cached_property
+    def python(self) -> BasePython | None:
+        return find_python(self.files, self.variables)
+
+    @cached_property
+    def distributions(self) -> tuple[Distribution, ...]:
+        return find_distributions(self.files, self.python) if self.python else ()
+
+    @cached_property
+    def system_packages(self) -> SystemPackages:
+        files = self.files
+        text = read_text(files, "/etc/os-release") or read_text(files, "/usr/lib/os-release")
+        release = dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", text))
+        packages = _installed_by_dpkg(files)
+        managers = sorted({name for path, name in UNREAD_DATABASES.items() if files.listdir(path)})
+        unseen = [f"the packages that {name} installed" for name in managers]
+        if not packages and not managers:
+            unseen = ["the base's system software, since it has no package database"]
+        return SystemPackages(
+            release.get("ID", ""), release.get("VERSION_ID", ""), packages, tuple(unseen)
+        )
+
+
+def survey(tree: FileSystem, variables: Mapping[str, str]) -> Survey:
+    """Look at a base's merged layers. One that x86-64 glibc programs cannot run on is refused."""
+    return Survey(tree, variables, _glibc_version(tree))
+
+
+def _glibc_version(files: FileSystem) -> str:
+    if loader := files.resolve(LOADER):
+        for folder in (loader.rpartition("/")[0], *LIBRARY_FOLDERS):
+            library = files.read_bytes(f"{folder}/libc.so.6") or b""
+            if match := re.search(rb"GNU C Library [^\n\0]{0,200}version (\d+\.\d+)", library):
+                return match[1].decode()
+    loaders = [
+        name for name in files.listdir("/lib") + files.listdir("/lib64") if name[:3] == "ld-"
+    ]
+    if any(name.startswith("ld-musl") for name in loaders):
+        why = "uses musl, as Alpine does, but conda packages and most wheels need glibc"
+    elif loaders and not loader:
+        why = f"is not for x86-64: its loader is {loaders[0]}"
+    else:
+        why = "has no glibc, which conda packages and wheels need"
+    raise SifkitError(f"the base {why}", hint=CHOOSE_ANOTHER)
+
+
+def _installed_by_dpkg(files: FileSystem) -> tuple[SystemPackage, ...]:
+    status = "/var/lib/dpkg/status"
+    # Distroless images have a file for each package, with no status in it.
+    paths = [status, *(f"{status}.d/{name}" for name in files.listdir(f"{status}.d"))]
+    packages = set()
+    for stanza in "\n\n".join(read_text(files, path) for path in paths).split("\n\n"):
+        fields = dict(re.findall(r"(?m)^(Package|Version|Architecture|Status): *(.*)$", stanza))
+        is_installed = fields.get("Status", " installed").endswith(" installed")
+        if is_installed and {"Package", "Version"} <= fields.keys():
+            architecture = fields.get("Architecture", "")
+            packages.add(SystemPackage(fields["Package"], fields["Version"], architecture))
+    return tuple(sorted(packages))

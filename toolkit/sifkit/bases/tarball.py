@@ -1,0 +1,109 @@
+"""Stream an image layer into a segment. Nothing touches the disk, so nothing can escape to it."""
+
+import io
+import posixpath
+import tarfile
+from typing import IO, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+
+from sifkit.bases.packing import directory_mode
+from sifkit.errors import FormatError
+from sifkit.segments.sink import normalise, plain_mode
+from sifkit.segments.writer import SegmentWriter
+
+WHITEOUT, OPAQUE, AUFS_RECORDS = ".wh.", ".wh..wh..opq", ".wh..wh."
+GZIP, ZSTD, ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
+MAX_READ, MAX_TARGET = 1 << 22, 4095
+
+
+def copy_layer(file: IO[bytes], writer: SegmentWriter) -> None:
+    """Copy a plain, gzip or zstd tar archive, keeping times and dropping owners and devices."""
+    stream = _Stream(_decompress(file))
+    dropped: set[str] = set()
+    try:
+        with tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8") as archive:
+            for member in archive:
+                _copy_entry(archive, member, writer, dropped)
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise _damaged(error) from None
+    while rest := stream.read(MAX_READ):  # tarfile takes a bad header for the end.
+        if rest.strip(b"\0"):
+            raise _damaged("a header is invalid")
+
+
+def _copy_entry(
+    archive: tarfile.TarFile, member: tarfile.TarInfo, writer: SegmentWriter, dropped: set[str]
+) -> None:
+    path = normalise(member.name)
+    folder, name = posixpath.split(path)
+    if member.size < 0:
+        raise _damaged(f"{path!r} has a negative size")
+    if name == OPAQUE and not folder:
+        writer.clear(folder)
+    elif name == OPAQUE:
+        writer.remove(folder)  # Below, it may be a symlink, whose target must be left alone.
+        writer.add_directory(folder)
+    elif name.startswith(WHITEOUT) and not name.startswith(AUFS_RECORDS):
+        if (hidden := name.removeprefix(WHITEOUT)) in ("", ".", ".."):
+            raise _damaged(f"the whiteout {path!r} names no file")
+        writer.remove(posixpath.join(folder, hidden))
+    elif member.isdir():
+        writer.add_directory(path, directory_mode(member.mode))
+    elif member.issym():
+        if not 0 < len(member.linkname) <= MAX_TARGET or "\0" in member.linkname:
+            raise _damaged(f"the symlink {path!r} has no usable target")
+        writer.add_symlink(path, member.linkname)
+    elif member.islnk() and normalise(member.linkname) not in dropped:
+        writer.add_hard_link(path, member.linkname)
+    elif member.isreg() and (content := archive.extractfile(member)):
+        writer.add_file(path, content, plain_mode(member.mode), int(member.mtime))
+    else:
+        dropped.add(path)
+        writer.remove(path)
+
+
+def _decompress(file: IO[bytes]) -> IO[bytes]:
+    """Go by the content, since media types are often wrong."""
+    magic = file.read(4)
+    file.seek(0)
+    if magic.startswith(GZIP):
+        return cast(IO[bytes], igzip.IGzipFile(fileobj=file, mode="rb"))
+    if magic == ZSTD or magic[1:] == ZSTD_SKIPPABLE:
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return file
+
+
+class _Stream:
+    """Lets tarfile skip forwards, which spares it the copying that its own stream mode does."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source, self._position = source, 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_READ:
+            raise _damaged("a header is impossibly large")
+        try:
+            data = self._source.read(size)
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError) as error:
+            raise _damaged(error) from None
+        self._position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
+        while self._position < position and self.read(min(position - self._position, MAX_READ)):
+            pass
+        if self._position != position:
+            raise _damaged("an entry is cut short")
+        return position
+
+
+def _damaged(why: object) -> FormatError:
+    return FormatError(f"it is not a sound tar archive: {why}", hint="build the base again")
