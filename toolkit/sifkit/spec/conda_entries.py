@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from sifkit.spec.draft import Draft, check_length, existing
-from sifkit.spec.source import Text, expand_variables
+from sifkit.spec.draft import Draft, existing
+from sifkit.spec.source import Text, check_length, expand_variables
 
 PLATFORM = "linux-64"
 DEFAULT_CHANNEL = "conda-forge"

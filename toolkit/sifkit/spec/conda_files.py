@@ -88,6 +88,9 @@ def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> No
         if re.fullmatch(names, package.name)
     }
     systems = [*native.values(), *(s for s, start in PREFIXES.items() if re.match(start, prefix))]
+    # Linux has a libcxx too, but an export from there has the linker that was looked for above.
+    if any(package.name == "libcxx" and package.build for package in packages):
+        systems.append("macOS")
     hint = "on the machine that has the environment, run: conda env export --from-history"
     for package in packages if systems else ():
         if package.name in native:

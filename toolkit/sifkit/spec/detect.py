@@ -38,6 +38,8 @@ SIGNS = {
     "pyproject": [r"\[ *(project *\]\s*+(?!channels)|build-system|dependency-groups|tool\.)"],
     "pixi.toml": [r"\[(workspace|project)\]"],
     "Pipfile": [r'\[packages\]|"pipfile-spec"'],
+    "pip list table": [r"Package +Version\b", r"-+ +-+"],
+    "conda list table": [r"# packages in environment at "],
     "environment": [r"""(\{.*)?["']?dependencies["']? *:"""],
     "sifkit": [r"""["']?(from|conda|pip|python|base|sites|explicit)["']? *:(\s|$)"""],
     "conda list": [r"# \$ conda create --name|[\w.-]++=[\w.!+]++=\w++\s"],
@@ -58,6 +60,8 @@ EXPORTS = {
     "pdm.lock": "run: pdm export --format pylock --output pylock.toml",
     "pixi.toml": "run `pixi lock`, and use pixi.lock",
     "Pipfile": "run: pipenv requirements --hash > requirements.txt",
+    "pip list table": "run: pip list --format=freeze > requirements.txt",
+    "conda list table": "run: conda list --explicit --md5 > explicit.txt",
     "setuptools": "write a requirements.txt beside it that holds one line: .",
 }
 

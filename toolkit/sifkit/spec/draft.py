@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sifkit.errors import FormatError, did_you_mean, redact
+from sifkit.errors import FormatError, did_you_mean
 from sifkit.spec import limits
 from sifkit.spec.model import Wishes, check_variable_name
 from sifkit.spec.source import Place, Source, Text
@@ -71,7 +71,7 @@ class Draft:
             raise name.at.fault(str(error)) from None
 
     def notice(self, at: Place, message: str) -> None:
-        self.reading.notices.append(redact(f"{at}: {message}"))
+        self.reading.notices.append(at.say(message))
 
     def fail(self, fault: FormatError) -> None:
         self.reading.faults.append(fault)
@@ -155,8 +155,3 @@ def check_known(kind: str, name: str, known: Collection[str], at: Place) -> None
     if name not in known:
         advice = did_you_mean(name, known) if known else "it has none"
         raise at.fault(f"unknown {kind} '{name}'; {advice}")
-
-
-def check_length(entry: str, at: Place) -> None:
-    if len(entry) > limits.ENTRY_LENGTH:
-        raise at.fault(f"an entry is longer than {limits.ENTRY_LENGTH} characters, the limit")

@@ -61,7 +61,9 @@ def _read_table(
     inherited = draft.values.pop("python", None)
     for key, value in table.items():
         with draft.entry(key.at):
-            check_known("key", key, [BORROWED_KEYS[key]] if key in BORROWED_KEYS else known, key.at)
+            if key in BORROWED_KEYS:
+                raise key.at.fault(f"unknown key '{key}'; did you mean '{BORROWED_KEYS[key]}'?")
+            check_known("key", key, known, key.at)
             if key in FROM_KEYS and "from" not in keys:
                 raise key.at.fault(f"'{key}' chooses from another file; name that file in 'from'")
             if key == "sites":

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from sifkit.spec.draft import Draft, beside, check_length, normalize
-from sifkit.spec.source import Place, Text
+from sifkit.spec.draft import Draft, beside, normalize
+from sifkit.spec.source import Place, Text, check_length
 
 NAME = r"[A-Za-z0-9][\w.-]*+"
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
@@ -38,9 +38,11 @@ class PipEntry:
 
 def parse_entry(draft: Draft, text: Text) -> PipEntry:
     check_length(text, text.at)
+    if re.search(r"(?<![/\w])git@[\w.-]+:|(?<![+\w])git://", text):
+        raise text.at.fault(f"'{text}': write git+https://HOST/PATH or git+ssh://git@HOST/PATH")
     named = NAMED_LOCATION.fullmatch(text)
     head = text.partition(";")[0].strip()
-    if named or re.search(r"[/\\]|^[.~]", head) or head.partition("[")[0].endswith(ARCHIVES):
+    if named or re.search(r"[/\\]|^[.~]|^file:", head) or head.partition("[")[0].endswith(ARCHIVES):
         return _located(draft, text, named)
     try:
         found = Requirement(text)
@@ -78,10 +80,6 @@ def _located(draft: Draft, text: Text, named: re.Match[str] | None) -> PipEntry:
 
     if re.match(r"(hg|svn|bzr)\+", location):
         raise text.at.fault(f"{location}: only git repositories can be locked; use a local copy")
-    if re.match(r"(git\+)?git@|git://", location):
-        raise text.at.fault(
-            f"{location}: write it as git+https://HOST/PATH or git+ssh://git@HOST/PATH"
-        )
     if re.match(r"(https?|git\+\w+)://", location):
         url = location.replace(" ", "%20")
         url += f"#{'&'.join(map('='.join, options.items()))}" if options else ""

@@ -70,13 +70,13 @@ def _read_indexes(draft: Draft, environment: dict[Text, Any]) -> None:
 
 
 def _add_conda(draft: Draft, package: "LockedPackage", name: Text) -> None:
-    url, hashes = package.location, package.hashes
+    url = package.location
     if not url.endswith((".conda", ".tar.bz2")):
         raise name.at.fault(f"pixi builds {name} from source; put it in a channel and lock again")
     if "://" not in url:
         url = existing(Text(url, name.at)).resolve().as_uri()
-    digest = hashes and (hashes.sha256 or hashes.md5)
-    add_explicit(draft, Text(f"{url}#{digest.hex()}" if digest else url, name.at))
+    digest = _digest(package, "sha256") or _digest(package, "md5")
+    add_explicit(draft, Text(f"{url}#{digest}" if digest else url, name.at))
 
 
 def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
@@ -94,8 +94,14 @@ def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
         pin = f" @ {file_location(local_path(place))}"
     add_pin(draft, parse_entry(draft, Text(name + pin, name.at)), name.at)
     # The hash of a local project covers only its metadata.
-    if re.match(r"(direct\+)?https?://", place) and package.hashes and package.hashes.sha256:
-        draft.add_hashes(normalize(name), [package.hashes.sha256.hex()])
+    if re.match(r"(direct\+)?https?://", place) and (digest := _digest(package, "sha256")):
+        draft.add_hashes(normalize(name), [digest])
+
+
+def _digest(package: "LockedPackage", algorithm: str) -> str:
+    # With no hash at all, rattler gives an object whose properties raise AttributeError.
+    digest: bytes | None = getattr(package.hashes, algorithm, None)
+    return digest.hex() if digest else ""
 
 
 def _read_manifest(draft: Draft, source: Source, environment: str) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from sifkit.spec.draft import Choice, Draft, check_known, normalize
+from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
 from sifkit.spec.projects import came_without_source, read_python
 from sifkit.spec.requirements import apply_option, index_url, is_default_index, sha256
@@ -64,7 +64,7 @@ def _add_package(draft: Draft, package: "Package", name: Text, marker: str) -> N
     origin = package.vcs or package.directory or package.archive
     if package.vcs:
         place = (
-            package.vcs.url or (name.at.path.parent / (package.vcs.path or "")).resolve().as_uri()
+            package.vcs.url or existing(Text(package.vcs.path or ".", name.at)).resolve().as_uri()
         )
         pin = f" @ {package.vcs.type}+{place.removeprefix('git+')}@{package.vcs.commit_id}"
     elif package.directory:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from sifkit.errors import FormatError, redact
+from sifkit.errors import FormatError
 from sifkit.spec import (
     conda_files,
     detect,
@@ -50,7 +50,7 @@ def read_spec(
     if reading.faults:
         messages = dict.fromkeys(str(fault) for fault in reading.faults)
         hints = dict.fromkeys(fault.hint for fault in reading.faults if fault.hint)
-        raise FormatError(redact("\n".join(messages)), hint="\n".join(hints) or None)
+        raise FormatError("\n".join(messages), hint="\n".join(hints) or None)
     spec = _finish(draft, whole)
     return SpecFile(
         spec, path, whole.parent, reading.origins, tuple(dict.fromkeys(reading.notices))

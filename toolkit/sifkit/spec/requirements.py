@@ -25,10 +25,6 @@ WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--
 
 
 def read(draft: Draft, source: Source, choice: Choice) -> None:
-    if re.match(r"\s*+Package +Version\b", source.text):
-        raise source.at.fault(
-            "is a table from `pip list`", hint="run: pip list --format=freeze > requirements.txt"
-        )
     draft.each(source.lines(), read_line)
 
 

@@ -15,6 +15,7 @@ from sifkit.spec import limits
 T = TypeVar("T")
 
 KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
+NOT_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
 BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -34,7 +35,13 @@ class Place:
         return f"{self.path}:{self.line}" if self.line else str(self.path)
 
     def fault(self, message: str, *, hint: str | None = None) -> FormatError:
-        return FormatError(f"{self}: {message}", hint=hint)
+        return FormatError(self.say(message), hint=hint)
+
+    def say(self, message: str) -> str:
+        """A message about this place, with no secret in it and no wall of text."""
+        # A word is dropped whole, since half a URL would get its password past `redact`.
+        shown = redact(re.sub(r"(?<!\S)\S{600,}+", "...", message))
+        return f"{self}: {shown if len(shown) < 2000 else f'{shown[:2000]}...'}"
 
 
 class Text(str):
@@ -139,6 +146,9 @@ def expand_variables(text: Text) -> Text:
             raise text.at.fault(f"${{{match[1]}}} is not set; export it, or write its value here")
         return value
 
+    if "${" not in text:
+        return text
+    check_length(text, text.at)
     expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
     for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
         if re.search("TOKEN|SECRET|PASSW|KEY", name):
@@ -147,3 +157,8 @@ def expand_variables(text: Text) -> Text:
                 "give a secret as the URL's password, or in ~/.netrc"
             )
     return Text(expanded, text.at)
+
+
+def check_length(entry: str, at: Place) -> None:
+    if len(entry) > limits.ENTRY_LENGTH:
+        raise at.fault(f"an entry is longer than {limits.ENTRY_LENGTH} characters, the limit")

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from sifkit.spec import limits
 from sifkit.spec.draft import normalize
-from sifkit.spec.source import Place, Source, Text, expect
+from sifkit.spec.source import NOT_A_CHARACTER, Place, Source, Text, expect
 
 T = TypeVar("T")
 
@@ -63,14 +63,14 @@ class Table:
         """The value at the dotted path `keys`; an empty one if it is absent."""
         parent, _, key = keys.rpartition(".")
         value = (self.get(parent, dict) if parent else self.data).get(key)
+        if isinstance(value, str) and NOT_A_CHARACTER.search(value):
+            raise self.source.at.fault(f"'{keys}' holds an escape that is not a character")
         if value is None or isinstance(value, kind):
             return kind() if value is None else value
         return expect(value, kind, Text(keys, self.source.find(key).at))
 
     def text(self, keys: str) -> Text:
-        if "\0" in (value := self.get(keys, str)) or re.search("[\ud800-\udfff]", value):
-            raise self.source.at.fault(f"'{keys}' holds an escape that is not a character")
-        return self.source.find(value)
+        return self.source.find(self.get(keys, str))
 
     def table(self, keys: str) -> "Table":
         return Table(self.get(keys, dict), self.source)

@@ -1,5 +1,6 @@
 """uv.lock, which only uv can read in full: it is asked to export a pylock."""
 
+import json
 import os
 import re
 
@@ -37,8 +38,11 @@ def _export(source: Source, name: str, choice: Choice) -> str:
 
     # uv works on a copy, so that neither the file's encoding nor its surroundings matter.
     project = {"project": {"name": str(name), "version": "0"}} if name else {}
+    # It hashes the wheels in a local folder, though, so it must be told where that is.
+    home = json.dumps(f"{source.path.parent.absolute()}/", ensure_ascii=False).removesuffix('"')
+    text = re.sub(r'registry = "(?!/|\w+://)', lambda _: f"registry = {home}", source.text)
     with cache.scratch() as folder:
-        (folder / "uv.lock").write_text(source.text, encoding="utf-8")
+        (folder / "uv.lock").write_text(text, encoding="utf-8")
         (folder / "pyproject.toml").write_text(
             tomli_w.dumps({**project, "tool": {"uv": {"workspace": {}}}}), encoding="utf-8"
         )

@@ -8,7 +8,7 @@ import yaml
 
 from sifkit.errors import FormatError
 from sifkit.spec import limits
-from sifkit.spec.source import Place, Source, Text, expect
+from sifkit.spec.source import NOT_A_CHARACTER, Place, Source, Text, expect
 
 
 def load_yaml(source: Source) -> dict[Text, Any]:
@@ -88,7 +88,7 @@ class _Tree:
     def scalar(self, event: yaml.ScalarEvent, at: Place) -> Text | None:
         if not event.style and event.value in ("", "~", "null", "Null", "NULL"):
             return None
-        if re.search("[\0\ud800-\udfff]", event.value):
+        if NOT_A_CHARACTER.search(event.value):
             raise at.fault("holds an escape that is not a character")
         self.values += len(event.value) // 100  # Aliases of one long string expand too.
         return Text(event.value, at)

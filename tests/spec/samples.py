@@ -1,0 +1,186 @@
+"""Small specs in every format, and the ways in which people save them."""
+
+import codecs
+import hashlib
+import sys
+import textwrap
+import zipfile
+
+from uv import find_uv_bin
+
+from tests.support.commands import run
+
+SHA = "ab" * 32
+MD5 = "cd" * 16
+CHANNEL = "https://conda.example.org/main"
+PYTHON = f"{CHANNEL}/linux-64/python-3.12.4-h1_0_cpython.conda"
+BUILD_SYSTEM = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+
+TEXTS = {
+    "requirements.txt": f"""\
+        --extra-index-url https://example.org/simple
+        requests[socks]>=2 ; python_version >= "3.9"
+        six==1.17.0 \\
+            --hash=sha256:{SHA}
+        """,
+    "environment.yml": """\
+        name: study
+        channels:
+          - bioconda
+        dependencies:
+          - python=3.10
+          - numpy>=1.26,<2
+          - pip:
+              - six==1.17.0
+        variables:
+          MODE: fast
+        """,
+    "sifkit.yaml": """\
+        name: study
+        python: 3.10
+        conda: [numpy]
+        pip:
+          - six
+        base:
+          image: ubuntu:24.04
+        tests:
+          - python -c "import six"
+        sites:
+          lumi:
+            gpu: false
+        """,
+    "pyproject.toml": """\
+        [project]
+        name = "study"
+        requires-python = ">=3.10"
+        dependencies = ["six>=1", "idna"]
+        [project.optional-dependencies]
+        plot = ["matplotlib"]
+        [dependency-groups]
+        dev = ["pytest"]
+        [tool.uv.sources]
+        idna = { git = "https://example.org/idna.git", tag = "v3" }
+        """,
+    "pylock.toml": f"""\
+        lock-version = "1.0"
+        created-by = "a test"
+        [[packages]]
+        name = "six"
+        version = "1.17.0"
+        index = "https://example.org/simple"
+        [[packages.wheels]]
+        url = "https://example.org/six-1.17.0-py3-none-any.whl"
+        hashes = {{ sha256 = "{SHA}" }}
+        """,
+    "uv.lock": f"""\
+        version = 1
+        requires-python = ">=3.10"
+        [[package]]
+        name = "six"
+        version = "1.17.0"
+        source = {{ registry = "https://example.org/simple" }}
+        wheels = [{{ url = "https://example.org/six-1.17.0-py3-none-any.whl", hash = "sha256:{SHA}" }}]
+        [[package]]
+        name = "study"
+        version = "1"
+        source = {{ virtual = "." }}
+        dependencies = [{{ name = "six" }}]
+        """,  # noqa: E501
+    "pixi.lock": f"""\
+        version: 6
+        environments:
+          default:
+            channels:
+            - url: {CHANNEL}/
+            packages:
+              linux-64:
+              - conda: {PYTHON}
+          web:
+            channels:
+            - url: {CHANNEL}/
+            indexes:
+            - https://example.org/simple
+            packages:
+              linux-64:
+              - conda: {PYTHON}
+              - pypi: https://example.org/six-1.17.0-py3-none-any.whl
+              - pypi: git+https://example.org/idna.git?tag=v3#{"1" * 40}
+          mac:
+            channels: []
+            packages:
+              osx-arm64:
+              - pypi: https://example.org/six-1.17.0-py3-none-any.whl
+        packages:
+        - conda: {PYTHON}
+          sha256: {SHA}
+        - pypi: https://example.org/six-1.17.0-py3-none-any.whl
+          name: six
+          version: 1.17.0
+          sha256: {SHA}
+        - pypi: git+https://example.org/idna.git?tag=v3#{"1" * 40}
+          name: idna
+          version: '3.0'
+        """,
+    "explicit.txt": f"""\
+        # platform: linux-64
+        @EXPLICIT
+        {PYTHON}#{MD5}
+        {CHANNEL}/noarch/six-1.17.0-py_0.tar.bz2#{SHA}
+        """,
+    "packages.txt": """\
+        # $ conda create --name <env> --file <this file>
+        # platform: linux-64
+        numpy=2.1.0=py312h1_0
+        six=1.17.0=pypi_0
+        """,
+}
+TEXTS = {name: textwrap.dedent(text) for name, text in TEXTS.items()}
+
+WAYS_TO_SAVE = {
+    "UTF-8 mark": lambda text: text.encode("utf-8-sig"),
+    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 BE": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "UTF-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "trailing blanks": lambda text: text.replace("\n", " \t \n").encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "comments": lambda text: f"# Søren's\n\n{text}\n\n# the end\n".encode(),
+    "Windows-1252": lambda text: f"# Søren's\n{text}".encode("cp1252"),
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+
+
+def make_wheel(folder, name, version, requires=()):
+    """Write a wheel whose module knows its version, and return the wheel's SHA-256."""
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": f"__version__ = {version!r}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {other}\n" for other in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, text in files.items():
+            wheel.writestr(member, text)
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def uv(*arguments, cwd):
+    settings = {
+        "UV_NO_CACHE": "1",
+        "UV_PYTHON": sys.executable,
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_SYSTEM_CERTS": "1",
+        "VIRTUAL_ENV": None,
+    }
+    return run(find_uv_bin(), *arguments, cwd=cwd, env=settings).stdout

@@ -1,0 +1,110 @@
+"""What holds for every format."""
+
+import os
+import sys
+
+import pytest
+
+from tests.spec.samples import TEXTS, WAYS_TO_SAVE, write
+from tests.support.commands import run
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SAVE)
+@pytest.mark.parametrize("name", TEXTS)
+def test_how_a_file_was_saved_changes_nothing(read, name, way):
+    assert read({name: WAYS_TO_SAVE[way](TEXTS[name])}).spec == read({name: TEXTS[name]}).spec
+
+
+@pytest.mark.parametrize("disguise", ["download", "download.txt"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_format_is_known_by_its_content(read, name, disguise):
+    by_content, by_name = (read({saved: TEXTS[name]}).spec.dump() for saved in (disguise, name))
+    assert by_content | {"name": ""} == by_name | {"name": ""}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "command"),
+    [
+        (
+            "conda-lock.yml",
+            "version: 1\nmetadata:\n  content_hash:\npackage: []",
+            "conda-lock render",
+        ),
+        ("poetry.lock", '[[package]]\n[metadata]\ncontent-hash = "0"', "poetry export"),
+        ("pdm.lock", '[metadata]\ncontent_hash = "0"\n[[package]]', "pdm export"),
+        ("Pipfile", '[packages]\nsix = "*"', "pipenv requirements"),
+        ("pixi.toml", '[project]\nname = "a"', "pixi lock"),
+        ("list.txt", "Package  Version\n------- -------\nsix 1.17.0", "--format=freeze"),
+        (
+            "list.txt",
+            "# packages in environment at /a:\n#\nsix  1.17.0  py_0",
+            "conda list --explicit",
+        ),
+    ],
+)
+def test_other_formats_get_their_export_command(refusal, name, text, command):
+    assert command in refusal({name: text})
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        (["requirements.txt", "environment.yml", "sifkit.yaml"], "sifkit.yaml"),
+        (["pyproject.toml", "uv.lock"], "uv.lock"),
+        (["requirements.txt", "pyproject.toml"], "pyproject.toml"),
+    ],
+)
+def test_a_folder_finds_its_spec_and_says_which(read, names, chosen):
+    found = read({name: TEXTS[name] for name in names}, ".")
+    assert found.path.name == chosen
+    assert found.notices[0].startswith(f"work: took {chosen}, not ")
+
+
+@pytest.mark.parametrize("pyproject", ["[tool.ruff]", '[tool.poetry.dependencies]\nsix = "*"'])
+def test_a_folder_passes_over_a_pyproject_that_gives_no_packages(read, pyproject):
+    assert read({"pyproject.toml": pyproject, "requirements.txt": "a"}, ".").spec.pip == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "name"),
+    [
+        ("requirements-gpu.txt", "a", "requirements-gpu"),
+        ("environment.yml", "dependencies: [a]", "environment"),
+        ("sifkit.yaml", "pip: [a]", "work"),
+        ("gpu.sifkit.yaml", "pip: [a]", "gpu"),
+        ("sifkit.yaml", "name: ../../-Étude $(id)", "Etude-id"),
+        ("sifkit.yaml", "name: 研究", "work"),
+    ],
+)
+def test_names_are_safe_for_files(read, file, text, name):
+    assert read({file: text}).spec.name == name
+
+
+def test_an_empty_file_is_read_with_a_notice(read):
+    assert "lists no packages" in read({"requirements.txt": "# later\n"}).notices[0]
+
+
+def test_what_is_not_a_spec(refusal, tmp_path):
+    assert "holds no spec" in refusal({"notes.md": ""}, ".")
+    assert "gone.yml: cannot be read" in refusal({}, "gone.yml")
+    assert "not a text file" in refusal({"a.sif": b"#!/usr/bin/env run-singularity\n\0SIF"})
+    os.mkfifo(tmp_path / "work/pipe")
+    assert "not a regular file" in refusal({"r.txt": "-r pipe"})
+
+
+def test_a_choice_that_a_format_lacks_is_refused(refusal):
+    assert "has no extras" in refusal({"requirements.txt": "a"}, extras=["plot"])
+    assert "has no environment" in refusal({"uv.lock": TEXTS["uv.lock"]}, environment="gpu")
+
+
+def test_the_basic_formats_load_no_heavy_library(tmp_path):
+    write(tmp_path, TEXTS)
+    script = (
+        "import sys, pathlib, sifkit.spec\n"
+        "for name in sys.argv[1:]: sifkit.spec.read_spec(pathlib.Path(name))\n"
+        "print(*sys.modules)"
+    )
+    names = ["requirements.txt", "environment.yml", "pyproject.toml", "sifkit.yaml"]
+    loaded = run(sys.executable, "-c", script, *names, cwd=tmp_path).stdout.split()
+    assert "sifkit.spec.reader" in loaded
+    assert not {"rattler", "uv", "requests", "pypi_simple"} & set(loaded)
