@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import re
 import sys
 import textwrap
 import zipfile
@@ -144,6 +145,7 @@ WAYS_TO_SAVE = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "trailing blanks": lambda text: text.replace("\n", " \t \n").encode(),
+    "no-break spaces": lambda text: re.sub(r"(?m)^( *\w+ ?[:=]) ", "\\1\xa0", text).encode(),
     "no last newline": lambda text: text.rstrip().encode(),
     "comments": lambda text: f"# Søren's\n\n{text}\n\n# the end\n".encode(),
     "Windows-1252": lambda text: f"# Søren's\n{text}".encode("cp1252"),

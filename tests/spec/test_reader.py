@@ -80,7 +80,7 @@ def test_names_are_safe_for_files(read, file, text, name):
     assert read({file: text}).spec.name == name
 
 
-def test_an_empty_file_is_read_with_a_notice(read):
+def test_a_list_of_no_packages_is_read_with_a_notice(read):
     assert "lists no packages" in read({"requirements.txt": "# later\n"}).notices[0]
 
 
@@ -88,6 +88,9 @@ def test_what_is_not_a_spec(refusal, tmp_path):
     assert "holds no spec" in refusal({"notes.md": ""}, ".")
     assert "gone.yml: cannot be read" in refusal({}, "gone.yml")
     assert "not a text file" in refusal({"a.sif": b"#!/usr/bin/env run-singularity\n\0SIF"})
+    assert "is empty" in refusal({"environment.yml": "\n"})
+    assert "has no 'dependencies'" in refusal({"compose.yml": "services: {}"})
+    assert "Markdown" in refusal({"environment.yml": "```yaml\ndependencies: [a]\n```"})
     os.mkfifo(tmp_path / "work/pipe")
     assert "not a regular file" in refusal({"r.txt": "-r pipe"})
 

@@ -40,6 +40,8 @@ def read_environment(draft: Draft, source: Source, choice: Choice) -> None:
                     prefix = scalar(value, key)
                 case _:
                     _pass_over(draft, key, document)
+    if "dependencies" not in document and not draft.reading.faults:
+        raise source.at.fault("has no 'dependencies'", hint="list the packages under that key")
     _refuse_foreign(draft, packages, prefix)
 
 

@@ -68,6 +68,10 @@ EXPORTS = {
 
 def format_of(source: Source) -> str:
     """Name the format of a file that sifkit reads; refuse others with the way to convert them."""
+    if not source.text.strip():
+        raise source.at.fault("is empty", hint="list the packages; did an export fail?")
+    if source.text.lstrip().startswith("```"):
+        raise source.at.fault("is wrapped in a Markdown fence", hint="remove the ``` lines")
     name, text = source.path.name.lower(), f"{source.text}\n"
     by_name = (kind for pattern, kind in NAMES.items() if re.fullmatch(pattern, name))
     by_content = (

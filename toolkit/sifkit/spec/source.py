@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
 NOT_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
+BEFORE_VALUE = re.compile(r"(?m)^[ \xa0-]*+([\w.-]++[ \xa0]*+[:=][ \xa0]*+)?")
 BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -81,7 +82,10 @@ class Source:
         text = _decode(data).lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
         if "\0" in text:
             raise at.fault("is not a text file", hint="name a spec, such as environment.yml")
-        return cls(path, text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if "\xa0" in text:  # In a value, a no-break space may be meant; before one it is not.
+            text = BEFORE_VALUE.sub(lambda start: start[0].replace("\xa0", " "), text)
+        return cls(path, text)
 
     @property
     def at(self) -> Place:

@@ -13,8 +13,7 @@ from sifkit.spec.source import NOT_A_CHARACTER, Place, Source, Text, expect
 
 def load_yaml(source: Source) -> dict[Text, Any]:
     """A table whose scalars are `Text` or None, so that `3.10` and `no` stay as they were typed."""
-    text = re.sub(r"(?m)^[ \xa0-]+", lambda indent: indent[0].replace("\xa0", " "), source.text)
-    text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", text)  # A trailing tab is an error to YAML.
+    text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", source.text)  # A trailing tab is an error to YAML.
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     tree = _Tree(source, events)
     try:
