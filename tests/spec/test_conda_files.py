@@ -32,7 +32,7 @@ def test_an_export(read):
     assert found.spec.dump() == {
         "name": "My-Study",
         "python": "3.10",
-        "channels": ["pytorch", "conda-forge"],
+        "channels": ["pytorch"],
         "conda": ["numpy", "pip", "strace"],
         "pip": ["six"],
         "extra_index_urls": ["https://example.org/simple"],
@@ -49,12 +49,12 @@ def test_an_export(read):
         ("", ()),
         ("[defaults]", ()),
         ("[Conda-Forge, nodefaults]", ()),
-        ("[bioconda]", ("bioconda", "conda-forge")),
+        ("[bioconda, conda-forge]", ("bioconda",)),
         ("[conda-forge, bioconda, defaults]", ("conda-forge", "bioconda")),
         (f"[{CHANNEL}/, nodefaults]", (CHANNEL,)),
     ],
 )
-def test_conda_forge_stands_in_for_defaults(read, listed, channels):
+def test_defaults_is_dropped_and_conda_forge_goes_without_saying(read, listed, channels):
     assert read(environment("six", rest=f"channels: {listed}")).spec.channels == channels
 
 

@@ -10,7 +10,7 @@ UV_PROJECT = f"""\
 name = "study"
 version = "1"
 requires-python = ">=3.11"
-dependencies = ["top", "winonly; sys_platform == 'win32'"]
+dependencies = ["top", "old; python_version < '3.12'", "win; sys_platform == 'win32'"]
 optional-dependencies.plot = ["plotter"]
 [dependency-groups]
 dev = ["tester"]
@@ -23,7 +23,7 @@ index = [{{ url = "wheels", format = "flat", default = true }}]
 def uv_project(tmp_path):
     folder = tmp_path / "work"
     make_wheel(folder / "wheels", "top", "1.0", requires=["below"])
-    for name in ("below", "winonly", "plotter", "tester"):
+    for name in ("below", "old", "win", "plotter", "tester"):
         make_wheel(folder / "wheels", name, "2.0")
     write(folder, {"pyproject.toml": UV_PROJECT, "study/__init__.py": ""})
     uv("lock", "--offline", cwd=folder)
@@ -34,9 +34,9 @@ def test_uv_lock_keeps_its_pins(read, uv_project):
     found = read({}, "uv.lock")
     assert found.spec.pip == (
         "below==2.0",
+        'old==2.0 ; python_full_version < "3.12"',
         "study @ file:.",
         "top==1.0",
-        'winonly==2.0 ; sys_platform == "win32"',
     )
     assert (found.spec.name, found.spec.python, found.spec.no_deps) == ("study", ">=3.11", True)
     assert found.spec.find_links == ("wheels",)
@@ -53,7 +53,7 @@ def test_uv_lock_extras_and_groups(read, refusal, uv_project):
 def test_uv_lock_without_its_project(read, uv_project):
     (uv_project / "pyproject.toml").unlink()
     found = read({}, "uv.lock")
-    assert [entry[:3] for entry in found.spec.pip] == ["bel", "top", "win"]
+    assert [entry[:3] for entry in found.spec.pip] == ["bel", "old", "top"]
     assert "dependencies alone" in found.notices[0]
 
 
@@ -116,6 +116,14 @@ def test_pylock_extras_and_groups(read, choice, names):
         "c": 'c==1 ; sys_platform == "linux"',
     }
     assert list(read(files, **choice).spec.pip) == [entries[name] for name in names]
+
+
+def test_the_index_is_that_of_the_variant_for_linux(read):
+    files = pylock(
+        'index = "https://example.org/gpu"\n' + wheel("torch", "sys_platform == 'linux'"),
+        'index = "https://example.org/cpu"\n' + wheel("torch", "sys_platform == 'darwin'"),
+    )
+    assert read(files).spec.package_indexes == {"torch": "https://example.org/gpu"}
 
 
 def test_pylock_sources(read):

@@ -67,7 +67,7 @@ def test_every_key(read):
         "sites": {
             "dtu": {},
             "lumi": {
-                "channels": ["bioconda", "conda-forge"],
+                "channels": ["bioconda"],
                 "pip": ["amdsmi"],
                 "allow_unfit": True,
             },

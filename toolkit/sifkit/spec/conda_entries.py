@@ -131,8 +131,7 @@ def add_channel(draft: Draft, text: Text) -> None:
         raise text.at.fault(f"'{text}' is not the name, URL or path of a channel")
 
 
-def settle_channels(listed: list[str], *, default: bool) -> list[str]:
-    """Put conda-forge where conda would put `defaults`: last, unless `nodefaults` is listed."""
-    implied = [DEFAULT_CHANNEL] if default and "nodefaults" not in listed else []
-    channels = [name for name in dict.fromkeys([*listed, *implied]) if name != "nodefaults"]
-    return [] if default and channels == [DEFAULT_CHANNEL] else channels
+def settle_channels(listed: list[str]) -> list[str]:
+    """The channels that need saying: conda-forge is searched last whether it is listed or not."""
+    channels = [name for name in dict.fromkeys(listed) if name != "nodefaults"]
+    return channels[:-1] if channels[-1:] == [DEFAULT_CHANNEL] else channels

@@ -54,8 +54,9 @@ def read_document(draft: Draft, source: Source, document: dict[str, Any], choice
     for package in lock.packages:
         name = source.find(package.name)
         with draft.entry(name.at):
-            marker, choices = CHOICE_MARKER.subn(decide, str(package.marker or ""))
-            if not choices or holds_on_linux(marker, name.at):
+            marker = CHOICE_MARKER.sub(decide, str(package.marker or ""))
+            # Another platform's variant of a package may come from another index.
+            if holds_on_linux(marker, name.at):
                 _add_package(draft, package, name, marker)
 
 

@@ -114,8 +114,7 @@ def _finish(draft: Draft, path: Path) -> Spec:
     for part in parts:
         if complete and part.pinned:
             part.values.setdefault("no_deps", True)
-        default = part is draft or not draft.values["channels"]
-        part.values["channels"] = settle_channels(part.values.get("channels", []), default=default)
+        part.values["channels"] = settle_channels(part.values.get("channels", []))
     if not draft.sites and not any(draft.wishes().values()):
         draft.notice(Place(path), "lists no packages, so the image will hold Python alone")
     sites = {name: site.wishes() for name, site in sorted(draft.sites.items())}
