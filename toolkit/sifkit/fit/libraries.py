@@ -78,9 +78,8 @@ def _link(
     own = _by_name([package]) if package.kind != "files" else {}
     for path, binary in package.binaries.items():
         links = _Links([], [])
-        for name in sorted(
-            filter(None, (binary.interpreter, *binary.needed)), key=SUPPLIERS.__contains__
-        ):
+        names = filter(None, (binary.interpreter, *binary.needed))
+        for name in sorted(names, key=lambda name: name in SUPPLIERS):  # System libraries last.
             found = loader.find(name, path, binary) or own.get(name)
             if not found and (lent := of_python.get(name)):
                 is_linked = dirname(lent) in map(dirname, links.loads)

@@ -33,6 +33,7 @@ COMPRESSED = struct.Struct("<4xHH")
 # By version: the size of the header, and of the field after the method that holds the whole size.
 COMPRESSED_LAYOUTS = {1: (20, 0), 2: (24, 4), 3: (32, 8)}
 ZLIB = 0  # The other method is zstd.
+SMALLEST_BUNDLE = 64
 BUNDLE_TABLE_SIZE = 1 << 14  # Room for 250 targets.
 ZSTD_BLOCK_SIZE = 1 << 17
 SMALL_ZSTD_FRAME = zstandard.FRAME_HEADER + b"\x00\x40"  # No stated size; a window of 256 kB.
@@ -135,7 +136,7 @@ def read_hip(section: Region, code: DeviceCode) -> None:
             _read_bundle(table, code)
         else:
             size = _read_bundle(table, code)
-        end = start + max(size, len(COMPRESSED_MAGIC))
+        end = start + max(size, SMALLEST_BUNDLE)
     code.size += section.size if code.targets else 0
 
 
