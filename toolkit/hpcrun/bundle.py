@@ -23,7 +23,11 @@ echo "hpcrun: error: found no Python 3.6 or later; name one in HPCRUN_PYTHON" >&
 exit 125
 '''
 # hpcrun runs a command in a SIF image; see `hpcrun --help`. Written by sifkit (MIT licence).
+import os
 import sys
+
+if not sys.flags.isolated:  # Started as `python3 hpcrun`.
+    os.execv(sys.executable, [sys.executable, "-I", "-S"] + sys.argv)
 """
 
 IMPORTER = '''

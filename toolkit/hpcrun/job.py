@@ -33,12 +33,14 @@ def prepare(launch: "Launch", command: "list[str]", pin: bool) -> None:
         gpus.present(),
         gpus.visible(environ),
     )
-    on_node = number(environ.get("SLURM_GPUS_ON_NODE"))
-    count = (len(found) or on_node) if shown is None else len(shown)
+    count = len(found) or number(environ.get("SLURM_GPUS_ON_NODE")) if shown is None else len(shown)
     # Tasks either have GPUs of their own, or all see the node's and share them out.
-    narrowed = count < task.local_size or count < on_node
-    own = count if narrowed else count // task.local_size
-    device = task.local_rank % count if count else task.local_rank
+    if count and count == number(environ.get("SLURM_GPUS_PER_TASK")):
+        own, device = count, 0
+    elif count:
+        own, device = max(count // task.local_size, 1), task.local_rank % count
+    else:
+        own, device = 0, task.local_rank
 
     _introduce(launch, task, device)
     workers = _prepare_torchrun(launch, task, command, own)

@@ -41,7 +41,9 @@ class Launch:
 
     def default(self, name: str, value: object) -> None:
         """Set a variable unless the user or the image does."""
-        if name not in self.forced:
+        if name in ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD"):  # These would act on the runtime.
+            self.forced.setdefault(name, str(value))
+        elif name not in self.forced:
             self.environ.setdefault(name, str(value))
 
     def defaults(self, variables: "Mapping[str, object]") -> None:
@@ -56,6 +58,13 @@ class Launch:
         local = self.place.areas.get("tmp", "/tmp")
         return host.private_folder(local if os.access(local, os.W_OK) else "/tmp")
 
+    def assignments(self) -> "dict[str, str]":
+        """The forced variables, with the driver's libraries still within reach."""
+        libraries = self.forced.get("LD_LIBRARY_PATH")
+        if libraries is None:
+            return self.forced
+        return {**self.forced, "LD_LIBRARY_PATH": f"{libraries}:{GPU_LIBRARIES}".lstrip(":")}
+
     def invocation(
         self, command: "list[str]", exact_host_values: bool = True
     ) -> "tuple[list[str], dict[str, str]]":
@@ -65,7 +74,7 @@ class Launch:
         `env` sets our variables inside. It also turns a missing command into status 127.
         """
         environ = dict(self.environ)
-        words = [f"{name}={value}" for name, value in self.forced.items()] + command
+        words = [f"{name}={value}" for name, value in self.assignments().items()] + command
         fragile = {
             name: value
             for name, value in environ.items()
@@ -114,8 +123,6 @@ def _force(launch: Launch, text: str) -> None:
     name, equals, value = text.partition("=")
     if not (equals and name.isidentifier() and max(name) < "\x80"):
         raise Failure(f"--env {name}: that is not NAME=VALUE", "for example: --env SEED=1")
-    if name == "LD_LIBRARY_PATH":
-        value = f"{value}:{GPU_LIBRARIES}".lstrip(":")
     launch.forced[name] = value
 
 

@@ -56,12 +56,16 @@ def _run(argv: "list[str]", read_recipe: "ReadRecipe | None") -> int:
         raise Failure("no image is named", "usage: hpcrun [OPTION]... IMAGE [COMMAND...]")
 
     image = Image(options.image)
-    if environ.get("HPCRUN_IMAGE") == image.path and os.path.isdir("/.singularity.d"):
-        return _run_in_place(options.command or ["sh"])
+    if environ.get("HPCRUN_IMAGE") == image.path and runtime.is_in_container():
+        # A shim was called from inside its own image.
+        return _become(["/usr/bin/env", *options.env, *(options.command or ["sh"])], environ)
     found = runtime.find(recipe, environ)
-    if not found and not options.dry_run:
-        raise runtime.missing(recipe)
-    launch = Launch(image, place, found or runtime.Runtime("singularity"), environ)
+    if not found:
+        if not options.dry_run:
+            raise runtime.missing(recipe)
+        host.warn("found no runtime, so this shows the command for SingularityCE")
+        found = runtime.Runtime("/usr/bin/singularity")
+    launch = Launch(image, place, found, environ)
     command = plan(launch, options)
     _add_extras(launch, options, command)
     if options.dry_run:
@@ -114,15 +118,6 @@ def _hand_to_sifkit(name: str, argv: "list[str]") -> "NoReturn":
         )
     unwanted = ("PYTHONHOME", "PYTHONPATH")
     _become([sifkit, "run", *argv], {k: v for k, v in os.environ.items() if k not in unwanted})
-
-
-def _run_in_place(command: "list[str]") -> int:
-    """Serve a shim that is called from inside its own image, where no runtime can start."""
-    program = host.which(command[0], os.environ["PATH"])
-    if not program:
-        host.say(f"{command[0]}: command not found")
-        return 127
-    return _become([program, *command[1:]], dict(os.environ))
 
 
 def _become(argv: "list[str]", environ: "dict[str, str]") -> "NoReturn":

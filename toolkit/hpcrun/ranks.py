@@ -1,5 +1,7 @@
 """What the scheduler's variables say about this task. The scheduler itself is never called."""
 
+import os
+
 from hpcrun import host
 
 TYPE_CHECKING = False
@@ -73,7 +75,7 @@ class Task:
         size = environ.get("SLURM_STEP_NUM_TASKS") or (
             environ.get("SLURM_NTASKS") if in_step else ""
         )
-        if number(size) < 2:
+        if number(size) < 2 or _is_typed_into_a_step(environ):
             return
         self.rank, self.size = number(environ.get("SLURM_PROCID")), number(size)
         self.local_rank = number(environ.get("SLURM_LOCALID"))
@@ -105,6 +107,12 @@ class Task:
             self.nodes, self.master = ",".join(cores), next(iter(cores))
             here = [name for name in cores if name.partition(".")[0] == host.short_name()]
             self.node_cores = cores[here[0] if here else self.master]
+
+
+def _is_typed_into_a_step(environ: "Mapping[str, str]") -> bool:
+    """After `srun -n 4 --pty bash` there are four shells, but only one is given commands."""
+    is_the_task = number(environ.get("SLURM_TASK_PID")) == os.getpid()
+    return "SLURM_PTY_PORT" in environ and os.isatty(0) and not is_the_task
 
 
 def _tally(hosts: str) -> "dict[str, int]":

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A name that ends so holds a secret: `--hf-token` and `apiKey` do, `--max-tokens` does not.
 SECRET = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|[-_.]key|apikey)"
-VALUE = r"""(?:Bearer\s+|Basic\s+)?(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+VALUE = r"""(?:Bearer\s+|Basic\s+)?(?:"[^"]*"|'[^']*'|[^\s"';]+)"""
 PATTERNS = (
     rf"""(?i)({SECRET}["']?\s*[=:]\s*){VALUE}""",
     rf"(?i)((?<!\S)-[\w.-]{{0,64}}{SECRET}\s+){VALUE}",  # Inside `bash -c`.
@@ -26,11 +26,12 @@ PATTERNS = (
     r"\b()(?:hf_|ghp_|github_pat_|glpat-|sk-)[\w-]{20,}",
 )
 HIDDEN = "***"
+RANKS = ("RANK", "PET_NODE_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 def append(path: str, launch: "Launch", options: "Options") -> None:
     place, environ = launch.place, {**launch.environ, **launch.forced}
-    if any(environ.get(name, "0") != "0" for name in ("RANK", "PET_NODE_RANK")):
+    if any(environ.get(name, "0") != "0" for name in RANKS):
         return
     folder = host.working_folder()
     record = {

@@ -27,9 +27,15 @@ def install_prefix(environ: "Mapping[str, str]") -> str:
     return os.path.join(data, "sifkit", "runtime")
 
 
+def is_in_container() -> bool:
+    return os.path.isdir("/.singularity.d")
+
+
 def find(recipe: "Recipe", environ: "Mapping[str, str]") -> "Runtime | None":
     """The runtime that the user named or loaded, else the site's, else the one we installed."""
     path, named = environ.get("PATH", os.defpath), environ.get("HPCRUN_RUNTIME")
+    if is_in_container() and not named:  # One that is visible from here could not start.
+        return None
     installed = os.path.join(install_prefix(environ), "bin", "apptainer")
     for name in [named] if named else [*NAMES, *recipe["runtime"]["paths"], installed]:
         program = host.which(name, path)
@@ -49,6 +55,8 @@ def find(recipe: "Recipe", environ: "Mapping[str, str]") -> "Runtime | None":
 
 
 def missing(recipe: "Recipe") -> Failure:
+    if is_in_container():
+        return Failure("cannot start a container inside another", "run hpcrun on the host")
     return Failure(
         "found neither Apptainer nor SingularityCE",
         recipe["runtime"]["advice"] or "run `sifkit runtime install`, or set HPCRUN_RUNTIME",

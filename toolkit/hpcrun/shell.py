@@ -35,7 +35,7 @@ def by_script(
         if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name not in ("PATH", "_"):
             del environ[name]
             lines.append(f'[ "${{{name}+set}}" ] || export {name}={_literal(value)}')
-    lines += [f"export {name}={_literal(value)}" for name, value in launch.forced.items()]
+    lines += [f"export {name}={_literal(value)}" for name, value in launch.assignments().items()]
     if launch.path_prefix:
         lines.append(f'PATH={_literal(launch.path_prefix)}:"$PATH"')
     lines.append(f"exec {' '.join(map(_literal, command))}")

@@ -1,7 +1,7 @@
 """Find a recipe, read it, and merge it with the recipes that it extends."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -10,7 +10,7 @@ from sifkit.model import require_version
 from sifkit.sites.site import Site
 
 SHIPPED = Path(__file__).with_name("recipes")
-MAX_SIZE = 1 << 18
+MAX_SIZE, MAX_ALIASES = 1 << 18, 24
 HINT = "`sifkit sites lumi` shows a complete recipe"
 
 
@@ -77,13 +77,20 @@ def _overrides(data: object, dotted_key: str) -> bool:
     return True
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves types to the model, so that `2.30` stays 2.30, and refuses repetition."""
+class _Loader(yaml.BaseLoader):
+    """Leaves types to the model, so that `2.30` stays 2.30, and refuses repeated keys."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+    aliases = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.aliases += self.check_event(yaml.AliasEvent)
+        if self.aliases > MAX_ALIASES:  # They can expand without bound.
+            problem = f"it has more than {MAX_ALIASES} aliases"
+            raise yaml.MarkedYAMLError(None, None, problem, self.get_mark())
+        return super().compose_node(parent, index)
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value in ("", "~", "null") else node.value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)

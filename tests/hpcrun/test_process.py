@@ -1,0 +1,175 @@
+"""hpcrun as a process: what it runs on, what it loads, how it ends, and what it refuses."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from hpcrun import bundle
+from tests.hpcrun.support import mocked, outline_image, slurm_step
+from tests.support.commands import run
+from tests.support.tools import require, require_root
+
+HANDLER = """
+import os, signal, sys, time
+def handle(number, frame):
+    os.write(1, b"%d\\n" % number)
+    if number == signal.SIGTERM:
+        sys.exit(42)
+for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
+    signal.signal(number, handle)
+os.write(1, b"%d\\n" % os.getpid())
+time.sleep(60)
+"""
+
+
+def test_signals_reach_the_handler_and_the_status_comes_back(launcher, runtime, python_image):
+    with subprocess.Popen(
+        [launcher, python_image, "python", "-c", HANDLER],
+        env={**os.environ, "HPCRUN_RUNTIME": runtime},
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        child = int(process.stdout.readline())
+        for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
+            process.send_signal(number)
+            assert int(process.stdout.readline()) == number
+        assert process.wait() == 42
+    assert not Path(f"/proc/{child}").exists()
+
+
+def test_missing_command_is_127(hpcrun, runtime, python_image):
+    result = hpcrun(python_image, "no-such-tool", env={"HPCRUN_RUNTIME": runtime}, status=127)
+    assert "no-such-tool" in result.stderr
+
+
+def test_command_and_image_with_awkward_names(hpcrun, runtime, python_image):
+    script, image = Path("lr=0.1.sh"), Path("my env,v:2.sif")
+    script.write_text("#!/bin/sh\nexit 3\n")
+    script.chmod(0o755)
+    image.symlink_to(python_image)
+    hpcrun(image, "--", f"./{script}", env={"HPCRUN_RUNTIME": runtime}, status=3)
+
+
+def test_root_with_fewer_capabilities_needs_no_flags(inside):
+    require_root()
+    fewer = [require("setpriv"), "--bounding-set", "-sys_resource,-sys_time,-net_raw"]
+    assert inside("os.getuid()", prefix=fewer) == 0
+
+
+def test_ordinary_user_without_fuse_gets_image_and_data(launcher, runtime, python_image):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        shutil.copy(launcher, folder)
+        shutil.copy(python_image, folder / "env.sif")
+        (folder / "set").mkdir()
+        (folder / "set/sample").write_text("sample\n")
+        run(require("mksquashfs", "apptainer"), folder / "set", folder / "set.sqsh")
+        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        result = run(
+            *mocked("touch /fuse; chmod 600 /fuse; mount --bind /fuse /dev/fuse"), *nobody,
+            "./hpcrun", "--data", "set.sqsh:/data", "env.sif", "sh", "-c", "id -u; cat /data/*",
+            env={"HPCRUN_RUNTIME": runtime, "HOME": folder, "TMPDIR": folder, "PWD": folder},
+            cwd=folder,
+        )  # fmt: skip
+    assert result.stdout == "65534\nsample\n"
+
+
+def test_shim_that_is_called_inside_its_image_runs_in_place(hpcrun, launcher, python_image):
+    """As when Dask starts a worker by the path of a host-side `python` shim."""
+    code = "import sys; print(sys.executable)"
+    result = hpcrun(python_image, launcher, python_image, "python", "-c", code)
+    assert result.stdout == "/opt/env/bin/python\n"
+
+
+def test_dry_run_can_be_pasted(hpcrun, runtime, python_image):
+    env = {"HPCRUN_RUNTIME": runtime, "PYTHONHOME": "/apps/python", "SECRET": "hunter\\n2"}
+    code = "import os, sys; print(os.environ['A'], sys.argv[1])"
+    flags = ["--dry-run", "--env", "A=$(id) 'x'"]
+    line = hpcrun(*flags, python_image, "python", "-c", code, "$HOME\n;", env=env).stdout
+
+    assert run("sh", "-c", line, env=env).stdout == "$(id) 'x' $HOME\n;\n"
+    assert "hunter" not in line
+
+
+def test_python_36_runs_every_feature(hpcrun, launcher, python_image):
+    python = require("python3.6", "python36")
+    for path in bundle.PACKAGE.glob("*.py"):
+        name = f"hpcrun.{path.stem}"
+        if path.stem not in ("__init__", "__main__"):
+            run(
+                python,
+                "-IBc",
+                f"import sys; sys.path[:0] = sys.argv[1:]; import {name}",
+                path.parents[1],
+            )
+    env = slurm_step(0, LC_ALL="C", HPCRUN_PYTHON=python, PYTHONHOME="/apps/python")
+    flags = ["--site=lumi", "--record=runs.jsonl", "--venv=dev", "--env=A=blåbær"]
+    result = hpcrun(*flags, python_image, "sh", "-c", "echo $A $WORLD_SIZE", env=env)
+
+    assert result.stdout == "blåbær 8\n"
+    assert "Python 3.6" in hpcrun("--doctor", python_image, prefix=[python]).stdout
+
+
+def test_plain_launch_loads_only_what_is_agreed(launcher, outline):
+    def loaded(*arguments):
+        argv = [sys.executable, "-I", "-S", "-X", "importtime", *arguments]
+        report = run(*argv, env={"HPCRUN_RUNTIME": "/bin/true", "USER": "ada"}).stderr
+        return {line.rpartition("|")[2].strip() for line in report.splitlines()}
+
+    ours = [
+        "environment",
+        "host",
+        "image",
+        "launch",
+        "main",
+        "mounts",
+        "options",
+        "recipes",
+        "runtime",
+        "site",
+    ]
+    agreed = {"zlib", "hpcrun", *(f"hpcrun.{name}" for name in ours)}
+    assert loaded(launcher, outline, "python") - loaded("-c", "import os") == agreed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "no image is named"),
+        ("absent.sif", "absent.sif: no such file"),
+        (".", "it is not a file"),
+        ("text", "text is not a SIF image"),
+        ("short.sif", "short.sif is damaged: it is cut short"),
+        ("zeros.sif", "zeros.sif is damaged"),
+        ("--sight lumi a.sif", "did you mean '--site'?"),
+        ("--site lumii a.sif", "did you mean 'lumi'?"),
+        ("--site", "--site needs a value"),
+        ("--site mine.yaml a.sif", "sifkit launcher -o hpcrun --site mine.yaml"),
+        ("--env A a.sif", "not NAME=VALUE"),
+        ("--bind /absent a.sif", "'/absent' does not exist"),
+        ("--bind .:relative a.sif", "'relative' is not absolute"),
+        ("a.sif --stage python", "options go before the image"),
+        ("--data text a.sif", "not FILE:DIR"),
+        ("--data text:/data a.sif", "text is not a squashfs file"),
+        ("--venv . a.sif", "hpcrun did not make it"),
+        ("--record absent/runs a.sif", "cannot record the run in absent/runs"),
+    ],
+)
+def test_own_failures_are_125_and_plain(hpcrun, arguments, message):
+    whole = outline_image(Path("a.sif")).read_bytes()
+    Path("text").write_text("name: science\n")
+    Path("short.sif").write_bytes(whole[:-1])
+    Path("zeros.sif").write_bytes(whole[:-20] + bytes(20))
+    env = {"HPCRUN_RUNTIME": "/bin/true", "PATH": "/usr/bin:/bin"}
+    result = hpcrun(*arguments.split(), env=env, status=125)
+
+    assert message in result.stderr
+    assert "\nhint: " in result.stderr
+    assert result.stdout == ""

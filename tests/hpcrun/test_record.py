@@ -1,0 +1,83 @@
+"""`--record`."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from hpcrun.record import git_commit, without_secrets
+from sifkit.formats.index import open_image
+from tests.hpcrun.support import mocked, nvidia_node, slurm_step
+from tests.support.commands import run
+
+TRUE = {"HPCRUN_RUNTIME": "/bin/true"}
+
+
+def git(*arguments):
+    return run(
+        "git", "-c", "user.name=t", "-c", "user.email=t@localhost", *arguments
+    ).stdout.strip()
+
+
+@pytest.fixture
+def commit():
+    git("init")
+    git("commit", "--allow-empty", "-m", "start")
+    return git("rev-parse", "HEAD")
+
+
+def test_rank_0_appends_one_line_for_each_run(hpcrun, outline, commit):
+    before = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    flags = ["--site=mn5", "--record=runs.jsonl", "--env=PASSWORD=hunter2", outline]
+    for rank in (0, 1, 4):
+        env = slurm_step(rank, **TRUE)
+        hpcrun(*flags, "python", "a\nb.py", env=env, prefix=mocked(nvidia_node([0, 1])))
+    hpcrun(*flags, env=TRUE)
+    first, second = map(json.loads, Path("runs.jsonl").read_text().splitlines())
+
+    assert before <= first.pop("started") <= second["started"]
+    with open_image(outline) as image:
+        assert first == {
+            "version": 1,
+            "image": str(outline),
+            "identity": image.identity,
+            "venv": None,
+            "site": "mn5",
+            "job": "4242",
+            "nodes": "nid[005001-005009]",
+            "gpus": ["NVIDIA H100", "NVIDIA H100"],
+            "driver": "535.86.10",
+            "command": ["python", "a\nb.py"],
+            "folder": os.getcwd(),
+            "commit": commit,
+        }
+    assert (second["job"], second["nodes"]) == (None, os.uname().nodename)
+
+
+def test_commit_is_found_in_packed_refs_and_work_trees(commit, tmp_path):
+    git("worktree", "add", "-b", "side", tmp_path / "side")
+    git("pack-refs", "--all")
+    git("checkout", "--detach")
+    assert git_commit(os.path.abspath("sub/folder")) == git_commit(f"{tmp_path}/side") == commit
+    assert git_commit("/") is None
+
+
+@pytest.mark.parametrize(
+    ("command", "recorded"),
+    [
+        ("--hf-token|abc|--max-tokens|5", "--hf-token|***|--max-tokens|5"),
+        ("--password=a b|wandb.api_key=abc", "--password=***|wandb.api_key=***"),
+        ("-c|run --token abc; API_KEY='a b' go", "-c|run --token ***; API_KEY=*** go"),
+        ("-H|Authorization: Bearer abc", "-H|Authorization: ***"),
+        ('{"secret": "abc", "lr": 1}', '{"secret": ***, "lr": 1}'),
+        ("https://ada:abc@localhost/x?sig=abc", "https://***@localhost/x?***"),
+        ("login|from-the-environment", "login|***"),
+        (f"login|hf_{'a' * 30}", "login|***"),
+        ("--tokenizer|gpt2|--monkey=1", "--tokenizer|gpt2|--monkey=1"),
+    ],
+)
+def test_secrets_are_left_out(command, recorded):
+    environ = {"WANDB_API_KEY": "from-the-environment", "MODEL": "tokenizer"}
+    assert without_secrets(command.split("|"), environ) == recorded.split("|")

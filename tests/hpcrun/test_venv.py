@@ -1,0 +1,51 @@
+"""`--venv`."""
+
+import shutil
+from pathlib import Path
+
+# A build backend that needs no download: its editable wheel points at the checkout.
+BACKEND = """
+import os, zipfile
+def build_editable(folder, config_settings=None, metadata_directory=None):
+    with zipfile.ZipFile(f"{folder}/live-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("live.pth", os.path.abspath("src"))
+        wheel.writestr("live-1.dist-info/RECORD", "")
+        wheel.writestr("live-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr(
+            "live-1.dist-info/METADATA",
+            "Metadata-Version: 2.1\\nName: live\\nVersion: 1\\nRequires-Dist: pip",
+        )
+    return "live-1-py3-none-any.whl"
+"""
+PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+
+
+def test_checkout_runs_live_on_top_of_the_image(hpcrun, inside, runtime, python_image):
+    Path("src").mkdir()
+    Path("backend.py").write_text(BACKEND)
+    Path("pyproject.toml").write_text(PROJECT)
+    install = ["pip", "install", "--no-index", "--no-build-isolation", "-e", "."]
+    result = hpcrun("--venv", "my env", python_image, *install, env={"HPCRUN_RUNTIME": runtime})
+    Path("src/live.py").write_text("import numpy; where = numpy.__file__")
+    prefix, where = inside("sys.prefix, __import__('live').where", "--venv", "my env")
+
+    assert "made the environment" in result.stderr
+    assert prefix == str(Path("my env").absolute())
+    assert where.startswith("/opt/env/")
+    assert inside.messages == ""
+    assert len(list(Path("my env").rglob("*"))) < 100
+
+
+def test_change_of_image_is_noticed(hpcrun, python_image):
+    hpcrun("--venv", "dev", python_image, "true")
+    other = Path(shutil.copy(python_image, "other.sif"))
+    with other.open("r+b") as file:
+        file.seek(48)  # The UUID.
+        file.write(b"another image")
+    assert "image under dev has changed" in hpcrun("--venv", "dev", other, "true").stderr
+    assert hpcrun("--venv", "dev", other, "true").stderr == ""
+    other.unlink()
+
+    next(Path("dev/lib").iterdir()).rename("dev/lib/python3.8")
+    result = hpcrun("--venv", "dev", python_image, "true", status=125)
+    assert "it was made for python3.8, and the image has python3.12" in result.stderr

@@ -1,0 +1,91 @@
+"""Reading and extending recipes."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sifkit.errors import SifkitError
+from sifkit.sites import Site, cluster_names, load_site
+from sifkit.sites.machine import Machine
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    def load(text, name="mine"):
+        path = tmp_path / f"{name}.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_site(str(path))
+
+    return load
+
+
+def test_shipped_sites_load_in_any_letter_case():
+    assert cluster_names() == ["abaca", "dtu", "lumi", "mn5", "nef"]
+    assert load_site("LUMI").lineage == ("lumi",)
+    with pytest.raises(SifkitError, match="unknown site 'lummi'") as caught:
+        load_site("lummi")
+    assert "did you mean 'lumi'?" in caught.value.hint
+
+
+@pytest.mark.parametrize("name", cluster_names())
+def test_every_section_of_a_shipped_recipe_has_evidence(name):
+    site = load_site(name)
+    sections = set(site.dump()) & {"gpus", "build", *Machine.model_fields}
+    assert sections <= {fact.about.partition(".")[0] for fact in site.evidence}
+    for fact in site.evidence:
+        data = site.model_dump()
+        for key in fact.about.split("."):
+            data = data[key]
+
+
+def test_extending_merges_tables_replaces_lists_and_removes_nulls(recipe):
+    recipe("extends: mn5\ngpus: {driver: 595.10}\nbinds: [/gpfs]", name="newer")
+    site = recipe("extends: newer.yaml\njob: {variables: {NCCL_NVLS_ENABLE: null, A: off}}")
+    mn5 = load_site("mn5")
+
+    assert site.lineage == ("mn5", "newer", "mine")
+    assert (site.gpus.driver, site.gpus.models) == ("595.10", mn5.gpus.models)
+    assert site.binds == ("/gpfs",)
+    assert list(site.job.variables.items())[1:] == [("NCCL_IB_DISABLE", "0"), ("A", "off")]
+    dropped = {fact.about for fact in mn5.evidence} - {fact.about for fact in site.evidence}
+    assert dropped == {"gpus.driver", "binds", "job.variables", "gpus"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no keys"),
+        ("storrage: {}", "did you mean 'storage'?"),
+        ("binds: [/a\n", "mine.yaml:2:"),
+        ("binds: []\nbinds: []", "mine.yaml:2: 'binds' is repeated"),
+        ("binds: [$SCRATCH/x]", "must be an absolute path"),
+        ("binds: ['/work/{usr}']", "must be an absolute path"),
+        ("detect: [{}]", "give a hostname"),
+        ("version: 2\nnew: 1", "format version 2"),
+        ("extends: mine.yaml", "extends itself"),
+        ("extends: lummi", "unknown site 'lummi'"),
+        ("extends: absent.yaml", "cannot read the site recipe"),
+        ("job: &a {variables: *a}", "mine.yaml"),
+        ("a: &a x\nb: [" + "*a, " * 30 + "]", "more than 24 aliases"),
+        ("[" * 5000, "mine.yaml"),
+        (b"title: caf\xe9", "not YAML text"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_faults_are_named(recipe, text, message):
+    with pytest.raises(SifkitError) as caught:
+        recipe(text)
+    assert message in str(caught.value)
+
+
+VALUES = st.sampled_from(["", "1", "~", "[]", "{}", "[{}]", "lumi", "{a: [b]}", "{[a]: b}", "*x"])
+LINES = st.builds("{}: {}\n".format, st.sampled_from(list(Site.model_fields)), VALUES)
+
+
+@given(st.binary() | st.lists(LINES, max_size=3).map("".join))
+def test_any_bytes_give_a_site_or_a_clear_error(recipe, text):
+    try:
+        outcome = recipe(text).for_launcher()["name"]
+    except SifkitError as error:
+        outcome = error.hint
+    assert outcome
