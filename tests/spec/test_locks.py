@@ -139,9 +139,11 @@ def test_pylock_sources(read):
     )
 
 
-def test_a_pylock_for_one_python_says_which_through_its_wheels(read):
-    files = pylock(wheel("a"), wheel("b", tag="cp310-cp310-manylinux2014_x86_64"))
-    assert read(files).spec.python == "3.10"
+@pytest.mark.parametrize(("abi", "python"), [("cp311", "3.11"), ("cp312", ">=3.11")])
+def test_a_pylock_for_one_python_says_which_through_its_wheels(read, abi, python):
+    binary = wheel("b", tag=f"{abi}-{abi}-manylinux2014_x86_64")
+    files = pylock(wheel("a"), binary, header='requires-python = ">=3.11"')
+    assert read(files).spec.python == python
 
 
 @pytest.mark.parametrize(

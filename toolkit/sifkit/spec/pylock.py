@@ -4,6 +4,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
@@ -16,6 +17,7 @@ from sifkit.spec.tables import Table
 if TYPE_CHECKING:
     from packaging.pylock import Package, Pylock
 
+USUAL_PYTHON_MINOR = 12
 CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 
 
@@ -34,7 +36,7 @@ def read_document(draft: Draft, source: Source, document: dict[str, Any], choice
     if lock.environments and not any(holds_on_linux(str(m), source.at) for m in lock.environments):
         raise source.at.fault("was not locked for Linux on x86-64", hint="lock it again for Linux")
     read_python(draft, source.find(str(lock.requires_python or "")))
-    if python := _python_of_wheels(lock):
+    if not draft.values.get("python", "")[:1].isdigit() and (python := _python_of_wheels(lock)):
         draft.values["python"] = python
 
     groups = [*map(normalize, lock.default_groups or ())]
@@ -104,15 +106,21 @@ def _add_index(draft: Draft, package: "Package", name: Text) -> None:
 
 
 def _python_of_wheels(lock: "Pylock") -> str | None:
-    """A lock made for one Python, as pip makes them, says which only through its wheels."""
+    """The newest Python that has all the wheels, if the usual choice would not.
+
+    A lock that was made for one Python says which only in this way.
+    """
     supported: list[set[int]] = []
     for package in lock.packages:
-        if package.wheels and not package.sdist and not package.marker:
+        if package.wheels and not package.marker:
             tags = [
-                tag for wheel in package.wheels for tag in parse_wheel_filename(wheel.filename)[3]
+                tag for file in package.wheels for tag in parse_wheel_filename(file.filename)[3]
             ]
-            minors = [re.fullmatch(r"cp3([0-9]{1,2})[mt]?", tag.abi) for tag in tags]
-            if all(minors):
-                supported.append({int(minor[1]) for minor in minors if minor})
+            abis = [re.fullmatch(r"cp3([0-9]{1,2})[mt]?", tag.abi) for tag in tags]
+            if not any(tag.abi in ("none", "abi3") for tag in tags):
+                supported.append({int(abi[1]) for abi in abis if abi})
     common = set.intersection(*supported) if supported else set()
-    return f"3.{common.pop()}" if len(common) == 1 else None
+    allowed = [
+        minor for minor in common if f"3.{minor}.99" in (lock.requires_python or SpecifierSet())
+    ]
+    return f"3.{max(allowed)}" if allowed and USUAL_PYTHON_MINOR not in allowed else None

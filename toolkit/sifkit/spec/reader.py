@@ -43,18 +43,18 @@ def read_spec(
     choice = Choice(tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment)
     draft = Draft(reading := Reading(Path()))
     path = _choose_file(draft, path)
-    whole = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
-    reading.folder = whole.parent if os.path.isdir(path) else path.parent
+    if path.name in ("", ".."):  # An environment that is named by where the user stands.
+        path = path.resolve()
+    reading.folder = path.parent
     with draft.entry(Place(path)):
         _read(draft, path, Place(path), choice)
     if reading.faults:
         messages = dict.fromkeys(str(fault) for fault in reading.faults)
         hints = dict.fromkeys(fault.hint for fault in reading.faults if fault.hint)
         raise FormatError("\n".join(messages), hint="\n".join(hints) or None)
-    spec = _finish(draft, whole)
-    return SpecFile(
-        spec, path, whole.parent, reading.origins, tuple(dict.fromkeys(reading.notices))
-    )
+    folder = path.parent.resolve()
+    spec = _finish(draft, folder / path.name)
+    return SpecFile(spec, path, folder, reading.origins, tuple(dict.fromkeys(reading.notices)))
 
 
 def _choose_file(draft: Draft, path: Path) -> Path:
