@@ -132,6 +132,7 @@ def test_a_freeze_from_inside_conda_lists_every_bad_line(refusal):
         ("six --hash=md5:00", "not a SHA-256"),
         (f"--hash=sha256:{SHA}", "backslash"),
         ("six --config-settings a=b", "build a wheel"),
+        ('a ; os_name == "\\ud800"', "holds a character"),
         ("hg+https://example.org/a", "only git"),
         ("git@example.org:a/b.git", "git+ssh://"),
         ("./a ; os_name ==", "does not exist"),

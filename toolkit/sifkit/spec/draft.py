@@ -57,6 +57,8 @@ class Draft:
         self.values.setdefault(key, {})[name] = value
 
     def add_package(self, key: str, entry: str, at: Place) -> None:
+        if not entry.isprintable():  # An escape could otherwise start a line of its own.
+            raise at.fault(f"{entry!a} holds a character that no package entry has")
         self.add(key, entry)
         self.reading.origins.setdefault(entry, str(at))
 

@@ -46,12 +46,11 @@ def parse_entry(draft: Draft, text: Text) -> PipEntry:
         return _located(draft, text, named)
     try:
         found = Requirement(text)
+        marker = str(found.marker or "")
     except (ValueError, RecursionError) as error:
         raise text.at.fault(f"'{text}' is not a requirement; {_advice(text, error)}") from None
     extras = tuple(map(normalize, found.extras))
-    return PipEntry(
-        normalize(found.name), extras, str(found.specifier), "", str(found.marker or "")
-    )
+    return PipEntry(normalize(found.name), extras, str(found.specifier), marker=marker)
 
 
 def _advice(text: str, error: Exception) -> str:

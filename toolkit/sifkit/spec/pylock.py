@@ -39,14 +39,13 @@ def read_document(draft: Draft, source: Source, document: dict[str, Any], choice
     if not draft.values.get("python", "")[:1].isdigit() and (python := _python_of_wheels(lock)):
         draft.values["python"] = python
 
-    groups = [*map(normalize, lock.default_groups or ())]
+    defaults = [*map(normalize, lock.default_groups or ())]
+    groups = [*map(normalize, lock.dependency_groups or ()), *defaults]
     for extra in choice.extras:
         check_known("extra", extra, lock.extras or (), source.at)
     for group in choice.groups:
-        check_known(
-            "group", group, [*map(normalize, lock.dependency_groups or ()), *groups], source.at
-        )
-    chosen = {"extras": choice.extras, "dependency_groups": (*groups, *choice.groups)}
+        check_known("group", group, groups, source.at)
+    chosen = {"extras": choice.extras, "dependency_groups": (*defaults, *choice.groups)}
 
     def decide(match: re.Match[str]) -> str:
         """Markers have no constants, but every image is Linux."""
@@ -81,9 +80,8 @@ def _add_package(draft: Draft, package: "Package", name: Text, marker: str) -> N
         _add_index(draft, package, name)
     if origin and origin.subdirectory:
         pin += f"#subdirectory={origin.subdirectory}"
-    entry = parse_entry(
-        draft, Text(f"{name}{pin} ; {marker}" if marker else f"{name}{pin}", name.at)
-    )
+    condition = f" ; {marker}" if marker else ""
+    entry = parse_entry(draft, Text(name + pin + condition, name.at))
     add_pin(draft, entry, name.at, editable=bool(package.directory and package.directory.editable))
     digests = [file.hashes["sha256"] for file in files if "sha256" in file.hashes]
     draft.add_hashes(entry.name, (sha256(Text(digest, name.at)) for digest in digests))
@@ -112,15 +110,11 @@ def _python_of_wheels(lock: "Pylock") -> str | None:
     """
     supported: list[set[int]] = []
     for package in lock.packages:
-        if package.wheels and not package.marker:
-            tags = [
-                tag for file in package.wheels for tag in parse_wheel_filename(file.filename)[3]
-            ]
-            abis = [re.fullmatch(r"cp3([0-9]{1,2})[mt]?", tag.abi) for tag in tags]
-            if not any(tag.abi in ("none", "abi3") for tag in tags):
-                supported.append({int(abi[1]) for abi in abis if abi})
+        names = [wheel.filename for wheel in package.wheels or ()]
+        abis = {tag.abi for name in names for tag in parse_wheel_filename(name)[3]}
+        if abis and not abis & {"none", "abi3"} and not package.marker:
+            supported.append({int(minor) for minor in re.findall(r"cp3(\d\d?)", " ".join(abis))})
     common = set.intersection(*supported) if supported else set()
-    allowed = [
-        minor for minor in common if f"3.{minor}.99" in (lock.requires_python or SpecifierSet())
-    ]
+    required = lock.requires_python or SpecifierSet()
+    allowed = [minor for minor in common if f"3.{minor}.99" in required]
     return f"3.{max(allowed)}" if allowed and USUAL_PYTHON_MINOR not in allowed else None

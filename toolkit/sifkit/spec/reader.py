@@ -129,9 +129,7 @@ def _name(given: str, path: Path) -> str:
     stem = path.name if os.path.isdir(path) else path.stem
     words = [word for word in stem.split(".") if word and word.lower() not in TOOL_NAMES]
     for name in (given, ".".join(words), path.parent.name):
-        plain = "".join(
-            c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
-        )
+        plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))  # No accents.
         if safe := re.sub(r"[^A-Za-z0-9._-]+", "-", plain)[:100].strip("._-"):
             return safe
     return "environment"
