@@ -72,10 +72,10 @@ class Shell:
                 self._values.pop(name, None)
             self._exported -= set(names)
         elif verb == "export":
-            self._values.update(m.group(1, 2) for m in map(ASSIGNMENT.fullmatch, names) if m)
+            self._values.update((m[1], m[2]) for m in map(ASSIGNMENT.fullmatch, names) if m)
             self._exported |= {name.partition("=")[0] for name in names}
         elif all(matches := list(map(ASSIGNMENT.fullmatch, words))):
-            self._values.update(match.group(1, 2) for match in matches if match)
+            self._values.update((match[1], match[2]) for match in matches if match)
         else:
             raise _NeedsAShell
 

@@ -3,12 +3,9 @@
 from pathlib import Path
 
 from sifkit import progress
-from sifkit.bases.manifests import resolve
 from sifkit.bases.packing import pack
 from sifkit.bases.pinned import Layer, Pinned
 from sifkit.bases.reference import Reference
-from sifkit.bases.registry import Repository
-from sifkit.bases.tarball import copy_layer
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 
@@ -18,9 +15,15 @@ class RegistryImage:
         Reference.parse(source)
 
     def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+        from sifkit.bases.manifests import resolve
+        from sifkit.bases.registry import Repository
+
         return resolve(source, Repository(Reference.parse(source), workshop.downloader))
 
     def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+        from sifkit.bases.registry import Repository
+        from sifkit.bases.tarball import copy_layer
+
         repository = Repository(Reference.parse(pinned.source), workshop.downloader)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:

@@ -35,7 +35,7 @@ def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) 
 
 def is_current(pinned: Pinned, folder: Path) -> bool:
     """Whether the local files that it was made from are unchanged. Uses no network."""
-    return pinned.kind == "image" or _handler(pinned.kind).is_current(pinned, folder)
+    return _handler(pinned.kind).is_current(pinned, folder)
 
 
 def layers(pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:

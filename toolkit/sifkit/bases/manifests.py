@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sifkit.bases.pinned import Digest, Layer, Pinned, from_docker_env
+from sifkit.bases.pinned import Digest, Layer, Pinned, from_docker_env, require_x86_64
 from sifkit.bases.reference import Reference
 from sifkit.bases.registry import Repository
 from sifkit.errors import FormatError, SifkitError
@@ -87,15 +87,6 @@ def resolve(source: str, repository: Repository) -> Pinned:
         layers=tuple(Layer(digest=item.digest, size=item.size) for item in manifest.layers),
         variables=from_docker_env(configuration.config.env if configuration.config else None),
     )
-
-
-def require_x86_64(platforms: list[str], source: str) -> None:
-    if "linux/amd64" not in platforms:
-        known = sorted(set(platforms) - {"unknown/unknown"})  # Those are attestations.
-        raise SifkitError(
-            f"{source} is for {', '.join(known) or 'no platform'}, not for linux/amd64",
-            hint="choose a base for x86-64 Linux",
-        )
 
 
 def _for_x86_64(manifests: list[Descriptor], source: str) -> Descriptor:

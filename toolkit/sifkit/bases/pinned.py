@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from sifkit import progress
-from sifkit.errors import redact
+from sifkit.errors import SifkitError, redact
 from sifkit.model import Model, Sha256
 from sifkit.spec.model import check_variable_name
 
@@ -52,3 +52,12 @@ def fit_to_lock(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
 def from_docker_env(entries: Iterable[str] | None) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in entries or ())
     return fit_to_lock((name, value) for name, equals, value in pairs if equals)
+
+
+def require_x86_64(platforms: list[str], source: str) -> None:
+    if "linux/amd64" not in platforms:
+        known = sorted(set(platforms) - {"unknown/unknown"})  # Those are attestations.
+        raise SifkitError(
+            f"{source} is for {', '.join(known) or 'no platform'}, not for linux/amd64",
+            hint="choose a base for x86-64 Linux",
+        )

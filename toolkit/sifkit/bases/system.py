@@ -44,7 +44,7 @@ class SystemPackages:
 
 @dataclass(frozen=True)
 class Survey:
-    """Each property is read when first used, so the tree must not have grown by then."""
+    """Each property is read from the tree when it is first used."""
 
     files: FileSystem
     variables: Mapping[str, str]

@@ -1,5 +1,6 @@
 """Stream an image layer into a segment. Nothing touches the disk, so nothing can escape to it."""
 
+import gzip
 import io
 import posixpath
 import tarfile
@@ -69,7 +70,7 @@ def _decompress(file: IO[bytes]) -> IO[bytes]:
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(GZIP):
-        return cast(IO[bytes], igzip.IGzipFile(fileobj=file, mode="rb"))
+        return cast(IO[bytes], igzip.open(file))  # type: ignore[no-untyped-call]
     if magic == ZSTD or magic[1:] == ZSTD_SKIPPABLE:
         return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
     return file
@@ -86,7 +87,7 @@ class _Stream:
             raise _damaged("a header is impossibly large")
         try:
             data = self._source.read(size)
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError) as error:
+        except (EOFError, gzip.BadGzipFile, isal_zlib.IsalError, zstandard.ZstdError) as error:
             raise _damaged(error) from None
         self._position += len(data)
         return data

@@ -1,0 +1,60 @@
+"""The part of a Dockerfile's folder that its instructions copy.
+
+The rest is neither hashed nor sent, so data and results can sit beside a Dockerfile at no cost.
+"""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sifkit.bases.local import below
+
+
+def instructions(dockerfile: Path) -> list[tuple[str, str]]:
+    """Each keyword in upper case, and what follows it."""
+    lines = dockerfile.read_text("utf-8-sig", errors="replace").splitlines()
+    text = "\n".join(line for line in map(str.strip, lines) if line and line[0] != "#")
+    found = re.findall(r"(?m)^(\w+)[ \t]+(.*)$", text.replace("\\\n", " "))
+    return [(keyword.upper(), rest) for keyword, rest in found]
+
+
+def context_of(dockerfile: Path) -> list[str]:
+    """Sorted paths from the Dockerfile's folder, with itself among them."""
+    folder, names = dockerfile.parent, set[str]()
+    for pattern in _sources(dockerfile):
+        for match in glob.glob(pattern, root_dir=folder, include_hidden=True):
+            names.update(below(folder, match), _linked(folder, match))
+    if (rules := folder / ".dockerignore").is_file():
+        from sifkit.bases.engine import import_docker
+
+        lines = map(str.strip, rules.read_text("utf-8-sig", errors="replace").splitlines())
+        patterns = [line for line in lines if line and line[0] != "#"]
+        matcher = import_docker().utils.build.PatternMatcher(patterns)
+        names = {name for name in names if not matcher.matches(name)}
+    return sorted(names - {"."} | {dockerfile.name})
+
+
+def _sources(dockerfile: Path) -> Iterator[str]:
+    for keyword, rest in instructions(dockerfile):
+        flags, arguments = re.findall(r"^((?:--\S+\s+)*)(.*)", rest)[0]
+        if keyword not in ("COPY", "ADD") or "--from=" in flags:
+            continue
+        words = arguments.split()
+        with suppress(ValueError, RecursionError):
+            words = list(map(str, json.loads(arguments))) if arguments[:1] == "[" else words
+        for word in words[:-1]:
+            if "$" in word:  # Only the engine knows its value.
+                yield "."
+            elif "://" not in word and "\0" not in word:
+                yield os.path.normpath("/" + word.strip("\"'")).lstrip("/") or "."
+
+
+def _linked(folder: Path, name: str) -> Iterator[str]:
+    """Engines follow a source that is a symlink, as long as it stays within the folder."""
+    root, target = os.path.realpath(folder), Path(os.path.realpath(folder / name))
+    if (folder / name).is_symlink() and target.is_relative_to(root) and target.exists():
+        yield from below(folder, str(target.relative_to(root)))

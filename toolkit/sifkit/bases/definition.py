@@ -1,0 +1,132 @@
+"""A base that Apptainer or SingularityCE builds from a definition file."""
+
+import glob
+import os
+import pwd
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hpcrun import runtime
+from hpcrun.host import Failure, read
+from sifkit import process
+from sifkit.bases import sif
+from sifkit.bases.built import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.local import below
+from sifkit.errors import SifkitError
+from sifkit.segments import Workshop
+
+DRIVER = Path(__file__).with_name("spython_driver.py")
+ANY_SITE: Any = {"runtime": {"paths": [], "modules": []}}
+# A build cannot make the mount points for what a site's modules bind.
+BIND_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT)")
+
+
+class Definition(Built):
+    def preflight(self, source: str) -> None:
+        _privileges(_find_runtime(source), source)
+
+    def inputs(self, path: Path) -> list[str]:
+        names = [path.name]
+        for pattern in _local_sources(path.read_text(errors="replace")):
+            for match in glob.glob(pattern, root_dir=path.parent):
+                names += below(path.parent, os.path.normpath(match))
+        return names
+
+    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
+        builder, image = _find_runtime(source), work / "base.sif"
+        try:
+            process.run(
+                [sys.executable, "-P", DRIVER, path, image, _privileges(builder, source)],
+                env=_environment(builder, work),
+                cwd=path.parent,  # Where %files looks.
+            )
+        except process.CommandError as error:
+            raise failure(source, error.output.splitlines()) from None
+        made = {"kind": "definition", "reproducible": False}
+        pinned = sif.describe(image, source).model_copy(update=made)
+        return pinned, sif.repack(image, pinned, workshop)
+
+
+def _find_runtime(source: str) -> runtime.Runtime:
+    try:
+        found = runtime.find(ANY_SITE, os.environ)
+    except Failure as error:
+        raise SifkitError(f"cannot build {source}: {error.args[0]}", hint=error.args[1]) from None
+    if not found:
+        raise SifkitError(
+            f"{source} needs Apptainer or SingularityCE, and neither is installed",
+            hint=f"run `sifkit runtime install`, or {BUILD_ELSEWHERE}",
+        )
+    return found
+
+
+def _privileges(builder: runtime.Runtime, source: str) -> str:
+    """How the commands get to run as root, in the words that the driver takes."""
+    if os.geteuid() == 0:
+        if not builder.lacking:
+            return "as-is"
+        if _has_user_namespaces():
+            return "namespace"
+    elif builder.flavour == "apptainer":  # It picks among these itself.
+        is_setuid = builder.mount_method() == "kernel"
+        if _has_user_namespaces() or (is_setuid and shutil.which("fakeroot")):
+            return "as-is"
+    elif _has_subordinate_ids() and _has_user_namespaces():
+        return "fakeroot"
+    elif shutil.which("proot"):
+        return "as-is"
+    raise SifkitError(
+        f"{source} runs commands as root, and this machine gives you no way to",
+        hint="use a machine with user namespaces or full root, or SingularityCE with `proot` "
+        f"on PATH; or {BUILD_ELSEWHERE}",
+    )
+
+
+def _has_user_namespaces() -> bool:
+    try:
+        process.run([sys.executable, "-P", DRIVER, "probe"])
+    except process.CommandError:
+        return False
+    return True
+
+
+def _has_subordinate_ids() -> bool:
+    owners = {line.partition(":")[0] for line in read("/etc/subuid").splitlines()}
+    return bool(owners) and bool(owners & {str(os.geteuid()), pwd.getpwuid(os.geteuid()).pw_name})
+
+
+def _environment(builder: runtime.Runtime, work: Path) -> dict[str, str]:
+    """spython runs whatever is called `singularity`, and discards its standard error."""
+    (shim := work / "singularity").write_text(
+        f'#!/bin/sh\nexec {shlex.quote(os.path.abspath(builder.program))} "$@" 2>&1\n'
+    )
+    shim.chmod(0o755)
+    variables = {name: v for name, v in os.environ.items() if not BIND_VARIABLE.fullmatch(name)}
+    # conda's runtimes find mksquashfs only through PATH.
+    variables["PATH"] = f"{work}:{builder.folder}:{os.environ.get('PATH', os.defpath)}"
+    for name in ("TMPDIR", "CACHEDIR"):
+        if not {f"APPTAINER_{name}", f"SINGULARITY_{name}"} & variables.keys():
+            variables[f"APPTAINER_{name}"] = variables[f"SINGULARITY_{name}"] = str(work)
+    return variables
+
+
+def _local_sources(text: str) -> Iterator[str]:
+    """What %files copies from this machine, and a `localimage` that a stage starts from."""
+    section = ""
+    for line in (line.strip() for line in text.replace("\0", "").splitlines()):
+        if re.match(r"(?i)bootstrap\s*:|%\w", line):
+            section = re.sub(r"\s|#.*", "", line.lower())
+        elif section == "%files" and (name := re.match(r'"([^"]+)"|([^#\s]\S*)', line)):
+            yield name[1] or name[2]
+        elif section == "bootstrap:localimage" and (
+            name := re.match(r"(?i)from\s*:\s*(\S+)", line)
+        ):
+            yield name[1]
+
+
+HANDLER = Definition()

@@ -1,0 +1,118 @@
+"""A base that Docker or Podman builds. Its layers are packed one by one, as a registry's are."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
+
+from sifkit import progress
+from sifkit.bases.built import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.context import context_of, instructions
+from sifkit.bases.engine import connect
+from sifkit.bases.packing import pack
+from sifkit.bases.pinned import Layer, Pinned, from_docker_env, require_x86_64
+from sifkit.bases.tarball import copy_layer
+from sifkit.errors import SifkitError
+from sifkit.segments import Workshop
+from sifkit.segments.sink import plain_mode
+from sifkit.segments.writer import SegmentWriter
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+BUILDKIT_ONLY = {
+    "RUN": r"^--(mount|network|security|device)\b|^<<",
+    "COPY": r"(^|\s)--(chmod|link|parents|exclude)\b|(^|\s)<<",
+    "ADD": r"(^|\s)--(chmod|link|checksum|keep-git-dir|exclude|unpack)\b",
+}
+
+
+class Dockerfile(Built):
+    def preflight(self, source: str) -> None:
+        with connect(source):
+            pass
+
+    def inputs(self, path: Path) -> list[str]:
+        return context_of(path)
+
+    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
+        context, saved = work / "context.tar", work / "image.tar"
+        with connect(source) as engine:
+            if "podman" not in json.dumps(engine.version()).lower():
+                _refuse_buildkit(path, source)
+            _write_context(path, context)
+            image = engine.inspect_image(_run(engine, context, path, source, anew))
+            require_x86_64([f"{image['Os']}/{image['Architecture']}"], source)
+            with saved.open("wb") as file:
+                file.writelines(engine.get_image(image["Id"]))
+        members = dict(zip(image["RootFS"]["Layers"], _layers_in(saved), strict=True))
+        pinned = Pinned(
+            kind="dockerfile",
+            source=source,
+            digest=image["Id"],
+            reproducible=False,
+            layers=tuple(Layer(digest=d, size=members[d].size) for d in image["RootFS"]["Layers"]),
+            variables=from_docker_env(image["Config"].get("Env")),
+        )
+
+        def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
+            with tarfile.open(saved) as archive:
+                copy_layer(cast(IO[bytes], archive.extractfile(members[layer.digest])), writer)
+
+        return pinned, pack(pinned, workshop, fill)
+
+
+def _refuse_buildkit(path: Path, source: str) -> None:
+    """Podman's one builder knows these; the one that docker-py reaches in Docker does not."""
+    for keyword, rest in instructions(path):
+        if keyword in BUILDKIT_ONLY and (found := re.search(BUILDKIT_ONLY[keyword], rest)):
+            raise SifkitError(
+                f"{source} uses `{keyword} {found[0].strip()}`, which needs BuildKit, "
+                "and docker-py cannot drive BuildKit",
+                hint=f"write that step without it, use Podman, or {BUILD_ELSEWHERE}",
+            )
+
+
+def _write_context(dockerfile: Path, output: Path) -> None:
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        """The user's umask and identity must not decide who can read a file."""
+        member.mode, member.mtime = plain_mode(member.mode), int(member.mtime)
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return member
+
+    with tarfile.open(output, "w") as archive:
+        for name in context_of(dockerfile):
+            path = dockerfile.resolve() if name == dockerfile.name else dockerfile.parent / name
+            archive.add(path, name, recursive=False, filter=plain)
+
+
+def _run(engine: "APIClient", context: Path, path: Path, source: str, anew: bool) -> str:
+    """Build, showing each step, and return the image's name."""
+    image, error, output = "", "", []
+    with context.open("rb") as file:
+        for event in engine.build(
+            fileobj=file, custom_context=True, dockerfile=path.name,
+            platform="linux/amd64", nocache=anew, rm=True, forcerm=True, decode=True,
+        ):  # fmt: skip
+            error = event.get("error") or error
+            for line in event.get("stream", "").splitlines():
+                output.append(line)
+                if re.match(r"(?i)(\[\d+/\d+\] )?step \d+", line):
+                    progress.note(f"  {line[:100]}")
+                elif built := re.fullmatch(r"Successfully built (\w+)", line):
+                    image = built[1]
+    if error or not image:
+        if any(rest.startswith("<<") for _, rest in instructions(path)):
+            progress.warn(f"{source} has a here-document, which needs BuildKit or a recent Podman")
+        raise failure(source, [*output, error.strip()])
+    return image
+
+
+def _layers_in(saved: Path) -> list[tarfile.TarInfo]:
+    with tarfile.open(saved) as archive:
+        [manifest] = json.load(cast(IO[bytes], archive.extractfile("manifest.json")))
+        return [archive.getmember(name) for name in manifest["Layers"]]
+
+
+HANDLER = Dockerfile()
