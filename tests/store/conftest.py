@@ -11,7 +11,7 @@ from tests.support.relay import Relay
 from tests.support.synthetic import write_image
 
 MB = 1_000_000
-PACKAGES = {"base": 9 * MB, "idna": 70_000, "numpy": 17 * MB, "six": 4000, "torch": 45 * MB}
+PACKAGES = {"base": 6 * MB, "idna": 70_000, "numpy": 11 * MB, "six": 4000, "torch": 24 * MB}
 
 
 @dataclass
@@ -72,7 +72,7 @@ def image(tmp_path_factory):
 @pytest.fixture(scope="session")
 def changed_image(tmp_path_factory):
     """The same with one small package more, which shifts those after it, and signed."""
-    packages = dict(sorted({**PACKAGES, "rich": 300_000}.items()))
+    packages = dict(sorted({**PACKAGES, "rich": 100_000}.items()))
     path = tmp_path_factory.mktemp("changed") / "env.sif"
     return write_image(path, packages, signature=b"signed")
 

@@ -1,5 +1,6 @@
 import json
 import os
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def test_round_trip_moves_only_what_changed(store, image, changed_image):
 def test_a_new_name_copies_from_its_neighbours_but_not_their_damage(store, image, tmp_path):
     damaged = tmp_path / "damaged.sif"
     damaged.write_bytes(image.read_bytes())
-    flip_byte(damaged, 30_000_000)
+    flip_byte(damaged, 15_000_000)
     push(damaged, f"{store.root}/group/old:v1")
     assert push(image, f"{store.root}/group/new:v1").sent == MIN_PART + PART_SIZE + last_part(image)
     assert stored(store, image, "group/new") == image.read_bytes()
@@ -74,22 +75,34 @@ def last_part(image):
 @on_both_servers
 def test_a_killed_push_publishes_nothing_and_resumes(store, image, kill_midway):
     address = f"{store.root}/train:v1"
-    kill_midway(store.relay, 2.5 * PART_SIZE, "push", image, address, "--jobs", "1")
+    kill_midway(store.relay, 1.2 * PART_SIZE, "push", image, address, "--jobs", "1")
     assert store.objects() == []
     push(image, address)
-    assert store.relay.take_count() < image.stat().st_size - 1.9 * PART_SIZE
+    assert store.relay.take_count() < image.stat().st_size - 0.9 * PART_SIZE
     assert stored(store, image) == image.read_bytes()
     assert store.uploads() == []
 
 
 def test_broken_connections_are_retried_in_both_directions(store, image):
-    store.relay.cuts = [3_000_000, 40_000_000]
+    store.relay.cuts = [3_000_000, 30_000_000]
     push(image, f"{store.root}/train:v1")
     assert store.relay.cuts == []
     store.relay.take_count()
-    store.relay.cuts = [3_000_000, 40_000_000]
+    store.relay.cuts = [3_000_000, 30_000_000]
     assert sha256_file(pull(f"{store.root}/train:v1")) == sha256_file(image)
     assert store.relay.cuts == []
+
+
+def test_memory_does_not_grow_with_the_parts(store, image, small_image, monkeypatch):
+    monkeypatch.setattr("sifkit.store.delta.PART_SIZE", 1 << 30)
+    monkeypatch.setattr("sifkit.store.download.BLOCK", 1 << 30)
+    pull(str(push(small_image(), f"{store.root}/warm-up").address))
+    tracemalloc.start()
+    try:
+        pull(str(push(image, f"{store.root}/train").address))
+        assert tracemalloc.get_traced_memory()[1] < image.stat().st_size / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_concurrent_pushes_of_one_tag_keep_every_site(store, small_image):

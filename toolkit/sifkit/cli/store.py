@@ -112,11 +112,11 @@ def pull(
         typer.Option(metavar="NAME", help="Take this site's image.  [default: this machine's]"),
     ] = None,
     output: Annotated[
-        Path | None,
+        str,
         typer.Option(
             "--output", "-o", metavar="PATH", help="A file or folder.  [default: NAME-TAG.sif]"
         ),
-    ] = None,
+    ] = "",
     sha256: Annotated[
         str | None, typer.Option(parser=_sha256, metavar="HASH", help="The hash it must have.")
     ] = None,
@@ -134,7 +134,9 @@ def pull(
     """
     from sifkit.store.pull import pull
 
-    print(pull(source, output, site=site, sha256=sha256, jobs=jobs))
+    if output.endswith("/"):
+        Path(output).mkdir(parents=True, exist_ok=True)
+    print(pull(source, Path(output), site=site, sha256=sha256, jobs=jobs))
 
 
 @app.command("ls")

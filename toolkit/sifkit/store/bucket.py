@@ -7,7 +7,7 @@ import os
 import ssl
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from botocore.config import Config
@@ -27,11 +27,9 @@ from sifkit.store.credentials import find_credentials, how_to_get_key
 from sifkit.store.links import Refused, RemoteFile, anonymous_session, is_passing
 from sifkit.store.transfer import ATTEMPTS, FIRST_ATTEMPTS, Transient, retrying
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
 T = TypeVar("T")
 
+PAGE = 1000
 LONGEST_LINK = 7 * 24 * 3600  # The most that S3's signatures allow.
 BAD_KEY = ("InvalidAccessKeyId", "ExpiredToken", "InvalidToken", "UserSuspended")
 NO_ROOM = (
@@ -64,10 +62,11 @@ class Bucket:
         self._http = anonymous_session()
         self._http.verify = os.environ.get("AWS_CA_BUNDLE") or self._http.verify
         try:
-            self._client: S3Client = self.credentials.session.client(
+            session = self.credentials.session
+            self._client: Any = session.create_client(
                 "s3",
                 endpoint_url=self.credentials.endpoint,
-                region_name=self.credentials.session.region_name or "us-east-1",
+                region_name=session.get_config_variable("region") or "us-east-1",
                 verify=self._http.verify,
                 config=CONFIG,
             )
@@ -97,8 +96,11 @@ class Bucket:
 
     def collect(self, operation: str, field: str, *, limit: int | None = None, **query: Any) -> Any:
         """One field of every page of a listing."""
-        paginator = self._client.get_paginator(operation)  # type: ignore[call-overload]
-        query |= {"Bucket": self.name, "PaginationConfig": {"MaxItems": limit}}
+        paginator = self._client.get_paginator(operation)
+        query |= {
+            "Bucket": self.name,
+            "PaginationConfig": {"MaxItems": limit, "PageSize": min(limit or PAGE, PAGE)},
+        }
         return self._persist(
             lambda: [item for page in paginator.paginate(**query) for item in page.get(field, ())]
         )
@@ -111,7 +113,7 @@ class Bucket:
 
         def request() -> bytes:
             with closing(self._client.get_object(Bucket=self.name, Key=key)["Body"]) as body:
-                return body.read(limit)
+                return bytes(body.read(limit))
 
         return self._persist(request)
 
@@ -139,9 +141,8 @@ class Bucket:
         return RemoteFile(self._http, self.signed_link(key, LONGEST_LINK), self._explain)
 
     def signed_link(self, key: str, seconds: int) -> str:
-        return self._client.generate_presigned_url(
-            "get_object", {"Bucket": self.name, "Key": key}, seconds
-        )
+        target = {"Bucket": self.name, "Key": key}
+        return str(self._client.generate_presigned_url("get_object", target, seconds))
 
     def public_link(self, key: str) -> str:
         # Without a key to say whose bucket is meant, Ceph needs the project in the path.
@@ -186,7 +187,8 @@ class Bucket:
 
     def _explain(self, status: int, code: str) -> SifkitError:
         root, origin = self.address.root, self.credentials.origin
-        message, hint = f"{self.endpoint} answers with HTTP {status} {code}".rstrip(), None
+        message = f"{self.endpoint} answers with HTTP {status} {code.strip('0123456789')}".rstrip()
+        hint = "check the endpoint, which must be an S3 server"
         if code in BAD_KEY:
             message = f"the access key in {origin} has expired, or {self.endpoint} does not know it"
             hint = how_to_get_key(self.address)

@@ -9,8 +9,9 @@ from sifkit import progress
 from sifkit.errors import FormatError
 from sifkit.store.address import IMAGE_KEY, TAG_KEY, Address, Tag
 from sifkit.store.bucket import Bucket
+from sifkit.store.links import Refused
 from sifkit.store.transfer import JOBS, in_parallel
-from sifkit.store.upload import Upload
+from sifkit.store.upload import TAKEN_OVER, Upload
 
 LONGEST_TAG = 4096
 
@@ -69,7 +70,12 @@ def clean(location: str, idle: timedelta, *, dry_run: bool = False) -> Sequence[
             if not (key.startswith(address.reference.folder) and IMAGE_KEY.fullmatch(key)):
                 continue
             upload = Upload(bucket, key, item["UploadId"])
-            parts = upload.parts()
+            try:
+                parts = upload.parts()
+            except Refused as refusal:
+                if refusal.code not in TAKEN_OVER:
+                    raise
+                continue  # It has just finished or, on MinIO, belongs to another bucket.
             active = max([item["Initiated"], *(part["LastModified"] for part in parts)])
             if datetime.now(UTC) - active >= idle:
                 if not dry_run:

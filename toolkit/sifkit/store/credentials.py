@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import boto3
-import botocore.session
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import create_loader
+from botocore.session import Session
 
 from sifkit import progress
 from sifkit.errors import SifkitError
 from sifkit.store.address import Address
 
+API_MODELS = create_loader()  # Slow to read, so sessions share them.
 LUMIO_ENDPOINT = "https://lumidata.eu"
 GET_LUMIO_KEY = (
     "make a key at https://auth.lumidata.eu, then set LUMIO_S3_ACCESS and LUMIO_S3_SECRET "
@@ -29,7 +30,7 @@ GET_S3_KEY = (
 @dataclass(frozen=True)
 class Credentials:
     origin: str  # Where they were found, for messages.
-    session: boto3.Session = field(repr=False)
+    session: Session = field(repr=False)
     endpoint: str | None  # None leaves it to the AWS settings.
     project: str | None
 
@@ -47,14 +48,17 @@ def find_credentials(address: Address) -> Credentials:
     """A key made for the project wins over a general one; a key's own endpoint goes with it."""
     # A profile can send botocore to the metadata address by several routes; this closes them all.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+    endpoint = endpoint.rstrip("/")
     try:
         if address.project:
             found = _for_project(address.project, endpoint or LUMIO_ENDPOINT)
         else:
-            found = _from_aws_settings(endpoint) or _for_endpoint(endpoint)
+            found = _from_aws_settings(endpoint or None) or _for_endpoint(endpoint)
     except (BotoCoreError, ClientError) as error:
-        raise SifkitError(f"cannot use the AWS settings: {error}", hint=GET_S3_KEY) from None
+        raise SifkitError(
+            f"cannot use the AWS settings: {error}", hint=how_to_get_key(address)
+        ) from None
     if not found:
         raise SifkitError(f"found no access key for {address.root}", hint=how_to_get_key(address))
     return found
@@ -71,9 +75,10 @@ def _for_project(project: str, endpoint: str) -> Credentials | None:
     return _from_aws_settings(endpoint, project)
 
 
-def _for_endpoint(endpoint: str | None) -> Credentials | None:
-    wanted = endpoint and endpoint.rstrip("/")
-    keys = [key for key in _saved_keys() if (key.endpoint or LUMIO_ENDPOINT).rstrip("/") == wanted]
+def _for_endpoint(endpoint: str) -> Credentials | None:
+    if not endpoint:
+        return None
+    keys = [key for key in _saved_keys() if (key.endpoint or endpoint).rstrip("/") == endpoint]
     if len({key.access for key in keys}) > 1:
         raise SifkitError(
             f"found several keys for {endpoint}: {'; '.join(key.origin for key in keys)}",
@@ -85,19 +90,27 @@ def _for_endpoint(endpoint: str | None) -> Credentials | None:
 def _use(key: SavedKey, endpoint: str | None, project: str | None) -> Credentials:
     if not all(text.isascii() and text.isprintable() for text in (key.access, key.secret)):
         raise SifkitError(f"the key in {key.origin} holds odd characters", hint="paste it again")
-    return Credentials(key.origin, boto3.Session(key.access, key.secret), endpoint, project)
+    session = _session()
+    session.set_credentials(key.access, key.secret)
+    return Credentials(key.origin, session, endpoint, project)
 
 
 def _from_aws_settings(endpoint: str | None, project: str | None = None) -> Credentials | None:
     key = _from_variables("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
     if key and not os.environ.get("AWS_SESSION_TOKEN"):
         return _use(key, endpoint, project)
-    core = botocore.session.Session()
-    core.get_component("credential_provider").remove("container-role")  # Also a metadata address.
-    if core.get_credentials() is None:
+    session = _session()
+    session.get_component("credential_provider").remove("container-role")  # Metadata too.
+    if session.get_credentials() is None:
         return None
-    origin = key.origin if key else f"the AWS profile '{core.profile or 'default'}'"
-    return Credentials(origin, boto3.Session(botocore_session=core), endpoint, project)
+    origin = key.origin if key else f"the AWS profile '{session.profile or 'default'}'"
+    return Credentials(origin, session, endpoint, project)
+
+
+def _session() -> Session:
+    session = Session()
+    session.register_component("data_loader", API_MODELS)
+    return session
 
 
 def _from_variables(access: str, secret: str, project: str | None = None) -> SavedKey | None:

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sifkit import cache, process, progress
-from sifkit.errors import SifkitError
+from sifkit.errors import FormatError, SifkitError
 from sifkit.files import copy_range, hold, is_abandoned, read_range, sha256_file, sha256_range
 from sifkit.formats.index import Extent
+from sifkit.formats.sif import Sif
 from sifkit.store import delta
 from sifkit.store.delta import Span
 from sifkit.store.links import RemoteFile
@@ -26,10 +27,6 @@ from sifkit.store.transfer import MIB, SET_STRIPES, in_parallel, share
 BLOCK = 16 * MIB
 SEEDS = 32
 IN_PLACE = "\0"  # The seed of a range that is already where it belongs.
-
-
-class Corrupt(SifkitError):
-    """The server's bytes are not the image that was asked for."""
 
 
 def download(remote: RemoteFile, sha256: str | None, target: Path, jobs: int) -> None:
@@ -50,12 +47,11 @@ def download(remote: RemoteFile, sha256: str | None, target: Path, jobs: int) ->
             assembly = _Assembly(remote, file.fileno(), journal, jobs)
             runs = delta.shared_runs(remote.extents, _neighbours(target))
             with progress.task(f"Pulling {target.name}", remote.size) as advance:
-                actual = assembly.check(assembly.fill(runs, advance), sha256)
+                actual = assembly.run(runs, sha256, advance)
             os.fsync(file.fileno())
         partial.replace(target)
     if not sha256:
-        checked = "only against its own index" if remote.extents else "against nothing"
-        progress.warn(f"the link names no hash, so the image was checked {checked}; see --sha256")
+        progress.warn("the link names no hash, so nothing proves which image this is; see --sha256")
     progress.note(f"Received {share(assembly.received, remote.size)}, SHA-256 {actual}")
 
 
@@ -67,7 +63,33 @@ class _Assembly:
     jobs: int
     received: int = 0
 
-    def fill(self, runs: Sequence[Span], advance: progress.Advance) -> str:
+    def run(self, runs: Sequence[Span], expected: str | None, advance: progress.Advance) -> str:
+        """Return the file's hash once it is right: as expected, or else true to its own index."""
+        for last_try in (False, True):
+            actual = self._fill(runs, advance)
+            if actual == expected:
+                return actual
+            extents = self.remote.extents or self._own_extents(strict=not expected)
+            damaged = [
+                extent
+                for extent in extents
+                if sha256_range(self.image, extent.offset, extent.size) != extent.sha256
+            ]
+            if not (expected or damaged):
+                return actual
+            if not last_try:  # The fault may lie in a neighbour, or in what an earlier pull left.
+                progress.warn("the image does not match its hash; fetching what is in doubt again")
+                sound = [extent for extent in self.remote.extents if extent not in damaged]
+                runs = delta.shared_runs(sound, {IN_PLACE: sound})
+                os.ftruncate(self.journal, 0)
+        raise FormatError(
+            f"{self.remote.name} is corrupt: its SHA-256 is {actual}"
+            + (f", not {expected}" if expected else "")
+            + (f"; the damage is in {', '.join(e.name for e in damaged[:5])}" if damaged else ""),
+            hint="nothing was replaced; publish the image again with `sifkit push --force`",
+        )
+
+    def _fill(self, runs: Sequence[Span], advance: progress.Advance) -> str:
         """Write the blocks that are missing, and hash the file while later ones still arrive."""
         step, jobs = (BLOCK, self.jobs) if self.remote.ranged else (self.remote.size, 1)
         blocks = delta.plan_blocks(runs, self.remote.size, step)
@@ -90,37 +112,11 @@ class _Assembly:
                 os.posix_fadvise(self.image, number * step, step, os.POSIX_FADV_DONTNEED)
         return digest.hexdigest()
 
-    def check(self, actual: str, expected: str | None) -> str:
-        """Return the file's hash once it is right: as expected, or else true to its index."""
-        if actual == expected:
-            return actual
-        sound = self._sound_extents()
-        if not expected and len(sound) == len(self.remote.extents):
-            return actual
-        # The fault may lie in a neighbour, or in what an earlier pull left.
-        progress.warn("the image does not match its hash; fetching the doubtful ranges again")
-        os.ftruncate(self.journal, 0)
-        actual = self.fill(delta.shared_runs(sound, {IN_PLACE: sound}), lambda _: None)
-        if actual == expected:
-            return actual
-        sound = self._sound_extents()
-        damaged = [extent.name for extent in self.remote.extents if extent not in sound]
-        if not expected and not damaged:
-            return actual
-        where = f"; the damage is in {', '.join(damaged[:5])}" if damaged else ""
-        raise Corrupt(
-            f"{self.remote.name} is corrupt: its SHA-256 is {actual}"
-            + (f", not {expected}" if expected else "")
-            + where,
-            hint="nothing was replaced; publish the image again with `sifkit push --force`",
-        )
-
-    def _sound_extents(self) -> list[Extent]:
-        return [
-            extent
-            for extent in self.remote.extents
-            if sha256_range(self.image, extent.offset, extent.size) == extent.sha256
-        ]
+    def _own_extents(self, *, strict: bool) -> Sequence[Extent]:
+        with open(self.image, "rb", closefd=False) as file:
+            if strict:  # With no hash to go by, a web page must not pass for an image.
+                Sif(file, self.remote.name)
+            return delta.extents_of(file)
 
     def _place(self, span: Span, advance: progress.Advance) -> int:
         """Put a span in the file, and return how many bytes that took from the network."""
@@ -182,7 +178,7 @@ def _workspace(target: Path, identity: str) -> Iterator[tuple[Path, int]]:
         yield folder, journal
         cache.remove(folder)
     except SifkitError as error:
-        if isinstance(error, Corrupt) or not os.fstat(journal).st_size:
+        if isinstance(error, FormatError) or not os.fstat(journal).st_size:
             cache.remove(folder)
         raise
     finally:

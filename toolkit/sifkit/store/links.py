@@ -15,7 +15,7 @@ from sifkit.errors import SifkitError, redact
 from sifkit.formats.index import Extent
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
 from sifkit.store import delta
-from sifkit.store.transfer import MIB, Transient, retrying
+from sifkit.store.transfer import FIRST_ATTEMPTS, MIB, Transient, retrying
 
 Explain = Callable[[int, str], SifkitError]  # From the HTTP status and S3's error code.
 
@@ -34,6 +34,9 @@ class RemoteFile:
     def __init__(self, session: requests.Session, url: str, explain: Explain | None = None) -> None:
         self.session, self.url, self.name = session, url, redact(url)
         self._explain = explain or self._explain_link
+        retrying(self._probe, FIRST_ATTEMPTS)
+
+    def _probe(self) -> None:
         with self._get(0, FIRST_PARTITION_OFFSET) as reply:
             self.ranged = reply.status_code == 206
             length = reply.headers.get("Content-Range" if self.ranged else "Content-Length", "")
@@ -91,7 +94,7 @@ class RemoteFile:
         message = f"{self.name} answers with HTTP {status} {code}".rstrip()
         if is_passing(status, code):
             return Transient(message, hint="try again later")
-        if status == 404:
+        if status not in (400, 401, 403):
             hint = "check the link; the image may have been deleted"
         elif "?" in self.url:
             hint = (

@@ -34,7 +34,7 @@ LOCAL_SITE = "local"
 
 def pull(
     source: str,
-    output: Path | None = None,
+    output: Path = Path(),
     *,
     site: str | None = None,
     sha256: str | None = None,
@@ -48,7 +48,7 @@ def pull(
                 f"{source} has SHA-256 {known}, not {sha256}",
                 hint="the tag may have moved; pull NAME@sha256:HASH for the older image",
             )
-        target = output if output and not output.is_dir() else (output or Path()) / name
+        target = output / name if output.is_dir() else output
         download(remote, sha256 or known, target, jobs)
         return target
 

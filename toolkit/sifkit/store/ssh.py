@@ -25,7 +25,7 @@ DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[
 LOST_CONNECTION = (10, 12, 30, 35, 255)  # rsync's exit statuses.
 
 PREPARE = f"""
-case $path in "~" | "") path=./ ;; "~/"*) path=./${{path#"~/"}} ;; /*) ;; *) path=./$path ;; esac
+case $path in "~") path=$HOME/ ;; /*) ;; *) path=$HOME/${{path#"~/"}} ;; esac
 case $path in */) path=$path$name ;; *) [ ! -d "$path" ] || path=$path/$name ;; esac
 mkdir -p "${{path%/*}}/"
 cd "${{path%/*}}/"

@@ -1,7 +1,7 @@
 """What every transfer shares: workers, and retries with back-off."""
 
 import random
-import time
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +20,8 @@ SET_STRIPES = ("lfs", "setstripe", "--stripe-count", "8", "--stripe-size", "4M")
 ATTEMPTS = 8  # About half a minute of waiting in all.
 FIRST_ATTEMPTS = 3  # A server that has never answered is more likely misspelt than down.
 
+_worker = threading.local()
+
 
 class Transient(SifkitError):
     """A failure that may not recur."""
@@ -30,17 +32,23 @@ def retrying(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
         try:
             return action()
         except Transient:
-            time.sleep(0.25 * 2**attempt * random.uniform(0.5, 1.5))
+            called_off = getattr(_worker, "called_off", threading.Event())
+            if called_off.wait(0.25 * 2**attempt * random.uniform(0.5, 1.5)):
+                raise
     return action()
 
 
 @contextmanager
 def in_parallel(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[Iterator[R]]:
-    """Yield the results in order. Leaving the block drops what has not started."""
-    pool = ThreadPoolExecutor(jobs)
+    """Yield the results in order. Leaving the block drops queued work, and ends retries."""
+    called_off = threading.Event()
+    pool = ThreadPoolExecutor(
+        jobs, initializer=setattr, initargs=(_worker, "called_off", called_off)
+    )
     try:
         yield map(work, items) if jobs == 1 else pool.map(work, items)
     finally:
+        called_off.set()
         pool.shutdown(cancel_futures=True)
 
 
