@@ -20,6 +20,9 @@ class LauncherHook(BuildHookInterface):
         script.write_text(text)
         script.chmod(0o755)
         build_data["shared_scripts"][str(script)] = "hpcrun"
+        if not Path(self.root, "toolkit", "sifkit", "sites", "recipes").is_dir():
+            # In a checkout that is a symbolic link, which an sdist leaves out.
+            build_data["force_include"]["recipes/sites"] = "sifkit/sites/recipes"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.folder.cleanup()

@@ -137,6 +137,14 @@ def test_paths_with_commas_colons_and_spaces(inside, tmp_path, name):
     assert answer == [True, False, True, str(folder), str(folder)]
 
 
+def test_read_only_bind_holds_for_the_working_folder_in_it(inside):
+    on_lumi = mocked(f"{LUMI}mkdir -p /set/part; cd /set/part")
+    flags = ["--bind", "/set:ro", "--bind", f"/flash/{FIRST}:ro"]
+    folders = (".", f"/flash/{FIRST}", f"/flash/{SECOND}")
+    writable = inside(f"[os.access(p, os.W_OK) for p in {folders}]", *flags, prefix=on_lumi)
+    assert writable == [False, False, True]
+
+
 def test_bind_that_a_module_has_set_is_not_repeated(plan):
     planned = plan(prefix=mocked(LUMI), env={"SINGULARITY_BIND": "/pfs,/scratch"})
     assert planned.binds == ["/appl", "/flash", "/projappl", "/project"]

@@ -1,5 +1,6 @@
 """`--venv`."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -37,11 +38,12 @@ def test_checkout_runs_live_on_top_of_the_image(hpcrun, inside, runtime, python_
 
 
 def test_change_of_image_is_noticed(hpcrun, python_image):
+    Path("venv.py").touch()
     hpcrun("--venv", "dev", python_image, "true")
     other = Path(shutil.copy(python_image, "other.sif"))
     with other.open("r+b") as file:
-        file.seek(48)  # The UUID.
-        file.write(b"another image")
+        file.seek(-3, os.SEEK_END)  # In the index.
+        file.write(b" ")
     assert "image under dev has changed" in hpcrun("--venv", "dev", other, "true").stderr
     assert hpcrun("--venv", "dev", other, "true").stderr == ""
     other.unlink()

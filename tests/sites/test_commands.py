@@ -77,12 +77,14 @@ def test_run_is_hpcrun_with_arguments_untouched(image):
     sifkit("run", "--site", "absent.yaml", image, status=125)
 
 
-def test_wheel_ships_the_one_file_launcher(tmp_path):
-    run(Path(sys.executable).with_name("uv"), "build", "--wheel", "--out-dir", tmp_path, ROOT)
+@pytest.mark.parametrize("flags", [["--wheel"], []], ids=["from-checkout", "from-sdist"])
+def test_wheel_ships_the_one_file_launcher_and_the_recipes(tmp_path, flags):
+    run(Path(sys.executable).with_name("uv"), "build", *flags, "--out-dir", tmp_path, ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         (script,) = [item for item in wheel.infolist() if item.filename.endswith("/scripts/hpcrun")]
         assert wheel.read(script).decode() == launcher_script()
         assert script.external_attr >> 16 & 0o111
+        assert "sifkit/sites/recipes/lumi.yaml" in wheel.namelist()
 
 
 def test_installed_runtime_is_found_and_runs(python_image, tmp_path):

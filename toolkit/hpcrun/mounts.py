@@ -78,6 +78,8 @@ class Mounts:
     def flags(self) -> "list[str]":
         """The fewest flags that give it all, each folder before what lies in it."""
         mounts, covered = dict(self.explicit), list(self.given)
+        # What the user has bound in place stays as they bound it, read-only if they said so.
+        covered += [name for name in mounts if mounts[name][0] == os.path.realpath(name)]
         for target in sorted(self.exposed):
             if not any(within(target, folder) for folder in covered):
                 mounts.setdefault(target, (self.exposed[target], []))

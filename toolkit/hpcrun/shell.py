@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Dict, List, Mapping
 if TYPE_CHECKING:
     from hpcrun.launch import Launch
 
+RUNTIMES_OWN = r"_|PATH|LD_LIBRARY_PATH|HOME|PWD|TMPDIR|(SINGULARITY|APPTAINER).*"
+
 
 def pasteable(launch: "Launch", command: List[str], before: Mapping[str, str]) -> str:
     """The launch as one shell command. It shows no value that came from the host."""
@@ -32,7 +34,7 @@ def by_script(
     """
     lines = ["unset HPCRUN_SCRIPT"]
     for name, value in fragile.items():
-        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name not in ("PATH", "_"):
+        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not re.fullmatch(RUNTIMES_OWN, name):
             del environ[name]
             lines.append(f'[ "${{{name}+set}}" ] || export {name}={_literal(value)}')
     lines += [f"export {name}={_literal(value)}" for name, value in launch.assignments().items()]

@@ -21,17 +21,23 @@ SCHEDULERS = {
 
 
 def site_name() -> str:
-    """The name of the site that this machine belongs to; `local` if no recipe knows it."""
-    return str(detect(os.environ)["name"])
+    """The site that HPCRUN_SITE names or this machine belongs to; `local` if none is known."""
+    return str(_own_recipe()["name"])
 
 
 def scratch_folder() -> "str | None":
     """The user's own folder on the site's scratch storage, if any. It may not exist yet."""
     try:
-        recipe = choose(os.environ.get("HPCRUN_SITE", ""), os.environ)
-        return Place(recipe, os.environ, any_project=True).own_scratch()
+        return Place(_own_recipe(), os.environ, any_project=True).own_scratch()
     except Failure:
         return None
+
+
+def _own_recipe() -> "Recipe":
+    try:
+        return choose(os.environ.get("HPCRUN_SITE", ""), os.environ)
+    except Failure:  # A site that only the user's own launcher knows.
+        return detect(os.environ)
 
 
 def choose(name: str, environ: "Mapping[str, str]") -> "Recipe":

@@ -20,13 +20,14 @@ def activate(launch: "Launch", name: str, dry_run: bool) -> None:
             f"--venv {name}: an environment cannot live at {folder}",
             "choose a folder of your own, with no colon in its path",
         )
-    if not dry_run and host.read(os.path.join(folder, STAMP)) != launch.image.fingerprint:
-        _set_up(launch, name, folder)
+    image = launch.image.identity() or launch.image.fingerprint
+    if not dry_run and host.read(os.path.join(folder, STAMP)) != image:
+        _set_up(launch, name, folder, image)
     launch.environ["VIRTUAL_ENV"] = folder
     launch.path_prefix = os.path.join(folder, "bin")
 
 
-def _set_up(launch: "Launch", name: str, folder: str) -> None:
+def _set_up(launch: "Launch", name: str, folder: str, image: str) -> None:
     from importlib.util import find_spec
 
     from hpcrun.once import turn
@@ -41,18 +42,20 @@ def _set_up(launch: "Launch", name: str, folder: str) -> None:
     stamp = os.path.join(folder, STAMP)
     with turn(os.path.join(folder, LOCK)):
         earlier = host.read(stamp)
-        if earlier == launch.image.fingerprint:
+        if earlier == image:
             return
         module = "hpcrun.venv_inside"
         script = find_spec(module).loader.get_source(module)  # type: ignore[union-attr]
-        status, output = ask(*launch.invocation(["python", "-c", script, folder]), timeout=None)
+        # The working folder comes first on the path, and may hold a `venv.py`.
+        command = ["python", "-c", f"import sys; del sys.path[0]\n{script}", folder]
+        status, output = ask(*launch.invocation(command), timeout=None)
         if status:
             raise Failure(
                 f"cannot put {name} on top of {launch.image.name}: {output}",
                 f"name a new folder, or remove {name} to start afresh",
             )
         with open(stamp, "w") as file:
-            file.write(launch.image.fingerprint)
+            file.write(image)
     if earlier:
         host.say(
             f"warning: the image under {name} has changed, and what you installed there still"

@@ -12,7 +12,7 @@ MARK = b"#!/bin/sh\n# Written by hpcrun.\n"
 
 
 def main(folder: Path) -> None:
-    version = "python{}.{}".format(*sys.version_info)
+    version = Path(sysconfig.get_path("stdlib")).name
     others = [path.name for path in folder.glob("lib/python*") if path.name != version]
     if others:
         sys.exit(f"it was made for {others[0]}, and the image has {version}")

@@ -41,9 +41,9 @@ def sites(
     from sifkit.sites import load_site, show, site_names
 
     if name:
-        print(show.recipe(load_site(name)))
+        typer.echo(show.recipe(load_site(name)))
     else:
-        print(show.overview(map(load_site, site_names()), here=site_name()))
+        typer.echo(show.overview(map(load_site, site_names()), here=site_name()))
 
 
 @app.command(epilog=LAUNCHER_EXAMPLES)
