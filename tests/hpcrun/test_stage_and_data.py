@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.hpcrun.support import mocked, outline_image, slurm_step
+from tests.hpcrun.support import LUMI, mocked, outline_image, slurm_step
 from tests.support.commands import run
 from tests.support.tools import require
 
@@ -56,6 +56,20 @@ def test_data_sets_are_mounted_read_only(inside):
     flags = ["--data", "plain.sqsh:/data", "--data", "a, b:c.sqsh:/sets/second"]
     texts = "[open(f'{p}/train/1.txt').read() for p in ('/data', '/sets/second')]"
     assert inside(f"{texts}, os.access('/data', os.W_OK)", *flags) == [["one", "one"], False]
+
+
+def test_data_set_inside_bound_storage_is_there_or_refused(hpcrun, runtime, python_image, outline):
+    run(require("mksquashfs", "apptainer"), outline, "set.sqsh")
+    folder = "/flash/project_465000001/set"
+    result = hpcrun(
+        "--data", f"set.sqsh:{folder}", python_image, "ls", folder,
+        env={"HPCRUN_RUNTIME": runtime}, prefix=mocked(LUMI), status=None,
+    )  # fmt: skip
+    if runtime.resolve().name == "apptainer":
+        assert result.stdout == "outline.sif\n"
+    else:
+        assert result.returncode == 125
+        assert "cannot mount a data set inside /pfs" in result.stderr
 
 
 def test_data_set_that_is_cut_short_is_refused(hpcrun, outline):

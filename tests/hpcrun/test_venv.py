@@ -43,7 +43,7 @@ def test_change_of_image_is_noticed(hpcrun, python_image):
     other = Path(shutil.copy(python_image, "other.sif"))
     with other.open("r+b") as file:
         file.seek(-3, os.SEEK_END)  # In the index.
-        file.write(b" ")
+        file.write(b"~")
     assert "image under dev has changed" in hpcrun("--venv", "dev", other, "true").stderr
     assert hpcrun("--venv", "dev", other, "true").stderr == ""
     other.unlink()

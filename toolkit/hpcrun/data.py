@@ -5,7 +5,7 @@ import os
 from hpcrun import host
 from hpcrun.host import Failure
 from hpcrun.image import number
-from hpcrun.mounts import hides_image
+from hpcrun.mounts import hides_image, within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def mount(launch: "Launch", text: str, dry_run: bool) -> None:
     if hides_image(target):
         raise Failure(f"--data {text}: {target} holds the image's own files", "choose another DIR")
     if launch.runtime.mount_method() != "extract":
+        _refuse_hidden(launch, text, target)
         launch.mounts.add(source, target, "image-src=/", "ro")
         return
     status = os.stat(source)
@@ -43,6 +44,17 @@ def _check(name: str) -> None:
         raise Failure(f"{name} is not a squashfs file", PACK)
     if os.path.getsize(name) < max(number(superblock, 40), 96):
         raise Failure(f"{name} is damaged: it is cut short", "copy or pack it again")
+
+
+def _refuse_hidden(launch: "Launch", text: str, target: str) -> None:
+    """SingularityCE mounts images before folders, so a bound parent would leave DIR empty."""
+    landing = launch.mounts.landing(target)
+    for folder in launch.mounts.layout():
+        if launch.runtime.flavour != "apptainer" and within(os.path.dirname(landing), folder):
+            raise Failure(
+                f"--data {text}: SingularityCE cannot mount a data set inside {folder}",
+                "choose a DIR outside the bound folders, such as /dataset",
+            )
 
 
 def _unpack(launch: "Launch", source: str, folder: str) -> None:

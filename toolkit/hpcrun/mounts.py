@@ -22,15 +22,18 @@ def hides_image(path: str) -> bool:
 
 def spellings(path: str) -> "list[str]":
     """`path`, and what it becomes as each symbolic link in it is followed; the real one last."""
-    names, parts, depth = [path], path.split("/"), 2
-    while depth <= len(parts) and len(names) < 40:
-        head = "/".join(parts[:depth])
-        depth += 1
-        if os.path.islink(head):
-            target = os.path.join(os.path.dirname(head), os.readlink(head), *parts[depth - 1 :])
-            names.append(os.path.normpath(target))
-            parts, depth = names[-1].split("/"), 2
+    names, link = [path], _first_link(path)
+    while link and len(names) < 40:
+        target = os.path.join(os.path.dirname(link), os.readlink(link))
+        names.append(os.path.normpath(target + names[-1][len(link) :]))
+        link = _first_link(names[-1])
     return names
+
+
+def _first_link(path: str) -> str:
+    parts = path.split("/")
+    heads = ("/".join(parts[:depth]) for depth in range(2, len(parts) + 1))
+    return next(filter(os.path.islink, heads), "")
 
 
 class Mounts:
@@ -73,17 +76,36 @@ class Mounts:
         if target and not target.startswith("/"):
             raise Failure(f"--bind {text}: '{target}' is not absolute", "write SRC[:DST[:ro]]")
         target = os.path.normpath(target or absolute(source))
-        self.add(os.path.realpath(source), target, *(["ro"] if mode == "ro" else []))
+        real = os.path.realpath(source)
+        # In place, bind each spelling: a link to it may be visible inside, and lead past the bind.
+        for name in spellings(target) if target == absolute(source) else [target]:
+            self.add(real, name, *(["ro"] if mode == "ro" else []))
+
+    def layout(self) -> "dict[str, tuple[str, list[str]]]":
+        """The fewest mounts that give it all: for each target, its source and options."""
+        mounts: "dict[str, tuple[str, list[str]]]" = {}
+        # What the user has bound in place stays as they bound it, read-only if they said so.
+        in_place = [
+            name for name, (real, _) in self.explicit.items() if real == os.path.realpath(name)
+        ]
+        for target in sorted(self.exposed):
+            if not any(within(target, folder) for folder in [*self.given, *in_place, *mounts]):
+                mounts[target] = (self.exposed[target], [])
+        mounts.update({self.landing(target): mount for target, mount in self.explicit.items()})
+        return mounts
+
+    def landing(self, target: str) -> str:
+        """Where a mount on `target` ends up, since links in the bound folders lead on inside."""
+        folders = [*self.given, *self.exposed]
+        for name in spellings(target):
+            link = _first_link(name)
+            if not any(within(os.path.dirname(link), folder) for folder in folders):
+                break
+        return name
 
     def flags(self) -> "list[str]":
-        """The fewest flags that give it all, each folder before what lies in it."""
-        mounts, covered = dict(self.explicit), list(self.given)
-        # What the user has bound in place stays as they bound it, read-only if they said so.
-        covered += [name for name in mounts if mounts[name][0] == os.path.realpath(name)]
-        for target in sorted(self.exposed):
-            if not any(within(target, folder) for folder in covered):
-                mounts.setdefault(target, (self.exposed[target], []))
-                covered.append(target)
+        """Each folder comes before what lies in it."""
+        mounts = self.layout()
         return [word for target in sorted(mounts) for word in _flag(target, *mounts[target])]
 
 
