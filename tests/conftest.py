@@ -1,9 +1,11 @@
+import fcntl
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.commands import sifkit
 from tests.support.tools import require
 
 settings.register_profile(
@@ -51,6 +53,19 @@ def apptainer():
 def runtime(request):
     """Each real container runtime in turn."""
     return require("singularity", request.param)
+
+
+@pytest.fixture(scope="session")
+def python_image(shared_folder, isolated_settings):
+    """A real image with Python 3.12, pip and numpy, built once. Its lock lies beside it."""
+    folder = shared_folder / "python-image"
+    folder.mkdir(exist_ok=True)
+    with (folder / "requirements.txt").open("a") as spec:
+        fcntl.flock(spec, fcntl.LOCK_EX)
+        if not (folder / "python.sif").exists():
+            print("numpy", file=spec, flush=True)
+            sifkit("build", spec.name, "-o", folder / "python.sif")
+    return folder / "python.sif"
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ Entries appear atomically and are checked when they are read, so any of them can
 """
 
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -29,7 +30,16 @@ T = TypeVar("T")
 def root() -> Path:
     if chosen := os.environ.get("SIFKIT_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
+    if scratch := _cluster_scratch():  # A cluster's homes are small, and count files.
+        return Path(scratch, "sifkit-cache")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sifkit"
+
+
+@functools.cache
+def _cluster_scratch() -> str | None:
+    from hpcrun.site import scratch_folder
+
+    return scratch_folder()
 
 
 def folder(name: str) -> Path:

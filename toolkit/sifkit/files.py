@@ -28,19 +28,19 @@ def atomic_output(path: Path, *, mode: int = 0o666, sync: bool = True) -> Iterat
             leftover.unlink(missing_ok=True)
     partial = path.with_name(f"{stem}{secrets.token_hex(4)}.partial")
     try:
-        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        file = open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
         raise SifkitError(
             f"cannot write {path}: {error.strerror}",
             hint="choose a folder that exists and that you can write to",
         ) from None
     try:
-        with open(descriptor, "w+b") as file:
-            hold(descriptor, fcntl.LOCK_EX)
+        with file:
+            hold(file.fileno(), fcntl.LOCK_EX)
             yield file
             file.flush()
             if sync:
-                os.fsync(descriptor)
+                os.fsync(file.fileno())
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

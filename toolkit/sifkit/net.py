@@ -191,6 +191,11 @@ def refusal(name: str, url: str, status: int) -> SifkitError:
     return SifkitError(message, hint="try again later")
 
 
+def local_path(url: str) -> Path:
+    """The path in a `file:` URL."""
+    return Path(unquote(urlsplit(url).path))
+
+
 def _is_sound(path: Path) -> bool:
     if path.is_file() and sha256_file(path) == path.name:
         cache.touch(path)
@@ -209,7 +214,7 @@ def _claim(path: Path) -> BufferedRandom:
 
 
 def _copy_local(name: str, url: str, file: BufferedRandom) -> str:
-    path, digest = Path(unquote(urlsplit(url).path)), hashlib.sha256()
+    path, digest = local_path(url), hashlib.sha256()
     if not path.is_file():
         raise Vanished(f"cannot read {name}: there is no {path}", hint="put it back, or lock again")
     file.truncate(0)

@@ -27,6 +27,17 @@ def run(
     stdin: str = "",
 ) -> str:
     """Run a program quietly and return its standard output; a failure replays all it said."""
+    output = run_binary(argv, env=env, cwd=cwd, stdin=stdin.encode("utf-8", "surrogateescape"))
+    return output.decode("utf-8", "surrogateescape")
+
+
+def run_binary(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: bytes = b"",
+) -> bytes:
     words = [os.fspath(word) for word in argv]
     try:
         result = subprocess.run(
@@ -35,8 +46,6 @@ def run(
             cwd=cwd,
             input=stdin,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
             umask=0o022,  # What a program creates may end up in an image.
         )
     except OSError as error:
@@ -45,5 +54,6 @@ def run(
             hint="check that it is installed, and on a file system that allows programs to run",
         ) from None
     if result.returncode:
-        raise CommandError(shlex.join(words), result.returncode, result.stdout + result.stderr)
+        said = (result.stdout + result.stderr).decode(errors="replace")
+        raise CommandError(shlex.join(words), result.returncode, said)
     return result.stdout

@@ -34,6 +34,9 @@ class Packer(Model):
     block_size: Literal[4096, 8192, 16384, 32768, 65536, 131072, 262144, 524288, 1048576]
 
 
+DEFAULT_PACKER = Packer(level=3, block_size=131072)  # docs/performance.md says why.
+
+
 @dataclass(frozen=True)
 class Segment:
     name: str

@@ -38,9 +38,12 @@ class Workshop:
             shelf = scratch if fresh else cache.folder("segments")
             yield cls(packer, downloader, pool, scratch, shelf)
 
+    def place(self, inputs: object) -> Path:
+        return self.shelf / cache.key(LAYOUT, self.packer.dump(), inputs)
+
     def segment(self, name: str, inputs: object, fill: Callable[[SegmentWriter], None]) -> Segment:
         """The segment that `fill` writes. `inputs` is JSON that decides every byte of it."""
-        path = self.shelf / cache.key(LAYOUT, self.packer.dump(), inputs)
+        path = self.place(inputs)
         if segment := Segment.load(name, path):
             cache.touch(path)
             return segment

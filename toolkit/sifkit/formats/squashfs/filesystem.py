@@ -116,7 +116,7 @@ class FileSystem(ABC):
         inflater = isal_zlib.decompressobj()
         try:
             block = inflater.decompress(data, limit + 1)
-        except isal_zlib.IsalError:
+        except isal_zlib.error:  # type: ignore[misc]  # Its stubs omit the base class.
             block = b""
         if not inflater.eof or len(block) > limit:
             raise self._damaged("a block does not decompress")

@@ -1,0 +1,70 @@
+# Which builds of the GPU frameworks exist. `sifkit lock` chooses among them; `sifkit check` then
+# reads the real binaries, so a mistake here is caught before any job is queued.
+#
+# As of 2026-12. Indexes are documented in PyTorch's build matrix, kernels in its build scripts.
+# Measured in the wheels: PyPI's 2.7.1, 2.9.1 and 2.14.1. Inferred: PyPI's builds before 2.7, the
+# kernels of 2.6, and the ROCm indexes of 2.4 and 2.5.
+version: 1
+torch_indexes: https://download.pytorch.org/whl
+
+kernels:
+  to-ampere: [sm_50, sm_60, sm_70, sm_75, sm_80, sm_86]
+  from-maxwell: [sm_50, sm_60, sm_70, sm_75, sm_80, sm_86, sm_90]
+  from-volta: [sm_70, sm_75, sm_80, sm_86, sm_90, sm_100, sm_120]
+  from-turing: [sm_75, sm_80, sm_86, sm_90, sm_100, sm_120]
+  instinct: [gfx908, gfx90a, gfx942]
+
+# For each release: the build that PyPI has, and the kernels of each index. A later release is
+# taken to have the kernels of the last one here, and the CUDA version that it depends on.
+torch:
+  "1.13": {pypi: cu117, indexes: {cu117: to-ampere}}
+  "2.0": {pypi: cu117, indexes: {cu117: to-ampere, cu118: from-maxwell}}
+  "2.1": {pypi: cu121, indexes: {cu118: from-maxwell, cu121: from-maxwell}}
+  "2.2": {pypi: cu121, indexes: {cu118: from-maxwell, cu121: from-maxwell}}
+  "2.3": {pypi: cu121, indexes: {cu118: from-maxwell, cu121: from-maxwell}}
+  "2.4":
+    pypi: cu121
+    indexes: {cu118: from-maxwell, cu121: from-maxwell, cu124: from-maxwell, rocm6.1: instinct}
+  "2.5":
+    pypi: cu124
+    indexes: {cu118: from-maxwell, cu121: from-maxwell, cu124: from-maxwell, rocm6.2: instinct}
+  "2.6":
+    pypi: cu124
+    indexes: {cu118: from-maxwell, cu124: from-maxwell, cu126: from-maxwell, rocm6.2.4: instinct}
+  "2.7":
+    pypi: cu126
+    indexes: {cu118: from-maxwell, cu126: from-maxwell, cu128: from-turing, rocm6.3: instinct}
+  "2.8":
+    pypi: cu128
+    indexes: {cu126: from-maxwell, cu128: from-volta, cu129: from-volta, rocm6.4: instinct}
+  "2.9":
+    pypi: cu128
+    indexes: {cu126: from-maxwell, cu128: from-volta, cu130: from-turing, rocm6.4: instinct}
+  "2.10":
+    pypi: cu128
+    indexes:
+      {cu126: from-maxwell, cu128: from-volta, cu130: from-turing, rocm7.0: instinct, rocm7.1: instinct}
+  "2.11":
+    pypi: cu130
+    indexes: {cu126: from-maxwell, cu128: from-turing, cu130: from-turing, rocm7.2: instinct}
+  "2.12": {pypi: cu130, indexes: {cu126: from-maxwell, cu130: from-turing, cu132: from-turing}}
+  "2.13":
+    pypi: cu130
+    indexes: {cu126: from-maxwell, cu130: from-turing, cu132: from-turing, rocm7.2: instinct}
+  "2.14":
+    pypi: cu130
+    indexes: {cu126: from-maxwell, cu130: from-turing, cu132: from-turing, rocm7.2: instinct}
+
+# JAX and CuPy have one variant for each major version of a toolkit. Best first.
+variants:
+  - {toolkit: cuda, version: "13", kernels: from-turing, jax_extra: cuda13, cupy: cupy-cuda13x}
+  - {toolkit: cuda, version: "12", kernels: from-maxwell, jax_extra: cuda12, cupy: cupy-cuda12x}
+  - toolkit: rocm
+    version: "7"
+    kernels: instinct
+    jax_plugins: [jax-rocm7-plugin, jax-rocm7-pjrt]
+    cupy: cupy-rocm-7-0
+  - toolkit: rocm
+    version: "6"
+    kernels: instinct
+    jax_plugins: [jax-rocm60-plugin, jax-rocm60-pjrt]

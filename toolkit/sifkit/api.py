@@ -1,0 +1,156 @@
+"""The Python API, which the command line is built on."""
+
+import os
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+
+from sifkit import housekeeping, locking, progress
+from sifkit.errors import SifkitError
+from sifkit.image import receipt
+from sifkit.locking import LockFile
+from sifkit.results import Built, Locked
+from sifkit.sites import Site, cluster_names, load_site
+from sifkit.spec import read_spec
+
+StrPath = str | os.PathLike[str]
+
+
+def lock(
+    spec: StrPath,
+    *,
+    sites: Sequence[str] = (),
+    output: StrPath | None = None,
+    upgrade: bool = False,
+    as_of: date | None = None,
+    offline: bool = False,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    environment: str | None = None,
+) -> list[Locked]:
+    """Write one lock for each site, keeping the pins that still fit. See `sifkit lock --help`."""
+    if locking.is_lock(Path(spec)):
+        raise SifkitError(f"{spec} is a lock already", hint="name the spec that it was made from")
+    options = locking.Options(upgrade=upgrade, as_of=as_of, offline=offline)
+    locks = _update_locks(Path(spec), sites, output, options, extras, groups, environment)
+    return [
+        Locked(
+            path=file.path, site=file.lock.site, versions=file.lock.versions, notes=file.lock.notes
+        )
+        for file in locks
+    ]
+
+
+def build(
+    source: StrPath,
+    *,
+    sites: Sequence[str] = (),
+    output: StrPath | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    allow_unfit: bool = False,
+    require_tests: bool = False,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    environment: str | None = None,
+) -> list[Built]:
+    """Build one image for each site, from a spec or a lock. See `sifkit build --help`."""
+    several, cap = len(_recipes(sites)) > 1, housekeeping.cap()
+    _destination(output, "", several)
+    if locking.is_lock(Path(source)):
+        locks = [_read_lock(Path(source), sites)]
+    else:
+        options = locking.Options(locked=locked, offline=offline)
+        locks = list(_update_locks(Path(source), sites, None, options, extras, groups, environment))
+    results = []
+    for file in locks:
+        path = _destination(output, f"{file.lock.name}-{file.lock.site}.sif", several)
+        if path.resolve() in (Path(source).resolve(), file.path.resolve()):
+            raise SifkitError(f"the image would replace {path}", hint="name another file with -o")
+        built = receipt.recall(file.lock, path, allow_unfit=allow_unfit)
+        if built and built.tested:
+            for warning in built.warnings:
+                progress.warn(warning)
+            progress.note(f"{path} is up to date")
+        else:
+            from sifkit.image.build import build_image
+
+            built = build_image(
+                file, path, offline=offline, allow_unfit=allow_unfit, require_tests=require_tests
+            )
+            receipt.remember(file.lock, built, allow_unfit=allow_unfit)
+            housekeeping.prune(cap)
+        results.append(built)
+    return results
+
+
+def _update_locks(
+    path: Path,
+    sites: Sequence[str],
+    output: StrPath | None,
+    options: locking.Options,
+    extras: Sequence[str],
+    groups: Sequence[str],
+    environment: str | None,
+) -> Iterator[LockFile]:
+    """One site's failure does not keep the others from their locks."""
+    recipes, failures = _recipes(sites), []
+    spec = read_spec(path, extras=extras, groups=groups, environment=environment)
+    for notice in spec.notices:
+        progress.note(f"note: {notice}")
+    for site in recipes:
+        place = locking.default_path(spec, site)
+        place = _destination(output, place.name, len(recipes) > 1) if output else place
+        try:
+            file = locking.update_lock(spec, site, place, options)
+        except SifkitError as error:
+            if len(recipes) == 1:
+                raise
+            progress.note(f"error: {error}" + (f"\nhint: {error.hint}" if error.hint else ""))
+            failures.append(site.name)
+            continue
+        for line in file.lock.summary():
+            progress.note(f"{site.name}: {line}")
+        for warning in file.lock.warnings:
+            progress.warn(f"{site.name}: {warning}")
+        yield file
+    if failures:
+        raise SifkitError(f"{spec.path} could not be locked for {', '.join(failures)}")
+
+
+def _read_lock(path: Path, sites: Sequence[str]) -> LockFile:
+    file = locking.read_lock(path)
+    if sites and (wanted := [site.name for site in _recipes(sites)]) != [file.lock.site]:
+        raise SifkitError(
+            f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",
+            hint="leave out --site, or build from the spec",
+        )
+    return file
+
+
+def _recipes(names: Sequence[str]) -> list[Site]:
+    if isinstance(names, str):
+        names = [names]
+    spelt = [
+        one for name in names for one in (cluster_names() if name.lower() == "all" else [name])
+    ]
+    return list({site.name: site for site in map(load_site, spelt or ["local"])}.values())
+
+
+def _destination(output: StrPath | None, name: str, several: bool) -> Path:
+    """Where a result called `name` goes. For several, `output` is a folder."""
+    if output is None:
+        return Path(name)
+    path = Path(output)
+    if several or path.is_dir() or os.fspath(output).endswith("/"):
+        if path.suffix in (".sif", ".lock") and not path.is_dir():
+            raise SifkitError(f"{path} cannot hold several sites", hint="name a folder with -o")
+        path.mkdir(parents=True, exist_ok=True)
+        return path / name
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        why = "it is not writable" if path.parent.exists() else "it does not exist"
+        raise SifkitError(
+            f"cannot write {path} in the folder {path.parent}: {why}",
+            hint="choose a folder that exists and that you can write to",
+        )
+    return path

@@ -1,0 +1,149 @@
+"""Build the image that a lock describes."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from sifkit import bases, cache, progress
+from sifkit.errors import SifkitError
+from sifkit.files import atomic_output
+from sifkit.fit import check_image
+from sifkit.formats.index import ImageFile
+from sifkit.formats.squashfs import Kind
+from sifkit.image.documents import documents, runtime_files, take_inventory
+from sifkit.image.link import Layout
+from sifkit.image.parts import Part, Parts
+from sifkit.image.skeleton import skeleton
+from sifkit.image.smoke import run_smoke_tests
+from sifkit.image.variables import image_variables
+from sifkit.locking import Lock, LockFile
+from sifkit.net import Downloader
+from sifkit.packages.prefix import ENVIRONMENT
+from sifkit.packages.supplier import Supplier
+from sifkit.results import Built
+from sifkit.segments import Segment, Tree, Workshop
+from sifkit.settings import Settings
+from sifkit.version import LAYOUT
+
+
+def build_image(
+    source: LockFile,
+    output: Path,
+    *,
+    offline: bool = False,
+    allow_unfit: bool = False,
+    require_tests: bool = False,
+) -> Built:
+    """`output` appears only when the image is complete, fits its site and passes its tests."""
+    lock = source.lock
+    _check_layout(source)
+    downloader = Downloader(offline=offline, secret_urls=source.secret_urls)
+    supplier = Supplier(downloader, Settings.read(), source.folder)
+    with atomic_output(output) as file, Workshop.open(lock.packer, downloader) as workshop:
+        parts = list(Parts(lock, supplier, workshop))
+        _check_space(parts, workshop, output)
+        tree, layout = assemble(lock, parts, supplier, workshop)
+        _require_space(output.parent, layout.size, "the image")
+        sha256 = layout.write(file)
+        warnings = [*_unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
+        for warning in warnings:
+            progress.warn(warning)
+        tested = run_smoke_tests(Path(file.name), lock.wishes.tests, required=require_tests)
+    files = sum(inode.kind != Kind.DIRECTORY for _, inode in tree.walk())
+    return Built(
+        path=output,
+        site=lock.site,
+        sha256=sha256,
+        identity=layout.identity,
+        size=layout.size,
+        files=files,
+        tested=tested,
+        warnings=tuple(warnings),
+    )
+
+
+def assemble(
+    lock: Lock, parts: Sequence[Part], supplier: Supplier, workshop: Workshop
+) -> tuple[Tree, Layout]:
+    tree, python = Tree(lock.packer.block_size), None
+    if lock.base:
+        for layer in bases.layers(lock.base, supplier.folder, workshop):
+            tree.add(layer)
+        python = bases.survey(tree, lock.base.variables).python if lock.uses_base_python else None
+    first = len(tree.segments) + len(lock.system)
+    for segment in _pack(parts, workshop):
+        tree.add(segment)
+    variables = image_variables(lock, tree, dict(enumerate(lock.conda, first)), supplier)
+    last = skeleton(lock, tree, python, runtime_files(lock, variables))
+    tree.add(workshop.segment(last.label, last.inputs, last.fill))
+    inventory = take_inventory(tree, [*parts, last])
+    return tree, Layout(lock.name, lock.site, tree, documents(lock, variables, inventory))
+
+
+def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
+    """Each part's segment. The largest start first, so that all cores stay busy to the end."""
+    missing = sum(not workshop.place(part.inputs).exists() for part in parts)
+    title = f"Packing {missing} packages" + f" ({len(parts) - missing} are cached)" * (
+        missing < len(parts)
+    )
+    with progress.task(title, sum(part.size for part in parts) or None) as advance:
+
+        def pack(part: Part) -> Segment:
+            segment = workshop.segment(part.label, part.inputs, part.fill)
+            advance(part.size)
+            return segment
+
+        order = sorted(range(len(parts)), key=lambda number: -parts[number].size)
+        segments = workshop.gather(partial(pack, parts[number]) for number in order)
+    return [segment for _, segment in sorted(zip(order, segments, strict=True), key=lambda p: p[0])]
+
+
+def _check_layout(source: LockFile) -> None:
+    lock = source.lock
+    if lock.layout != LAYOUT:
+        progress.warn(
+            f"{source.path} is for image layout {lock.layout}, and this sifkit writes {LAYOUT}: "
+            f"the content will be the same, but sifkit {lock.sifkit} gives the original bytes"
+        )
+
+
+def _check_space(parts: Sequence[Part], workshop: Workshop, output: Path) -> None:
+    """Fail early on the least that will be needed: a segment is no smaller than its download."""
+    missing = sum(part.size for part in parts if not workshop.place(part.inputs).exists())
+    _require_space(cache.root(), missing, "the cache")
+    _require_space(output.parent, sum(part.size for part in parts) * 3 // 4, "the image")
+
+
+def _require_space(folder: Path, size: int, purpose: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise SifkitError(
+            f"{purpose} needs at least {progress.human_size(size)} in {folder.absolute()}, "
+            f"which has {progress.human_size(free)} free",
+            hint="free some space (`sifkit cache prune`), "
+            "or choose a larger disk with -o and SIFKIT_CACHE_DIR",
+        )
+
+
+def _unrun_scripts(tree: Tree) -> list[str]:
+    names = (
+        re.fullmatch(r"\.(.+)-(pre|post)-link\.sh", n) for n in tree.listdir(f"{ENVIRONMENT}/bin")
+    )
+    return [
+        f"{match[1]} has a {match[2]}-link script, which is not run, since it could change the "
+        f"build host; if the package misbehaves, read {ENVIRONMENT}/bin/{match[0]}"
+        for match in names
+        if match
+    ]
+
+
+def _check_fit(file: BinaryIO, output: Path, lock: Lock, allow_unfit: bool) -> list[str]:
+    report = check_image(ImageFile(file, output), lock.target.gpus, lock.site)
+    if report.errors and not (allow_unfit or lock.wishes.allow_unfit):
+        raise SifkitError(
+            "\nerror: ".join(report.errors),
+            hint="to build it all the same, pass --allow-unfit or set `allow_unfit: true`",
+        )
+    return [*report.errors, *report.warnings]

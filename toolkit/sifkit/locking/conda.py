@@ -1,0 +1,145 @@
+"""Solve conda packages for a site, with rattler."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+from sifkit import cache
+from sifkit.errors import FormatError, SifkitError, redact
+from sifkit.locking.conflict import Explainer
+from sifkit.packages.archive import CondaArchive
+from sifkit.packages.pins import CondaPin
+from sifkit.packages.supplier import Supplier
+
+DEFAULT_CHANNEL = "conda-forge"
+SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
+
+Virtual = tuple[str, str, str]  # The name, version and build of something that the machine has.
+
+
+@dataclass
+class CondaSolver:
+    supplier: Supplier
+    explainer: Explainer
+
+    def solve(
+        self,
+        specs: Sequence[str],
+        machine: Sequence[Virtual],
+        *,
+        channels: Sequence[str] = (),
+        keep: Sequence[CondaPin] = (),
+        before: datetime | None = None,
+    ) -> tuple[CondaPin, ...]:
+        """Pins in order of name. Those in `keep` stay where they still fit."""
+        named = [spec.partition("::")[0] for spec in specs if "::" in spec]
+        names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
+        urls = [self.supplier.settings.channel_url(name) for name in names]
+        try:
+            records = asyncio.run(self._solve(specs, machine, urls, keep, before))
+        except SolverError as error:
+            detail = str(error).removeprefix("Cannot solve the request because of: ")
+            raise self.explainer.conflict("conda", detail, specs) from None
+        except InvalidMatchSpecError as error:
+            raise FormatError(f"{self.explainer.spec}: {error}") from None
+        except Exception as error:  # rattler's exceptions share no base class.
+            if self.supplier.downloader.offline:
+                self.supplier.downloader.require_network("read the conda channels")
+            raise SifkitError(
+                f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
+                hint="check their names, the network connection and any proxy settings",
+            ) from None
+        return tuple(sorted(map(self._pin, records), key=lambda pin: pin.name))
+
+    async def _solve(
+        self,
+        specs: Sequence[str],
+        machine: Sequence[Virtual],
+        urls: Sequence[str],
+        keep: Sequence[CondaPin],
+        before: datetime | None,
+    ) -> list[rattler.RepoDataRecord]:
+        channels = [rattler.Channel(url) for url in urls]
+        hashes = {bytes.fromhex(pin.sha256) for pin in keep}
+        known = await self._gateway.query(
+            channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
+        )
+        return await rattler.solve(
+            channels,
+            specs,
+            gateway=self._gateway,
+            platforms=SUBDIRS,
+            locked_packages=[r for records in known for r in records if r.sha256 in hashes],
+            virtual_packages=[
+                rattler.GenericVirtualPackage(
+                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
+                )
+                for name, version, build in machine
+            ],
+            exclude_newer=before,
+        )
+
+    @cached_property
+    def _gateway(self) -> rattler.Gateway:
+        offline = self.supplier.downloader.offline
+        return rattler.Gateway(
+            cache.folder("conda"),
+            rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
+        )
+
+    def _pin(self, record: rattler.RepoDataRecord) -> CondaPin:
+        if not record.sha256:
+            return self.pin_address(f"{record.url}#{record.md5.hex() if record.md5 else ''}")
+        channel, subdir, _ = redact(record.url).rsplit("/", 2)
+        return CondaPin(
+            name=record.name.normalized,
+            version=str(record.version),
+            build=str(record.build),
+            channel=self.supplier.settings.channel_name(channel),
+            subdir=subdir,
+            file=record.file_name,
+            sha256=record.sha256.hex(),
+            size=record.size or 0,
+            requires=_names(record.depends),
+        )
+
+    def pin_address(self, address: str) -> CondaPin:
+        """Pin the package at a URL, which may end in "#MD5" or "#sha256:HASH"."""
+        url, _, expected = address.partition("#")
+        expected = expected.removeprefix("sha256:").lower()
+        channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
+        channel, key = (
+            self.supplier.settings.channel_name(channel),
+            cache.key("md5", expected, file),
+        )
+        sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
+        path = self.supplier.downloader.fetch(
+            file, lambda: f"{self.supplier.settings.channel_url(channel)}{subdir}/{file}", sha256
+        )
+        if expected and not sha256:
+            with path.open("rb") as content:
+                if hashlib.file_digest(content, "md5").hexdigest() != expected:
+                    raise SifkitError(
+                        f"{self.explainer.where(address)}, but the file has another MD5",
+                        hint="export the list again, or correct that line",
+                    )
+            cache.remember(key, path.name)
+        index = CondaArchive(path).index
+        return CondaPin.parse(
+            {key: index.get(key) for key in ("name", "version", "build")}
+            | {"channel": channel, "subdir": subdir, "file": file, "sha256": path.name}
+            | {"size": path.stat().st_size, "requires": _names(index.get("depends", ()))},
+            file,
+        )
+
+
+def _names(depends: Sequence[str]) -> tuple[str, ...]:
+    names = (re.split(r"[^\w.-]", spec)[0].lower() for spec in depends)
+    return tuple(sorted({name for name in names if not name.startswith("__")}))

@@ -1,0 +1,66 @@
+"""Put a resolver's complaint in the user's terms."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from sifkit.errors import SifkitError, redact
+
+MAX_DETAIL_LINES = 16
+
+
+class Conflict(SifkitError):
+    """No set of packages meets the wishes. `detail` is the resolver's own account."""
+
+    def __init__(self, message: str, *, hint: str, detail: str = "") -> None:
+        super().__init__(message, hint=hint)
+        self.detail = detail
+
+
+class Unreachable(SifkitError):
+    """An index did not answer."""
+
+
+def name_of(entry: str) -> str:
+    """The normal form of the package name in a conda or pip entry."""
+    name = re.match(r"[\w.-]*", entry.rpartition("::")[2].strip())
+    return re.sub(r"[-_.]+", "-", name[0] if name else "").lower()
+
+
+def mentions(text: str, name: str) -> bool:
+    pattern = re.escape(name).replace(r"\-", "[-_.]")
+    return bool(name and re.search(rf"(?<![\w.-]){pattern}(?![\w-])", text, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Explainer:
+    spec: object
+    site: str
+    origins: Mapping[str, str]
+
+    def where(self, entry: str) -> str:
+        return f"{self.origins.get(entry, self.spec)} asks for {redact(entry)}"
+
+    def conflict(
+        self, kind: str, detail: str, entries: Iterable[str], facts: Iterable[str] = ()
+    ) -> Conflict:
+        """Lead with the user's own lines that `detail` speaks of, and with other `facts`."""
+        blamed = [entry for entry in entries if mentions(detail, name_of(entry))]
+        lines = detail.strip().splitlines()
+        if len(lines) > MAX_DETAIL_LINES:
+            lines[MAX_DETAIL_LINES - 1 :] = ["..."]
+        unknown = re.search(r"No candidates were found for \S+ \*|not found in the package", detail)
+        return Conflict(
+            "\n".join(
+                [
+                    f"the {kind} packages of {self.spec} cannot be resolved for {self.site}",
+                    *(f"  {line}" for line in (*map(self.where, blamed), *facts)),
+                    "the resolver says:",
+                    *(f"  {line}" for line in lines),
+                ]
+            ),
+            hint="check the spelling, and that it is listed under the right one of conda and pip"
+            if unknown
+            else "loosen or remove one of these pins, or ask for another Python",
+            detail=detail,
+        )

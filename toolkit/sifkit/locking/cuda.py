@@ -1,0 +1,84 @@
+"""Builds for NVIDIA's GPUs."""
+
+import re
+
+from sifkit.errors import SifkitError
+from sifkit.locking import frameworks, torch
+from sifkit.locking.conflict import Unreachable, name_of
+from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.frameworks import Choice, Variant
+from sifkit.packages.pins import PypiPin
+from sifkit.sites.compatibility import newest_cuda, serves_cuda
+from sifkit.sites.gpu import Gpus
+from sifkit.spec import Wishes
+
+
+def choose_cuda(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | None) -> Choice:
+    environment, notes = solver.solve(wishes), []
+    if variant and (jax := environment.from_pypi("jax")) and not environment.holds("jax-cuda"):
+        wishes = frameworks.adding(wishes, pip=[f"jax[{variant.jax_extra}]"])
+        environment = solver.solve(wishes.model_copy(update={"no_deps": False}))
+        notes.append(f"{jax.label} with CUDA {variant.version}, the newest that fits")
+    choice = _fit_torch(solver, wishes, gpus, environment)
+    _refuse_newer_cuda(solver, choice.environment, gpus)
+    return Choice(choice.environment, (*notes, *choice.notes), choice.warnings)
+
+
+def _fit_torch(solver: Solver, wishes: Wishes, gpus: Gpus, environment: Environment) -> Choice:
+    site, build, first = solver.explainer.site, torch.build_of(environment), environment
+    if not build:
+        return Choice(environment)
+    found = build.faults(gpus)
+    if not (found.driver or found.lacking):
+        return Choice(environment, (f"{_label(environment)} fits {site}'s driver and GPUs",))
+    why = f"{_label(environment)} {torch.describe_faults(build, gpus, site)}"
+    rated = [(other, other.faults(gpus)) for other in frameworks.torch_builds()]
+    partial = [other for other, faults in rated if not faults.hopeless]
+    whole = [other for other, faults in rated if not (faults.driver or faults.lacking)]
+    better = None
+    if not torch.user_chose(environment, wishes):
+        try:
+            better = torch.search(solver, wishes, whole)
+        except Unreachable as error:
+            raise Unreachable(f"{why}, so {error}", hint=error.hint) from None
+        better = better or (torch.search(solver, wishes, partial) if found.hopeless else None)
+    if better:
+        return Choice(better, (f"{_label(better)}, because {why}",))
+    if found.hopeless:
+        raise torch.refusal(solver, wishes, why, whole or partial)
+    return Choice(first, warnings=(why,))
+
+
+def _label(environment: Environment) -> str:
+    pin, build = environment.from_pypi("torch"), torch.build_of(environment)
+    if pin and build and "+" not in pin.version:
+        return f"PyPI's {pin.label} (CUDA {build.toolkit[1]})"
+    return pin.label if pin else "torch"
+
+
+def _refuse_newer_cuda(solver: Solver, environment: Environment, gpus: Gpus) -> None:
+    if not (driver := gpus.driver):
+        return
+    needs = [(pin, _cuda_of(pin)) for pin in environment.pypi]
+    if unfit := {pin: cuda for pin, cuda in needs if cuda and not serves_cuda(driver, cuda)}:
+        names = {pin.name for pin in unfit}
+        lines = [solver.explainer.where(e) for e in solver.wishes.pip if name_of(e) in names]
+        labels, served = ", ".join(pin.label for pin in unfit), newest_cuda(driver)[0]
+        raise SifkitError(
+            "; ".join([
+                f"{solver.explainer.site}'s driver {driver} is too old for "
+                f"CUDA {max(unfit.values())}, which these need: {labels}",
+                *lines,
+            ]),
+            hint=f"ask for their CUDA {served} builds (-cu{served}, cuda{served}); "
+            "or state a newer `driver` in sifkit.yaml, if the site has one",
+        )  # fmt: skip
+
+
+def _cuda_of(pin: PypiPin) -> str | None:
+    """The major version of CUDA that a package's name or version announces."""
+    if match := re.search(r"-cu(?:da)?(1[0-9])(?:x|-|$)", pin.name):
+        return match[1]
+    if re.fullmatch(r"nvidia-(cuda-(runtime|nvrtc|cupti)|cublas|nvjitlink)", pin.name):
+        return pin.version.partition(".")[0]
+    return None

@@ -1,0 +1,73 @@
+"""The lock: everything that decides an image's bytes."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from sifkit.bases import Pinned
+from sifkit.model import Model, Sha256
+from sifkit.packages.pins import CondaPin, PypiPin, Word
+from sifkit.segments import Packer
+from sifkit.sites.gpu import Build, Gpus
+from sifkit.spec.model import Copy, Spec, Wishes
+
+
+class Target(Model):
+    """What the site's recipe said, so that the lock needs no recipe."""
+
+    lineage: tuple[Word, ...] = Field(min_length=1)
+    gpus: Gpus | None = None
+    build: Build = Build()
+
+
+class FilePin(Copy):
+    sha256: Sha256
+
+
+class Lock(Model):
+    version: Literal[1]
+    sifkit: str  # The release that wrote it, and the image layout of that release.
+    layout: PositiveInt
+    python: Annotated[str, Field(pattern=r"^[23]\.[0-9]{1,2}t?$")]
+    as_of: date | None = None
+    notes: tuple[str, ...] = ()  # What the site got, and why.
+    warnings: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    spec: Spec
+    target: Target
+    packer: Packer
+    base: Pinned | None = None
+    system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
+    interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode when the base brings Python.
+    conda: tuple[CondaPin, ...] = ()
+    pypi: tuple[PypiPin, ...] = ()
+    files: tuple[FilePin, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def site(self) -> str:
+        return self.target.lineage[-1]
+
+    @property
+    def wishes(self) -> Wishes:
+        return self.spec.for_site(self.target.lineage)
+
+    @property
+    def uses_base_python(self) -> bool:
+        return bool(self.interpreter)
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        """The version of each package in the environment."""
+        return {pin.name: pin.version for pins in (self.conda, self.pypi) for pin in pins}
+
+    def summary(self) -> list[str]:
+        """What the site got, and why."""
+        base = self.base.source if self.base else "the default base"
+        counts = f"{len(self.conda)} conda and {len(self.pypi)} PyPI packages"
+        return [f"Python {self.python}, {counts}, on {base}", *self.notes]

@@ -1,0 +1,168 @@
+"""Resolve PyPI packages, and pin one file for each."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import parse_wheel_filename
+
+from sifkit import cache, net
+from sifkit.errors import SifkitError, redact
+from sifkit.locking.conflict import Explainer, Unreachable, mentions
+from sifkit.locking.supplied import Supplied
+from sifkit.locking.uv import Platform, compile_pylock
+from sifkit.packages.pins import DEFAULT_INDEX, PypiPin
+from sifkit.packages.source import source_digest
+from sifkit.packages.supplier import Supplier
+from sifkit.process import CommandError
+from sifkit.segments import Workshop
+from sifkit.spec import Wishes
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PypiResolver:
+    supplier: Supplier
+    explainer: Explainer
+    workshop: Workshop
+    earlier: Sequence[PypiPin]
+    before: datetime | None
+
+    def resolve(
+        self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
+    ) -> tuple[PypiPin, ...]:
+        """Pins, in order of name, for what `wishes` need beyond what is `supplied`."""
+        preferred = {pin.name: pin.version for pin in self.earlier}
+        with cache.scratch() as work:
+            try:
+                packages = compile_pylock(
+                    wishes, platform, supplied, preferred, self.before, self.supplier, work
+                )
+            except CommandError as error:
+                raise self._explain(error.output, wishes, platform, supplied) from None
+            present = {(item.name, item.version) for item in supplied}
+            ranks = {tag: rank for rank, tag in enumerate(platform.tags())}
+            return tuple(
+                self.workshop.gather(
+                    partial(self._pin, package, wishes, ranks, work)
+                    for package in sorted(packages, key=lambda package: package["name"])
+                    if (package["name"], package.get("version")) not in present
+                    or _is_direct(package, work)
+                )
+            )
+
+    def _pin(self, package: Table, wishes: Wishes, ranks: Mapping[Any, int], work: Path) -> PypiPin:
+        name = package["name"]
+        pin = {"name": name, "version": package.get("version", "0")}
+        if git := package.get("vcs"):
+            pin |= {"git": redact(git["url"]), "commit": git["commit-id"], "reproducible": False}
+            return PypiPin.parse(pin | {"subdirectory": git.get("subdirectory")}, name)
+        file = package.get("archive") or package.get("directory")
+        file = file or self._choose(package, wishes, ranks)
+        pin["subdirectory"] = file.get("subdirectory")
+        pin["reproducible"] = _file_name(file).endswith(".whl")
+        if path := _local(file, work):
+            relative = os.path.relpath(path, self.supplier.folder.resolve())
+            pin |= {"path": relative, "sha256": source_digest(path)}
+            return PypiPin.parse(pin | ({} if path.is_dir() else {"file": path.name}), name)
+        url, sha256 = file["url"], file.get("hashes", {}).get("sha256")
+        sha256 = sha256 or self.supplier.downloader.fetch(name, lambda: url, None).name
+        if wishes.hashes.get(name) and sha256 not in wishes.hashes[name]:
+            raise self._unlisted(name)
+        pin |= {"file": _file_name(file), "sha256": sha256, "size": file.get("size", 0)}
+        index = None if "archive" in package else self._index_of(name, pin["file"], wishes)
+        pinned = PypiPin.parse(pin | ({"index": index} if index else {"url": redact(url)}), name)
+        self.supplier.note_address(pinned, url)
+        return pinned
+
+    def _choose(self, package: Table, wishes: Wishes, ranks: Mapping[Any, int]) -> Table:
+        """The best wheel, or else the source."""
+        name, choices = package["name"], list[tuple[tuple[Any, ...], Table]]()
+        kept = {pin.sha256 for pin in self.earlier if pin.name == name}
+        for wheel in () if {name, ":all:"} & {*wishes.no_binary} else package.get("wheels", ()):
+            *_, build, tags = parse_wheel_filename(_file_name(wheel))
+            if fitting := [ranks[tag] for tag in tags if tag in ranks]:
+                was_pinned = wheel.get("hashes", {}).get("sha256") in kept
+                choices.append(((was_pinned, -min(fitting), build), wheel))
+        files = [wheel for _, wheel in sorted(choices, key=lambda item: item[0], reverse=True)]
+        files += [package["sdist"]] if "sdist" in package else []
+        if not files:
+            raise SifkitError(
+                f"{name} {package['version']} has no wheel for this Python, and no source",
+                hint="ask for another version of it, or another Python",
+            )
+        allowed = (None, *wishes.hashes.get(name, ()))
+        return next((f for f in files if f.get("hashes", {}).get("sha256") in allowed), files[0])
+
+    def _index_of(self, name: str, file: str, wishes: Wishes) -> str | None:
+        """Which index has this file; None if it came from a page of links."""
+        if name in wishes.package_indexes:
+            return redact(wishes.package_indexes[name])
+        main = wishes.index_url or DEFAULT_INDEX
+        if not (wishes.extra_index_urls or wishes.find_links):
+            return redact(main)
+        for pin in self.earlier:
+            if pin.file == file and pin.index in {*map(redact, (main, *wishes.extra_index_urls))}:
+                return pin.index
+        self.supplier.downloader.require_network(f"find the index of {name}")
+        for index in () if wishes.no_index else (main, *wishes.extra_index_urls):
+            if self.supplier.find(index, name, file):
+                return redact(index)
+        return None
+
+    def _unlisted(self, name: str) -> SifkitError:
+        return SifkitError(
+            f"{self.explainer.spec} lists hashes for {name}, but none is of a file for this site",
+            hint="add the hash of its Linux x86-64 wheel, or export the list again",
+        )
+
+    def _explain(
+        self, output: str, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
+    ) -> SifkitError:
+        detail = re.sub(r"(?m)^\s*(error:|cause:|[×╰├│─▶ ]+)\s*", "", output)  # noqa: RUF001
+        detail = re.sub(r"file://\S*/supplied/(\w+)-([^-]+)\S*", r"\1 \2", detail)
+        entries = (*wishes.pip, *wishes.constraints)
+        if self.supplier.downloader.offline and re.search(
+            "network was disabled|in the cache", detail
+        ):
+            self.supplier.downloader.require_network("resolve these pip packages")
+        if re.search("No solution found|conflicting URLs", detail):
+            facts = [item.fact for item in supplied if item.fixed and mentions(detail, item.name)]
+            facts += [f"Python is {platform.python}"] if mentions(detail, "python") else []
+            detail = re.sub(r"No solution found when resolving.*\n", "", detail)
+            return self.explainer.conflict("pip", detail, entries, facts)
+        if re.search("error sending request|Failed to fetch|Request failed", detail):
+            return Unreachable(
+                f"cannot reach a package index: {detail}",
+                hint="check the network connection, proxy settings and credentials",
+            )
+        failure = self.explainer.conflict("pip", detail, entries)
+        return SifkitError(
+            str(failure),
+            hint="a version that has a wheel needs no build; so does the package from conda",
+        )
+
+
+def _file_name(file: Table) -> str:
+    path = file.get("path") or unquote(urlsplit(file["url"]).path)
+    return str(file.get("name") or path.rpartition("/")[2])
+
+
+def _local(file: Table, work: Path) -> Path | None:
+    if "path" in file:
+        return Path(work, file["path"]).resolve()
+    return net.local_path(file["url"]).resolve() if file["url"].startswith("file:") else None
+
+
+def _is_direct(package: Table, work: Path) -> bool:
+    """Whether the user named this very source, as opposed to a version."""
+    file = package.get("archive")
+    stub = file and (path := _local(file, work)) and path.is_relative_to(work.resolve())
+    return bool({"archive", "directory", "vcs"} & package.keys()) and not stub

@@ -1,0 +1,101 @@
+"""Work out a new lock."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+
+from sifkit import bases
+from sifkit.locking import gpu
+from sifkit.locking.conflict import Explainer
+from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.model import Lock, Target
+from sifkit.net import Downloader
+from sifkit.packages.pins import CondaPin
+from sifkit.packages.supplier import Supplier
+from sifkit.segments import DEFAULT_PACKER, Workshop
+from sifkit.settings import Settings
+from sifkit.spec import SpecFile
+from sifkit.version import LAYOUT, VERSION
+
+DEFAULT_BASE = (
+    "bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which",
+    "ca-certificates", "tzdata",
+    "libgcc", "libstdcxx", "libzlib",  # Wheels take these three for granted.
+)  # fmt: skip
+COMPILERS = ("gcc", "gxx")
+
+
+def resolve(
+    spec: SpecFile,
+    target: Target,
+    earlier: Lock | None,
+    *,
+    as_of: date | None,
+    offline: bool,
+    secret_urls: Sequence[str],
+) -> Lock:
+    """A lock whose `spec` still has its credentials, and whose `files` are yet to be added."""
+    wishes = spec.spec.for_site(target.lineage)
+    if wishes.base:
+        bases.preflight(wishes.base)
+    packer = earlier.packer if earlier else DEFAULT_PACKER
+    if earlier and as_of and as_of != earlier.as_of:
+        earlier = None
+    as_of = as_of or (earlier.as_of if earlier else None)
+    downloader = Downloader(offline=offline, secret_urls=secret_urls)
+    with Workshop.open(packer, downloader) as workshop:
+        solver = Solver(
+            target,
+            wishes,
+            earlier,
+            datetime.combine(as_of + timedelta(days=1), time(), UTC) if as_of else None,
+            Supplier(downloader, Settings.read(), spec.folder),
+            Explainer(spec.path, target.lineage[-1], spec.origins),
+            workshop,
+        )
+        choice = gpu.choose(solver)
+        environment = choice.environment
+        system, notes = _system(solver, environment)
+    return Lock(
+        version=1,
+        sifkit=VERSION,
+        layout=LAYOUT,
+        python=environment.python,
+        as_of=as_of,
+        notes=(*choice.notes, *notes),
+        warnings=(*choice.warnings, *_second_torch(environment)),
+        preload=choice.preload,
+        spec=spec.spec,
+        target=target,
+        packer=packer,
+        base=environment.base,
+        system=system,
+        interpreter=environment.interpreter,
+        conda=environment.conda,
+        pypi=environment.pypi,
+    )
+
+
+def _system(solver: Solver, environment: Environment) -> tuple[tuple[CondaPin, ...], list[str]]:
+    """The default base unless there is another, and what the environment needs at run time."""
+    build, survey = solver.target.build, environment.survey
+    specs, notes = [] if survey else [f"sysroot_linux-64={build.glibc}", *DEFAULT_BASE], []
+    if environment.holds("triton") and not (survey and survey.has_compiler):
+        specs += COMPILERS
+        notes.append("C and C++ compilers, which Triton and torch.compile run")
+    if solver.gpus and build.with_nccl and environment.holds("nccl"):
+        specs += build.with_nccl
+        notes.append(f"{', '.join(build.with_nccl)}, for NCCL to use the fast network")
+    return solver.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
+
+
+def _second_torch(environment: Environment) -> list[str]:
+    held = environment.survey.distributions if environment.survey else ()
+    if environment.interpreter or not environment.holds("torch"):
+        return []
+    return [
+        f"the base's torch {item.version} goes unused, and a second one is installed, because "
+        "the spec needs another Python than the base's; to keep it, take all packages from pip "
+        "and leave `python` out"
+        for item in held
+        if item.name == "torch"
+    ]

@@ -1,0 +1,112 @@
+"""Bytecode for the image's own Python, made on the build host.
+
+Every file in a package has one fixed date, so ordinary date-checked bytecode is both reproducible
+and valid, and Python still notices a source file that a user binds over ours.
+"""
+
+import io
+import marshal
+import re
+import struct
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import IO
+
+from sifkit import process
+from sifkit.formats.squashfs import EPOCH
+from sifkit.packages.prefix import Prefix
+from sifkit.segments.sink import Sink
+
+# What a process compiled earlier shows in its output, so each batch gets a new process, and where
+# batches end and when they are stored depends on the package alone.
+BATCH_BYTES, BATCH_FILES, BATCHES_IN_FLIGHT = 2 << 20, 500, 6
+MAX_SOURCE_SIZE = 1 << 26
+
+COMPILE = """
+import gc, marshal, sys, _frozen_importlib_external as loader
+gc.disable()
+def translate(path, source):
+    try:
+        code = compile(source, path, "exec", dont_inherit=True)
+    except Exception:  # Templates and Python 2 leftovers, which nothing imports.
+        return None
+    return loader.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+batch = marshal.loads(sys.stdin.buffer.read())
+sys.stdout.buffer.write(marshal.dumps([translate(*item) for item in batch], 2))
+"""
+
+Batch = list[tuple[str, bytes]]
+
+
+class Bytecode:
+    """Adds to `sink` the bytecode of one package. `python` finds an interpreter on first need."""
+
+    def __init__(
+        self, sink: Sink, prefix: Prefix, python: Callable[[], Path], pool: Executor
+    ) -> None:
+        self._sink, self._library, self._python, self._pool = sink, prefix.library, python, pool
+        self._suffix = f".cpython-{re.sub(r'[.t]', '', prefix.python)}.pyc"
+        self._batch: Batch = []
+        self._batch_bytes = 0
+        self._running: deque[tuple[Batch, Future[list[bytes | None]]]] = deque()
+
+    def path_for(self, source: str) -> str:
+        folder, _, name = source.rpartition("/")
+        return f"{folder}/__pycache__/{name.removesuffix('.py')}{self._suffix}"
+
+    def source_of(self, path: str) -> str | None:
+        folder, _, name = path.rpartition("/__pycache__/")
+        return f"{folder}/{name.removesuffix(self._suffix)}.py" if self._suffix in name else None
+
+    def notice(self, path: str, content: IO[bytes]) -> IO[bytes]:
+        """Compile `content` if it is a module, and return it unread."""
+        if not (path.endswith(".py") and path.startswith(f"{self._library}/")):
+            return content
+        source = content.read()
+        if len(source) <= MAX_SOURCE_SIZE:
+            self._batch.append((path, source))
+            self._batch_bytes += len(source)
+        if self._batch_bytes >= BATCH_BYTES or len(self._batch) >= BATCH_FILES:
+            self._start_batch()
+        return io.BytesIO(source)
+
+    def adopt(self, path: str, compiled: bytes, source_size: int) -> None:
+        """Store existing bytecode under our date, unless it shows that its source was another."""
+        if len(compiled) > 16:
+            by_hash, _, size = struct.unpack_from("<3I", compiled, 4)
+            if by_hash or size == source_size:
+                self._store(path, compiled, source_size)
+
+    def finish(self) -> None:
+        self._start_batch()
+        while self._running:
+            self._store_batch()
+
+    def _start_batch(self) -> None:
+        if batch := self._batch:
+            self._running.append((batch, self._pool.submit(_compile, self._python(), batch)))
+            self._batch, self._batch_bytes = [], 0
+        if len(self._running) > BATCHES_IN_FLIGHT:
+            self._store_batch()
+
+    def _store_batch(self) -> None:
+        batch, result = self._running.popleft()
+        for (path, source), compiled in zip(batch, result.result(), strict=True):
+            if compiled:
+                self._store(self.path_for(path), compiled, len(source))
+
+    def _store(self, path: str, compiled: bytes, source_size: int) -> None:
+        header = compiled[:4] + struct.pack("<3I", 0, EPOCH, source_size)
+        self._sink.add_bytes(path, header + compiled[16:])
+
+
+def _compile(python: Path, batch: Batch) -> list[bytes | None]:
+    output = process.run_binary(
+        [python, "-S", "-s", "-B", "-c", COMPILE],
+        env={"PYTHONHASHSEED": "0", "LC_ALL": "C", "PYTHONUTF8": "1"},
+        cwd=python.parent,
+        stdin=marshal.dumps(batch, 2),
+    )
+    return list(marshal.loads(output))

@@ -1,0 +1,25 @@
+"""Where packages are installed."""
+
+from dataclasses import dataclass
+
+ENVIRONMENT = "/opt/env"
+SYSTEM = "/opt/base"  # The default base and the tools that sifkit adds, clear of the user's pins.
+SYSROOT = f"{SYSTEM}/x86_64-conda-linux-gnu/sysroot"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: str
+    python: str  # "3.12", or "3.13t" for a free-threaded build.
+
+    @property
+    def executable(self) -> str:
+        return f"{self.path}/bin/python"
+
+    @property
+    def library(self) -> str:
+        return f"{self.path}/lib/python{self.python}"
+
+    @property
+    def site_packages(self) -> str:
+        return f"{self.library}/site-packages"

@@ -1,0 +1,23 @@
+"""A file to read, made from chunks as they are needed."""
+
+from collections.abc import Iterable
+from typing import IO, cast
+
+
+class _Stream:
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._rest = iter(chunks), b""
+
+    def read(self, size: int = -1) -> bytes:
+        parts, length = [self._rest] if self._rest else [], len(self._rest)
+        while (size < 0 or length < size) and (chunk := next(self._chunks, None)) is not None:
+            parts.append(chunk)
+            length += len(chunk)
+        data = b"".join(parts)
+        data, self._rest = (data, b"") if size < 0 else (data[:size], data[size:])
+        return data
+
+
+def stream(chunks: Iterable[bytes]) -> IO[bytes]:
+    """Only `read` works. Unlike `io`'s layers, it copies nothing when chunks fit the reads."""
+    return cast("IO[bytes]", _Stream(chunks))
