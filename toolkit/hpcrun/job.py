@@ -5,17 +5,12 @@ All are defaults, so whatever the user or the image has set stays.
 
 import os
 
-from hpcrun import gpus
+from hpcrun.placement import Placement
 from hpcrun.ranks import Task, number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
-
     from hpcrun.launch import Launch
-
-    Slot = dict[str, Any]
 
 FIRST_PORT, PORTS = 20000, 12000  # Below those that the kernel hands out.
 OFFLINE = (
@@ -26,49 +21,31 @@ OFFLINE = (
 SCHEDULER_PATHS = ("OAR_NODEFILE", "LSB_DJOB_HOSTFILE", "PMIX_SERVER_TMPDIR")
 
 
-def prepare(launch: "Launch", command: "list[str]", pin: bool) -> None:
+def prepare(launch: "Launch", command: "list[str]") -> None:
     environ, settings = {**launch.environ, **launch.forced}, launch.place.recipe["job"]
-    task, found, shown = (
-        Task(launch.place.scheduler, environ),
-        gpus.present(),
-        gpus.visible(environ),
-    )
-    count = len(found) or number(environ.get("SLURM_GPUS_ON_NODE")) if shown is None else len(shown)
-    # Tasks either have GPUs of their own, or all see the node's and share them out.
-    if count and count == number(environ.get("SLURM_GPUS_PER_TASK")):
-        own, device = count, 0
-    elif count:
-        own, device = max(count // task.local_size, 1), task.local_rank % count
-    else:
-        own, device = 0, task.local_rank
+    task = Task(launch.place.scheduler, environ)
+    placement = Placement(task, settings["slots"], environ)
 
-    _introduce(launch, task, device)
-    workers = _prepare_torchrun(launch, task, command, own)
+    _introduce(launch, task, placement.device)
+    workers = _prepare_torchrun(launch, task, command, placement.own)
     if task.cores():
         launch.default("OMP_NUM_THREADS", max(task.cores() // workers, 1))
+    launch.cores = placement.cores
 
     across_nodes = task.size > task.local_size or number(environ.get("PET_NNODES")) > 1
     launch.defaults(settings["variables"])
-    if not count and not across_nodes:
+    if not placement.count and not across_nodes:
         launch.defaults(settings["cpu_variables"])
     if across_nodes and settings["fabric_variables"] and _is_built_for_here(launch):
         launch.defaults(settings["fabric_variables"])
+    if placement.adapters:
+        launch.default("NCCL_IB_HCA", placement.adapters)
     for switches in () if settings["internet"] else OFFLINE:
         if not any(name in environ for name in switches):
             launch.defaults(switches)
     for name in SCHEDULER_PATHS:
         if environ.get(name, "").startswith("/") and os.path.exists(environ[name]):
             launch.mounts.expose(environ[name])
-
-    slots = _slots(settings["slots"], found, shown, environ)
-    nearest = [slots[device]] if own == 1 and len(slots) == count else []
-    adapters = [slot["adapter"] for slot in nearest or slots or settings["slots"]]
-    if any(adapters):
-        launch.default("NCCL_IB_HCA", ",".join(dict.fromkeys(filter(None, adapters))))
-    if nearest and _may_pin(task, settings["slots"], environ):
-        launch.cores = nearest[0]["cores"]
-        if pin:
-            _pin(launch.cores)
 
 
 def _introduce(launch: "Launch", task: Task, device: int) -> None:
@@ -108,53 +85,3 @@ def _prepare_torchrun(launch: "Launch", task: Task, command: "list[str]", own_gp
 def _is_built_for_here(launch: "Launch") -> bool:
     """Only then is the image sure to hold the libraries of the site's network."""
     return launch.image.facts().get("site") in launch.place.recipe["lineage"]
-
-
-def _slots(
-    slots: "list[Slot]",
-    found: "list[gpus.Gpu]",
-    shown: "list[str] | None",
-    environ: "Mapping[str, str]",
-) -> "list[Slot]":
-    """The slot of each GPU that the task sees, in its order; none where that is uncertain."""
-    by_bus = {slot["bus"]: slot for slot in slots}
-    indexes = [number(name, len(slots)) for name in shown or ()]
-    if found:  # A cgroup numbers what it allows from 0, so only the bus tells which GPU this is.
-        slots = [by_bus[gpu.bus] for gpu in found] if all(g.bus in by_bus for g in found) else []
-    elif shown is not None and indexes == list(range(len(indexes))) and len(indexes) < len(slots):
-        granted = environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS", "")
-        indexes = [number(name, len(slots)) for name in granted.split(",")]
-        if len(indexes) != len(shown):
-            return []
-    if shown is None:
-        return slots
-    return [slots[at] for at in indexes] if all(at < len(slots) for at in indexes) else []
-
-
-def _may_pin(task: Task, slots: "list[Slot]", environ: "Mapping[str, str]") -> bool:
-    """Whether the tasks have a whole node, one GPU each, and no binding of the user's."""
-    if task.local_size != len(slots) or not all(slot["cores"] for slot in slots):
-        return False
-    if task.node_cores < sum(len(_span(slot["cores"])) for slot in slots):
-        return False
-    # Slurm reports its automatic binding as masks too, but those come in rising order.
-    kind, _, masks = environ.get("SLURM_CPU_BIND", "").partition(":")
-    order = [mask.lower().replace("0x", "").zfill(128) for mask in masks.split(",")]
-    automatic = ("", "quiet", "verbose", "mask_cpu", "cores", "threads")
-    return all(word in automatic for word in kind.split(",")) and order == sorted(order)
-
-
-def _span(cores: str) -> range:
-    first, last = cores.split("-")
-    return range(int(first), int(last) + 1)
-
-
-def _pin(cores: str) -> None:
-    """Move to `cores`, unless the job may not use them all."""
-    before, wanted = os.sched_getaffinity(0), set(_span(cores))
-    try:
-        os.sched_setaffinity(0, wanted)
-    except OSError:
-        return
-    if os.sched_getaffinity(0) != wanted:
-        os.sched_setaffinity(0, before)

@@ -73,6 +73,10 @@ def _run(argv: "list[str]", read_recipe: "ReadRecipe | None") -> int:
 
         _print(pasteable(launch, command, environ))
         return 0
+    if launch.cores:
+        from hpcrun.placement import pin
+
+        pin(launch.cores)
     return _become(*launch.invocation(command))
 
 
@@ -87,7 +91,7 @@ def _add_extras(launch: Launch, options: Options, command: "list[str]") -> None:
     if launch.place.job:
         from hpcrun.job import prepare
 
-        prepare(launch, command, pin=not options.dry_run)
+        prepare(launch, command)
     if options.data:
         from hpcrun.data import mount
 
