@@ -56,7 +56,7 @@ def _find_runtime(source: str) -> runtime.Runtime:
     try:
         found = runtime.find(ANY_SITE, os.environ)
     except Failure as error:
-        raise SifkitError(f"cannot build {source}: {error.args[0]}", hint=error.args[1]) from None
+        raise SifkitError(f"cannot build {source}: {error}", hint=error.hint) from None
     if not found:
         raise SifkitError(
             f"{source} needs Apptainer or SingularityCE, and neither is installed",

@@ -42,7 +42,8 @@ class Dockerfile(Built):
             if "podman" not in json.dumps(engine.version()).lower():
                 _refuse_buildkit(path, source)
             _write_context(path, context)
-            image = engine.inspect_image(_run(engine, context, path, source, anew))
+            built = _run(engine, context, path, source, anew)
+            image = engine.inspect_image(built)  # type: ignore[no-untyped-call]
             require_x86_64([f"{image['Os']}/{image['Architecture']}"], source)
             with saved.open("wb") as file:
                 file.writelines(engine.get_image(image["Id"]))

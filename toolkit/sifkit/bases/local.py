@@ -9,6 +9,7 @@ from sifkit.errors import SifkitError
 from sifkit.files import sha256_file
 
 WORTH_REMEMBERING = 1 << 22
+LOCK_HEADING = b"# A sifkit lock."
 
 
 def file_hash(path: Path) -> str:
@@ -39,7 +40,7 @@ def fingerprint(folder: Path, names: Iterable[str]) -> str:
 
 
 def below(folder: Path, name: str) -> Iterator[str]:
-    """`name` and all that it holds, less what a build leaves there and what it never means."""
+    """`name` and all that it holds, less the locks, images and cache that builds leave there."""
     yield name
     if (folder / name).is_dir() and not (folder / name).is_symlink():
         for path in sorted((folder / name).iterdir()):
@@ -51,5 +52,5 @@ def _is_our_output(path: Path) -> bool:
     """Otherwise each build would change the inputs of a base that copies its whole folder."""
     if path.suffix == ".lock" and path.is_file():
         with path.open("rb") as file:
-            return b"sifkit" in file.readline(200)
+            return LOCK_HEADING in file.read(64)
     return path.suffix == ".sif" or path.absolute() == cache.root()

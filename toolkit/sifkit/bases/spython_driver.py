@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 CLONE_NEWUSER = 0x10000000
+MAX_IDS = 1 << 31  # A runtime takes a map of every id to mean that there is no namespace.
 
 
 def build(definition: str, image: str, privileges: str) -> bool:
@@ -33,7 +34,7 @@ def enter_user_namespace() -> None:
         if os.read(entered, 1):
             for name in ("uid_map", "gid_map"):
                 ranges = map(str.split, Path("/proc/self", name).read_text().splitlines())
-                identity = "".join(f"{first} {first} {count}\n" for first, _, count in ranges)
+                identity = "".join(f"{at} {at} {min(int(n), MAX_IDS)}\n" for at, _, n in ranges)
                 Path(f"/proc/{inside}", name).write_text(identity)
         os._exit(0)
     if not unshare():

@@ -4,7 +4,7 @@ import gzip
 import io
 import posixpath
 import tarfile
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import zstandard
 from isal import igzip, isal_zlib
@@ -16,6 +16,7 @@ from sifkit.segments.writer import SegmentWriter
 
 WHITEOUT, OPAQUE, AUFS_RECORDS = ".wh.", ".wh..wh..opq", ".wh..wh."
 GZIP, ZSTD, ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
+CORRUPTION: tuple[Any, ...] = EOFError, gzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError
 MAX_READ, MAX_TARGET = 1 << 22, 4095
 
 
@@ -87,7 +88,7 @@ class _Stream:
             raise _damaged("a header is impossibly large")
         try:
             data = self._source.read(size)
-        except (EOFError, gzip.BadGzipFile, isal_zlib.IsalError, zstandard.ZstdError) as error:
+        except CORRUPTION as error:
             raise _damaged(error) from None
         self._position += len(data)
         return data

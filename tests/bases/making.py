@@ -1,0 +1,73 @@
+"""Use `sifkit.bases` as a lock and a build do."""
+
+import tomllib
+from contextlib import contextmanager
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+import tomli_w
+
+from sifkit import bases
+from sifkit.bases.tarball import copy_layer
+from sifkit.errors import SifkitError
+from sifkit.net import Downloader
+from sifkit.segments import Packer, Tree, Workshop
+from sifkit.spec.model import Base
+from tests.support.commands import run
+from tests.support.registry import digest_of
+from tests.support.rootfs import unpack
+from tests.support.tools import require
+
+PACKER = Packer(level=1, block_size=131072)
+
+
+def workshop(offline=False):
+    return Workshop.open(PACKER, Downloader(offline=offline))
+
+
+def pin(folder=Path(), *, offline=False, upgrade=False, **base):
+    """The pin, as it reads back from a lock."""
+    with workshop(offline) as shop:
+        pinned = bases.pin(Base(**base), folder, shop, upgrade=upgrade)
+    assert bases.Pinned.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
+    return pinned
+
+
+def tree_of(pinned, folder=Path(), *, offline=False):
+    with workshop(offline) as shop:
+        return Tree(PACKER.block_size, bases.layers(pinned, folder, shop))
+
+
+def merge(*archives):
+    """The tree of these layers, with no registry in between."""
+    with workshop() as shop:
+        segments = [
+            shop.segment("a layer", digest_of(data), partial(copy_layer, BytesIO(data)))
+            for data in archives
+        ]
+    return Tree(PACKER.block_size, segments)
+
+
+@contextmanager
+def refused(message, hint=""):
+    with pytest.raises(SifkitError, match=message) as caught:
+        yield
+    assert hint in caught.value.hint
+    del caught  # Its traceback holds this frame, which would keep both alive.
+
+
+def write_sif(path, archives, compressor="gzip"):
+    """A SIF as other tools make them: mksquashfs's file system, added by `apptainer sif`."""
+    with TemporaryDirectory(dir=path.parent) as work:
+        root, squashed = Path(work, "root"), Path(work, "squashed")
+        for archive in archives:
+            unpack(archive, root)
+        run(require("mksquashfs", "apptainer"), root, squashed, "-comp", compressor)
+        apptainer = require("apptainer", "apptainer")
+        run(apptainer, "sif", "new", path)
+        primary = "--datatype=4", "--parttype=2", "--partfs=1", "--partarch=2"
+        run(apptainer, "sif", "add", *primary, path, squashed)
+    return path
