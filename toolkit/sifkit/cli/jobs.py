@@ -54,7 +54,7 @@ Venv = Annotated[str | None, _option("DIR", "Passed to hpcrun.")]
 @app.command(epilog=JOB_EXAMPLES)
 def job(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="Its path on the cluster.")],
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What tasks run.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="To run; put -- first.")],
     site: Annotated[str, _option("S", "A site's name or recipe file.")],
     account: Annotated[str | None, _option("A", "Who pays. Default: your only project.")] = None,
     nodes: Annotated[int, _option("N", "Default: 1.", min=1)] = 1,

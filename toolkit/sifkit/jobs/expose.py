@@ -2,13 +2,12 @@
 
 bin/COMMAND                                   hard links to one shim, so one file in all
 libexec/hpcrun                                the launcher that the shim calls
-modules/NAME                                  in Tcl, which both module systems read
+modules/NAME.lua, modules/NAME                for Lmod, and in Tcl for Environment Modules
 share/jupyter/kernels/NAME/kernel.json        if the image has ipykernel
 """
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,7 +41,14 @@ done
 exec {launch} "${{0##*/}}" "$@"
 """
 
-MODULE = """\
+LUA_MODULE = """\
+-- {mark}.
+whatis("The commands of the image {name}")
+prepend_path("PATH", "{folder}/bin")
+prepend_path("JUPYTER_PATH", "{folder}/share/jupyter")
+"""
+
+TCL_MODULE = """\
 #%Module1.0
 # {mark}.
 module-whatis "The commands of the image {name}"
@@ -91,7 +97,10 @@ def expose(
     hpcrun, module = folder / "libexec/hpcrun", folder / "modules" / name
     kernel = folder / "share/jupyter/kernels" / name.lower() / "kernel.json"
     shims = [folder / "bin" / command for command in sorted(commands)]
-    documents = {module: MODULE.format(mark=MARK, name=name, folder=_tcl(str(folder)))}
+    documents = {
+        Path(f"{module}.lua"): LUA_MODULE.format(mark=MARK, name=name, folder=_escape(folder, "")),
+        module: TCL_MODULE.format(mark=MARK, name=name, folder=_escape(folder, "$[]")),
+    }
     if has_kernel:
         documents[kernel] = _kernel(name, [str(hpcrun), *options], image)
 
@@ -163,9 +172,9 @@ def _kernel(name: str, launcher: list[str], image: Path) -> str:
     return json.dumps(specification, indent=2) + "\n"
 
 
-def _tcl(text: str) -> str:
-    """`text` as it is written between Tcl's double quotes."""
-    return re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", text)
+def _escape(path: Path, special: str) -> str:
+    """`path` as it is written between double quotes, where `special` need a backslash too."""
+    return "".join(f"\\{char}" if char in f'\\"{special}' else char for char in str(path))
 
 
 def _written_earlier(folder: Path) -> set[Path]:

@@ -14,8 +14,7 @@ task() {
 }
 
 # oarsh passes on neither the environment nor signals, so both are carried across by hand.
-setup=$(declare -p PATH WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR "${!OAR_@}" "${!SIFKIT_@}"
-        declare -f task; printf 'cd %q' "$PWD")
+setup=$(unset CUDA_VISIBLE_DEVICES HOSTNAME; export -p; declare -f task; printf 'cd %q' "$PWD")
 for rank in {0..1}; do
     oarsh "${nodes[rank / 1]}" bash -s "job-$OAR_JOB_ID" <<< "$setup && task $rank" &
     tasks+=($!)
