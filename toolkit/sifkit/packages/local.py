@@ -48,18 +48,23 @@ def digest(source: Path, left_out: re.Pattern[str] = LEFT_OUT) -> str:
     return total.hexdigest()
 
 
-def copy(
-    source: Path, target: str, sink: Sink, left_out: re.Pattern[str] | None = LEFT_OUT
-) -> None:
+def copy(source: Path, target: str, sink: Sink, left_out: re.Pattern[str] = LEFT_OUT) -> None:
     """Symlinks below `source` stay symlinks. Hard links become copies, which are stored once."""
     for suffix, path, status in walk(source, left_out):
-        if stat.S_ISLNK(status.st_mode):
-            sink.add_symlink(target + suffix, _link_target(path))
-        elif stat.S_ISREG(status.st_mode):
-            with path.open("rb") as content:
-                sink.add_file(target + suffix, content, plain_mode(status.st_mode))
-        elif suffix or not any(path.iterdir()):  # The target may be a symlink worth keeping.
-            sink.add_directory(target + suffix)
+        # The target of a folder may be a symlink of the base's, such as /bin, that has to stay.
+        if suffix or not stat.S_ISDIR(status.st_mode) or not any(path.iterdir()):
+            store(path, status, target + suffix, sink)
+
+
+def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
+    """Add one thing that `walk` found."""
+    if stat.S_ISLNK(status.st_mode):
+        sink.add_symlink(target, _link_target(path))
+    elif stat.S_ISDIR(status.st_mode):
+        sink.add_directory(target)
+    else:
+        with path.open("rb") as content:
+            sink.add_file(target, content, plain_mode(status.st_mode))
 
 
 def _link_target(path: Path) -> str:

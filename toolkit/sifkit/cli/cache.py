@@ -1,0 +1,53 @@
+"""`sifkit cache`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from sifkit import cache, housekeeping
+from sifkit.errors import SifkitError
+from sifkit.progress import human_size
+
+EXAMPLES = """\b
+Examples:
+  sifkit cache info
+  sifkit cache prune --max-size 10GB
+  sifkit cache prune --all
+"""
+
+app = typer.Typer()
+commands = typer.Typer(
+    help="Show or shrink the cache. SIFKIT_CACHE_DIR moves it; SIFKIT_CACHE_MAX_SIZE caps it.",
+    epilog=EXAMPLES,
+    no_args_is_help=True,
+)
+app.add_typer(commands, name="cache")
+
+
+@commands.command(epilog=EXAMPLES)
+def info() -> None:
+    """Show where the cache is, and what it holds."""
+    sizes, counts = Counter[str](), Counter[str]()
+    for entry in housekeeping.entries():
+        sizes[entry.area] += entry.size
+        counts[entry.area] += 1
+    print(f"{'folder':<10} {cache.root()}")
+    for area in housekeeping.ONE_BY_ONE:
+        print(f"{area:<10} {human_size(sizes[area])} in {counts[area]:,} files")
+    print(f"{'resolvers':<10} {human_size(sum(sizes[area] for area in housekeeping.AS_A_WHOLE))}")
+    print(f"{'total':<10} {human_size(sizes.total())} of at most {human_size(housekeeping.cap())}")
+
+
+@commands.command(epilog=EXAMPLES)
+def prune(
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="How much to keep. Default: the cap.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Keep nothing.")] = False,
+) -> None:
+    """Remove what was least recently used, and what killed builds left."""
+    limit = housekeeping.parse_size(max_size) if max_size else housekeeping.cap()
+    if (freed := housekeeping.prune(-1 if everything else limit)) is None:
+        raise SifkitError(f"a build is using {cache.root()}", hint="try again when it has ended")
+    print(f"freed {human_size(freed)}")
