@@ -244,7 +244,8 @@ def test_an_unknown_certificate_authority(hub):
 
 def test_credential_helper(log_in, tmp_path, monkeypatch):
     (helper := tmp_path / "docker-credential-vault").write_text(
-        '#!/bin/sh\nread -r server\n[ "$1 $server" = "get https://index.docker.io/v1/" ] || exit 1\n'
+        "#!/bin/sh\nread -r server\n"
+        '[ "$1 $server" = "get https://index.docker.io/v1/" ] || exit 1\n'
         """echo '{"Username": "ada", "Secret": "open sesame"}'\n"""
     )
     helper.chmod(0o755)
@@ -255,27 +256,10 @@ def test_credential_helper(log_in, tmp_path, monkeypatch):
     assert find_login(Reference.parse("example.org/teammate/tool")) is None
 
 
+KEYS = ["auths", "docker.io", "auth", "password", "manifests", "layers", "config", "digest", "size"]
 JSON = st.recursive(
     st.none() | st.integers() | st.text(max_size=4) | st.just(SHA),
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.dictionaries(
-            st.sampled_from(
-                [
-                    "auths",
-                    "docker.io",
-                    "auth",
-                    "password",
-                    "manifests",
-                    "layers",
-                    "config",
-                    "digest",
-                    "size",
-                ]
-            ),
-            inner,
-        )
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner),
 )
 
 
