@@ -1,0 +1,147 @@
+"""Every kind of input builds an image that imports its packages at the pinned versions."""
+
+import pytest
+import rattler
+
+from sifkit.conda import install_programs
+from tests.spec.samples import WAYS_TO_SAVE, make_wheel, uv, write
+from tests.support.commands import sifkit
+
+# Neither is the newest release, so only a pin that was kept can give it.
+PINS = {"idna": "3.7", "six": "1.16.0"}
+REQUIREMENTS = "idna==3.7\nsix==1.16.0\n"
+ENVIRONMENT = """\
+name: study
+channels: [defaults]
+dependencies:
+  - python=3.12
+  - idna=3.7
+  - pip:
+      - six==1.16.0
+"""
+PYPROJECT = """\
+[project]
+name = "study"
+version = "1"
+requires-python = "==3.12.*"
+dependencies = ["idna{idna}"]
+optional-dependencies.old = ["six{six}"]
+"""
+
+
+@pytest.fixture(scope="module")
+def conda_prefix(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("conda") / "study"
+    install_programs(["python=3.12", "idna=3.7"], prefix)
+    uv("pip", "install", "--python", prefix, "six==1.16.0", cwd=prefix)
+    return prefix
+
+
+def records(prefix):
+    return [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
+
+
+def environment_yml(folder, prefix):
+    write(folder, {"environment.yml": ENVIRONMENT})
+    return folder / "environment.yml"
+
+
+def requirements_txt(folder, prefix):
+    make_wheel(folder / "my wheels", "local", "1.0", requires=["six==1.16.0"])
+    files = {
+        "r.txt": "-r sub/r.txt",
+        "sub/r.txt": "idna==3.7\n../my wheels/local-1.0-py3-none-any.whl",
+    }
+    write(folder, files)
+    return folder / "r.txt"
+
+
+def sifkit_yaml_from_pyproject(folder, prefix):
+    files = {
+        "sifkit.yaml": "from: pyproject.toml\nextras: [old]",
+        "pyproject.toml": PYPROJECT.format(idna="==3.7", six="==1.16.0"),
+    }
+    write(folder, files)
+    return folder
+
+
+def uv_lock(folder, prefix):
+    """The pins are in the lock alone."""
+    write(folder, {"pyproject.toml": PYPROJECT.format(idna=">=3.7", six=">=1.16")})
+    uv("lock", "--python", prefix, "--resolution", "lowest", cwd=folder)
+    write(folder, {"sifkit.yaml": "from: uv.lock\nextras: [old]"})
+    return folder
+
+
+def pylock_toml(folder, prefix):
+    write(folder, {"r.in": REQUIREMENTS})
+    uv("pip", "compile", "r.in", "--python", prefix, "-o", "pylock.toml", cwd=folder)
+    return folder / "pylock.toml"
+
+
+def pixi_lock(folder, prefix):
+    platform = rattler.LockPlatform("linux-64")
+    lock = rattler.LockFile([platform])
+    for record in records(prefix):
+        lock.add_conda_package("default", platform, record)
+    wheel = "six-1.16.0-py2.py3-none-any.whl"  # Only its name and version are used.
+    lock.add_pypi_package("default", platform, "six", "1.16.0", f"https://example.org/{wheel}")
+    lock.to_path(folder / "pixi.lock")
+    return folder / "pixi.lock"
+
+
+def explicit_list_with_md5(folder, prefix):
+    urls = "\n".join(f"{record.url}#{record.md5.hex()}" for record in records(prefix))
+    write(folder, {"list": f"@EXPLICIT\n{urls}", "sifkit.yaml": "from: list\npip: [six==1.16.0]"})
+    return folder
+
+
+def virtualenv(folder, prefix):
+    uv("venv", "--python", prefix, cwd=folder)
+    uv("pip", "install", "--python", ".venv", *REQUIREMENTS.split(), cwd=folder)
+    return folder / ".venv"
+
+
+def conda_environment(folder, prefix):
+    (folder / "study").symlink_to(prefix)
+    return folder / "study"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        environment_yml,
+        requirements_txt,
+        sifkit_yaml_from_pyproject,
+        uv_lock,
+        pylock_toml,
+        pixi_lock,
+        explicit_list_with_md5,
+        virtualenv,
+        conda_environment,
+    ],
+)
+def test_an_input_builds_with_its_pins(make, conda_prefix, apptainer, tmp_path):
+    image = tmp_path / "image.sif"
+    (folder := tmp_path / "project").mkdir()
+    sifkit("build", make(folder, conda_prefix), "-o", image, cwd=tmp_path)
+    script = "import idna, six, sys; print(sys.version[:4], idna.__version__, six.__version__)"
+    shown = sifkit("run", image, "python", "-c", script, env={"HPCRUN_RUNTIME": apptainer})
+    assert shown.stdout.split() == ["3.12", *PINS.values()]
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "untidy"),
+    [
+        ("requirements.txt", REQUIREMENTS, "SIX == \\\n  1.16.0  # why\n\nIdna==3.7\n"),
+        ("environment.yml", ENVIRONMENT, ENVIRONMENT.replace("idna=3.7", "pip\n  - IDNA = 3.7")),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_lock(name, clean, untidy, tmp_path):
+    saved = WAYS_TO_SAVE["PowerShell"](untidy.replace("\n", " \n"))
+    for folder, content in {"clean": clean, "saved": saved}.items():
+        write(tmp_path / folder, {name: content})
+        sifkit("lock", name, "-o", "study.lock", cwd=tmp_path / folder)
+    assert (tmp_path / "saved/study.lock").read_text() == (
+        tmp_path / "clean/study.lock"
+    ).read_text()
