@@ -46,6 +46,8 @@ class Supplied(NamedTuple):
         path = folder / f"{stem}-py3-none-any.whl"
         with zipfile.ZipFile(path, "w") as wheel:
             wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
+            wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+            wheel.writestr(f"{stem}.dist-info/RECORD", "")
         return path
 
 

@@ -111,10 +111,10 @@ def _check_site_names(spec: SpecFile, site: Site) -> None:
     """A section for a site that we do not ship may be meant for the user's own recipe."""
     known = {*site_names(), *(name.lower() for name in site.lineage)}
     for name in sorted(spec.spec.sites.keys() - known):
-        advice = did_you_mean(name, known)
+        where, advice = spec.origins.get(f"sites.{name}", spec.path), did_you_mean(name, known)
         if advice.startswith("did you mean") and not name.startswith(tuple(known)):
-            raise SifkitError(f"{spec.path}: unknown site '{name}' under `sites`", hint=advice)
-        progress.warn(f"{spec.path}: `sites` has '{name}', which applies only to your own recipe")
+            raise SifkitError(f"{where}: unknown site '{name}' under `sites`", hint=advice)
+        progress.warn(f"{where}: `sites` has '{name}', which applies only to your own recipe")
 
 
 def _without_credentials(spec: Spec) -> tuple[Spec, list[str]]:

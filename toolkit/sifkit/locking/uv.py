@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import tomli_w
 from packaging import tags
@@ -159,4 +160,4 @@ def _absolute(requirement: str, folder: Path) -> str:
     if not match:
         return requirement
     name, path, extras, marker = match.groups("")
-    return f"{name}{(folder / path).resolve().as_uri()}{extras}{marker}"
+    return f"{name}{(folder / unquote(path)).resolve().as_uri()}{extras}{marker}"
