@@ -8,8 +8,9 @@ from pathlib import Path
 import certifi
 import pytest
 
+from hpcrun.runtime import Runtime
 from tests.hpcrun.support import mocked
-from tests.support.commands import run
+from tests.support.commands import run, sifkit
 
 AWKWARD = [
     "$$", "$(id)", "`id`", "'single' \"double\"", "a,b=c,d", "two\nlines\n", "", " spaced ",
@@ -116,16 +117,28 @@ def test_shell_has_the_images_python(hpcrun, runtime, python_image, command):
     assert result.stdout == "/opt/env/bin/python\n"
 
 
-def test_activation_of_the_image_arrives(inside):
-    """The image's start-up script holds what conda's activation set, captured at build time."""
-    script = "/.singularity.d/env/90-environment.sh"
-    exported = f"os.popen('env -i /bin/sh -c \". {script}; /usr/bin/env -0\"').read()"
-    text, seen = inside(f"{exported}, dict(os.environ)", env={"CONDA_PREFIX": "/apps/conda"})
-    variables = dict(item.split("=", 1) for item in text.split("\0") if item)
-    for name in set(variables) - {"PATH", "LD_LIBRARY_PATH", "PWD", "SHLVL", "_"}:
-        assert seen[name] == variables[name]
-    assert "PYTHONNOUSERSITE" in variables
-    assert seen["PATH"].startswith("/opt/env/bin:")
+@pytest.fixture(scope="session")
+def image_with_activation(tmp_path_factory):
+    """libxml2's `activate.d` script exports XML_CATALOG_FILES."""
+    folder = tmp_path_factory.mktemp("activation")
+    (folder / "environment.yml").write_text("dependencies: [python=3.12, libxml2]")
+    sifkit("build", folder / "environment.yml", "-o", folder / "env.sif")
+    return folder / "env.sif"
+
+
+def test_conda_activation_holds_however_the_image_is_started(
+    hpcrun, runtime, image_with_activation
+):
+    image, question = image_with_activation, ["sh", "-c", "echo $XML_CATALOG_FILES"]
+    flags = Runtime(str(runtime)).flags()
+    env = {"HPCRUN_RUNTIME": runtime, "PATH": f"{os.environ['PATH']}:{runtime.parent}"}
+    for result in (
+        hpcrun(image, *question, env=env),
+        run(runtime, "exec", *flags, image, *question, env=env),
+        run(runtime, "run", *flags, image, *question, env=env),
+        run(runtime, "shell", *flags, image, input=question[-1], env=env),
+    ):
+        assert result.stdout.startswith("file:///opt/env/etc/xml/catalog")
 
 
 def test_caches_are_private_node_local_and_there_beforehand(inside, tmp_path):

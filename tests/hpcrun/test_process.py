@@ -62,7 +62,7 @@ def test_root_with_fewer_capabilities_needs_no_flags(inside):
     assert inside("os.getuid()", prefix=fewer) == 0
 
 
-def test_ordinary_user_without_fuse_gets_image_and_data(launcher, runtime, python_image):
+def test_ordinary_user_without_fuse_gets_image_and_data(launcher, apptainer, python_image):
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
         folder.chmod(0o777)
@@ -75,7 +75,7 @@ def test_ordinary_user_without_fuse_gets_image_and_data(launcher, runtime, pytho
         result = run(
             *mocked("touch /fuse; chmod 600 /fuse; mount --bind /fuse /dev/fuse"), *nobody,
             "./hpcrun", "--data", "set.sqsh:/data", "env.sif", "sh", "-c", "id -u; cat /data/*",
-            env={"HPCRUN_RUNTIME": runtime, "HOME": folder, "TMPDIR": folder, "PWD": folder},
+            env={"HPCRUN_RUNTIME": apptainer, "HOME": folder, "TMPDIR": folder, "PWD": folder},
             cwd=folder,
         )  # fmt: skip
     assert result.stdout == "65534\nsample\n"
@@ -100,15 +100,9 @@ def test_dry_run_can_be_pasted(hpcrun, runtime, python_image):
 
 def test_python_36_runs_every_feature(hpcrun, launcher, python_image):
     python = require("python3.6", "python36")
-    for path in bundle.PACKAGE.glob("*.py"):
-        name = f"hpcrun.{path.stem}"
-        if path.stem not in ("__init__", "__main__"):
-            run(
-                python,
-                "-IBc",
-                f"import sys; sys.path[:0] = sys.argv[1:]; import {name}",
-                path.parents[1],
-            )
+    names = [f"hpcrun.{path.stem}" for path in bundle.PACKAGE.glob("[a-z]*.py")]
+    imports = f"import sys; sys.path[:0] = sys.argv[1:]; import {', '.join(names)}"
+    run(python, "-IBc", imports, bundle.PACKAGE.parent)
     env = slurm_step(0, LC_ALL="C", HPCRUN_PYTHON=python, PYTHONHOME="/apps/python")
     flags = ["--site=lumi", "--record=runs.jsonl", "--venv=dev", "--env=A=blåbær"]
     result = hpcrun(*flags, python_image, "sh", "-c", "echo $A $WORLD_SIZE", env=env)
