@@ -16,6 +16,7 @@ from sifkit.formats.squashfs import Kind
 from sifkit.image.documents import documents, runtime_files, take_inventory
 from sifkit.image.link import Layout
 from sifkit.image.parts import Part, Parts
+from sifkit.image.sbom import bill_of_materials
 from sifkit.image.skeleton import skeleton
 from sifkit.image.smoke import run_smoke_tests
 from sifkit.image.variables import image_variables
@@ -80,7 +81,8 @@ def assemble(
     last = skeleton(lock, tree, python, runtime_files(lock, variables))
     tree.add(workshop.segment(last.label, last.inputs, last.fill))
     inventory = take_inventory(tree, [*parts, last])
-    return tree, Layout(lock.name, lock.site, tree, documents(lock, variables, inventory))
+    bill = bill_of_materials(lock, tree, first - len(lock.system))
+    return tree, Layout(lock.name, lock.site, tree, [*documents(lock, variables, inventory), bill])
 
 
 def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
