@@ -6,7 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.commands import sifkit
+from tests.support.project import Project
 from tests.support.tools import require
+from tests.support.wheels import Index
 
 settings.register_profile(
     "seeded",
@@ -66,6 +68,12 @@ def python_image(shared_folder, isolated_settings):
             print("numpy", file=spec, flush=True)
             sifkit("build", spec.name, "-o", folder / "python.sif")
     return folder / "python.sif"
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Index(tmp_path / "www") as index:
+        yield Project(tmp_path / "project", index)
 
 
 @pytest.fixture
