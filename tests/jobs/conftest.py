@@ -1,13 +1,13 @@
 import fcntl
-import json
-import os
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.jobs.helpers import with_programs
 from tests.support.commands import sifkit
+
+ENVIRONMENT = "dependencies: [python=3.12, pytorch * cpu_generic*, mpi4py, mpich, ipykernel]"
 
 
 @pytest.fixture(scope="session")
@@ -24,26 +24,18 @@ def with_apptainer(apptainer):
 
 @pytest.fixture
 def work_folder(tmp_path):
-    """A folder to submit from, holding the programs that jobs run."""
-    return shutil.copytree(Path(__file__).with_name("programs"), tmp_path, dirs_exist_ok=True)
+    return with_programs(tmp_path)
 
 
 @pytest.fixture(scope="session")
 def parallel_image(shared_folder):
-    return build_once(shared_folder / "parallel-image", "mpi4py", "mpich", "ipykernel")
-
-
-@pytest.fixture(scope="session")
-def torch_image(shared_folder):
-    return build_once(shared_folder / "torch-image", "pytorch=*=cpu_generic*")
-
-
-def build_once(folder, *packages):
+    """An image with torch for CPUs, mpi4py and ipykernel, built once."""
+    folder = shared_folder / "parallel-image"
     folder.mkdir(exist_ok=True)
     with (folder / "environment.yml").open("a") as spec:
         fcntl.flock(spec, fcntl.LOCK_EX)
-        if not spec.seek(0, os.SEEK_END):
-            print(json.dumps({"dependencies": ["python=3.12", *packages]}), file=spec, flush=True)
         if not (folder / "env.sif").exists():
+            spec.truncate(0)
+            print(ENVIRONMENT, file=spec, flush=True)
             sifkit("build", spec.name, "-o", folder / "env.sif")
     return folder / "env.sif"

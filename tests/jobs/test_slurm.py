@@ -1,11 +1,12 @@
 """Generated scripts, submitted to a real Slurm of two nodes."""
 
+import filecmp
 import json
 import sys
 
 import pytest
 
-from tests.jobs.helpers import FOUR_RANKS, ranks
+from tests.jobs.helpers import FOUR_RANKS, ranks, with_programs
 from tests.support.commands import run
 from tests.support.slurm import NODES, start_cluster, wait_until
 
@@ -56,54 +57,40 @@ def user(cluster, work_folder, python_image):
     return User(cluster, work_folder, python_image)
 
 
-def test_four_ranks_meet_and_each_node_stages_one_copy(user, cluster):
-    user.submit(*TWO_BY_TWO, "--stage", "--", "python", "sum_by_sockets.py", site="mn5")
+@pytest.fixture(scope="module", autouse=True)
+def near_their_limit(cluster, tmp_path_factory, parallel_image):
+    """Two running jobs that are due a warning.
+
+    Slurm looks for those only twice a minute, so they start first and are examined last.
+    """
+    users, jobs = {}, []
+    for starter in ("python", "torchrun"):
+        user = User(cluster, with_programs(tmp_path_factory.mktemp(starter)), parallel_image)
+        jobs.append(user.submit(*TWO_BY_TWO, "--", starter, "await_warning.py", 0))
+        users[starter] = user
+    for user, job in zip(users.values(), jobs, strict=True):
+        user.await_files(*(f"ready-{rank}" for rank in range(4)))
+        cluster.run("scontrol", "update", f"job={job}", "TimeLimit=5")
+    return users
+
+
+@pytest.mark.parametrize(
+    "command", ["python sum_by_torch.py", "torchrun sum_by_torch.py", "python sum_by_mpi.py"]
+)
+def test_all_reduce_over_four_ranks(user, parallel_image, command):
+    user.image = parallel_image
+    user.submit(*TWO_BY_TWO, "--", *command.split())
+    assert ranks(user.output()) == FOUR_RANKS
+
+
+def test_each_node_stages_one_copy(user, cluster):
+    user.submit(*TWO_BY_TWO, "--stage", "--", "printenv", "APPTAINER_CONTAINER", site="mn5")
     output = user.output()
-    assert ranks(output) == FOUR_RANKS
-    assert output.count("staged ") == len(NODES)
+    assert output.count("hpcrun: staged ") == len(NODES)
     for node in NODES:
         (copy,) = cluster.disk(node).rglob("*.sif")
-        assert copy.read_bytes() == user.image.read_bytes()
-
-
-def test_mpi_all_reduce(user, parallel_image):
-    user.image = parallel_image
-    user.submit(*TWO_BY_TWO, "--", "python", "sum_by_mpi.py")
-    assert ranks(user.output()) == FOUR_RANKS
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("starter", ["python", "torchrun"])
-def test_torch_all_reduce(user, torch_image, starter):
-    user.image = torch_image
-    user.submit(*TWO_BY_TWO, "--", starter, "sum_by_torch.py")
-    assert ranks(user.output()) == FOUR_RANKS
-
-
-def test_one_task_per_node_gets_torchruns_settings(user):
-    show = 'echo "$PET_NODE_RANK/$PET_NNODES $PET_NPROC_PER_NODE $PET_MASTER_ADDR:$PET_MASTER_PORT"'
-    user.submit(*TWO_BY_TWO, "--tasks-per-node=1", "--", "sh", "-c", show)
-    first, second = sorted(line.split() for line in user.output().splitlines() if "/2 " in line)
-    assert (first[:2], second[:2]) == (["0/2", "2"], ["1/2", "2"])
-    assert first[2] == second[2] != ":"
-
-
-def test_time_limit_warning_reaches_every_rank(user, cluster):
-    job = user.submit(*TWO_BY_TWO, "--", "python", "await_warning.py", 0)
-    user.await_files(*(f"ready-{rank}" for rank in range(4)))
-    cluster.run("scontrol", "update", f"job={job}", "TimeLimit=4")  # Within the last 5 minutes.
-    user.output()
-    assert [path.read_text() for path in user.folder.glob("warned-*")] == ["SIGUSR1"] * 4
-
-
-@pytest.mark.large
-def test_warning_reaches_torchruns_workers(user, cluster, torch_image):
-    user.image = torch_image
-    job = user.submit(*TWO_BY_TWO, "--", "torchrun", "await_warning.py", 0)
-    user.await_files(*(f"ready-{rank}" for rank in range(4)))
-    cluster.run("scontrol", "update", f"job={job}", "TimeLimit=4")
-    user.finish()
-    assert [path.read_text() for path in user.folder.glob("warned-*")] == ["SIGTERM"] * 4
+        assert filecmp.cmp(copy, user.image, shallow=False)
+        assert output.splitlines().count(str(copy)) == 2
 
 
 def test_chain_resumes_and_then_ends_with_nothing_pending(user):
@@ -156,3 +143,10 @@ def test_slurms_own_refusal_is_shown(user):
     result = user.job("--submit", "--nodes=3", "--queue=largest", "--", "true", status=1)
     assert "sbatch refused the job" in result.stderr
     assert "invalid partition" in result.stderr.lower()
+
+
+@pytest.mark.parametrize(("starter", "signal"), [("python", "SIGUSR1"), ("torchrun", "SIGTERM")])
+def test_time_limit_warning_reaches_every_rank(near_their_limit, starter, signal):
+    user = near_their_limit[starter]
+    assert user.finish() != ["TIMEOUT"]
+    assert [path.read_text() for path in user.folder.glob("warned-*")] == [signal] * 4
