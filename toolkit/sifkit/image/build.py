@@ -26,6 +26,7 @@ from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.packages.supplier import Supplier
 from sifkit.results import Built
 from sifkit.segments import Segment, Tree, Workshop
+from sifkit.segments.writer import Action, Entry
 from sifkit.settings import Settings
 from sifkit.version import LAYOUT
 
@@ -74,15 +75,25 @@ def assemble(
         for layer in bases.layers(lock.base, supplier.folder, workshop):
             tree.add(layer)
         python = bases.survey(tree, lock.base.variables).python if lock.uses_base_python else None
+        _make_room(tree, python)
     first = len(tree.segments) + len(lock.system)
     for segment in _pack(parts, workshop):
         tree.add(segment)
-    variables = image_variables(lock, tree, dict(enumerate(lock.conda, first)), supplier)
+    owners = dict(enumerate(lock.conda, first))
+    variables = image_variables(lock, tree, owners, supplier, fresh=workshop.is_fresh)
     last = skeleton(lock, tree, python, runtime_files(lock, variables))
     tree.add(workshop.segment(last.label, last.inputs, last.fill))
     inventory = take_inventory(tree, [*parts, last])
     bill = bill_of_materials(lock, tree, first - len(lock.system))
     return tree, Layout(lock.name, lock.site, tree, [*documents(lock, variables, inventory), bill])
+
+
+def _make_room(tree: Tree, python: bases.BasePython | None) -> None:
+    """A base's own /opt/env stays only if it holds the Python packages that are built upon."""
+    used = python and any(path.startswith(f"{ENVIRONMENT}/") for path in python.site_packages)
+    if tree.lookup(ENVIRONMENT, follow=False) and not used:
+        progress.warn(f"the base's {ENVIRONMENT} is replaced, so its packages are gone")
+        tree.apply([Entry(Action.REMOVE, ENVIRONMENT, tree.root)])
 
 
 def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:

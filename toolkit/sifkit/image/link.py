@@ -49,7 +49,7 @@ class Layout:
     def write(self, file: BinaryIO) -> str:
         """Write the image and return its SHA-256, which another core works out meanwhile."""
         with ThreadPoolExecutor(1) as helper, progress.task("Linking", self.size) as advance:
-            digest = helper.submit(self._sha256)
+            digest = helper.submit(self.sha256)
             file.write(self._head)
             file.flush()
             position = len(self._head)
@@ -63,7 +63,7 @@ class Layout:
             os.fsync(file.fileno())
             return digest.result()
 
-    def _sha256(self) -> str:
+    def sha256(self) -> str:
         digest = hashlib.sha256(self._head)
         for segment, descriptor in self._open_segments():
             for data in read_range(descriptor, 0, segment.size):

@@ -28,7 +28,7 @@ for script; do . "$script"; done >&2
 
 
 def image_variables(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier
+    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier, *, fresh: bool
 ) -> dict[str, str]:
     """`owners` has the conda package of each of the tree's layers that is one."""
     inherited = lock.base.variables if lock.base else {}
@@ -42,7 +42,7 @@ def image_variables(
         variables["LD_PRELOAD"] = ":".join(lock.preload)
     for name in tree.listdir(TABLES):
         variables |= _table(tree.read_bytes(f"{TABLES}/{name}"))
-    activated = _activation(lock, tree, owners, supplier)
+    activated = _activation(lock, tree, owners, supplier, fresh)
     path = activated.pop("PATH", f"{ENVIRONMENT}/bin:{{}}").replace("{}", path)
     variables |= activated | dict(lock.wishes.variables)
     own = [part for part in lock.wishes.variables.get("PATH", "").split(":") if part[:1] == "/"]
@@ -58,7 +58,7 @@ def _table(content: bytes | None) -> dict[str, str]:
 
 
 def _activation(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier
+    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier, fresh: bool
 ) -> dict[str, str]:
     scripts = {
         name: owners[inode.layer].name
@@ -69,7 +69,9 @@ def _activation(
     pins = closure(scripts.values(), lock.conda)
     key = cache.key("activation", LAYOUT, [pin.sha256 for pin in pins], list(scripts))
     run = partial(_run_scripts, list(scripts), pins, lock.python, supplier)
-    return cache.memo(key, run) if scripts else {}
+    if not scripts:
+        return {}
+    return run() if fresh else cache.memo(key, run)
 
 
 def _run_scripts(

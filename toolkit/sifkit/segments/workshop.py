@@ -38,6 +38,10 @@ class Workshop:
             shelf = scratch if fresh else cache.folder("segments")
             yield cls(packer, downloader, pool, scratch, shelf)
 
+    @property
+    def is_fresh(self) -> bool:
+        return self.shelf == self.scratch
+
     def place(self, inputs: object) -> Path:
         return self.shelf / cache.key(LAYOUT, self.packer.dump(), inputs)
 

@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import IO, NamedTuple
 
@@ -58,9 +58,22 @@ class SegmentWriter(Sink):
         """Hide what earlier segments have in the directory `path`."""
         self._whiteouts.append(Entry(Action.CLEAR, normalise(path), Inode(Kind.FILE, 0)))
 
+    def adopt(
+        self,
+        data: Iterable[bytes],
+        fragments: Iterable[Fragment],
+        inodes: dict[str, Inode],
+        programs: Iterable[str],
+    ) -> None:
+        """Be a segment that is compressed already. `programs` are the paths of its ELF files."""
+        self._file.writelines(data)
+        self.fragments += fragments
+        entries = {path: self._add(Action.ADD, path, inode) for path, inode in inodes.items()}
+        self._programs += (entries[path] for path in programs if path in entries)
+
     def finish(self) -> list[Entry]:
         """Write the last of the data, and return the entries in the order that they apply."""
-        self.fragments = self._data.finish()
+        self.fragments += self._data.finish()
         return self._whiteouts + self._additions
 
     def binaries(self) -> Iterator[tuple[str, Binary]]:

@@ -47,6 +47,9 @@ class Squashfs(FileSystem):
             directory.children = self._read_listing(directory)
         return directory.children
 
+    def fragments(self) -> list[Fragment]:
+        return [self._fragment(number) for number in range(self._fragment_count)]
+
     def _read_listing(self, directory: Inode) -> dict[str, Inode]:
         cursor = _Cursor(self, self._directory_table + directory.start, directory.offset)
         children = {}
