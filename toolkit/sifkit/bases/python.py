@@ -140,11 +140,11 @@ def _system_folders(files: FileSystem, prefix: str, name: str) -> list[str]:
 
 
 def _added_by_pth_files(files: FileSystem, folder: str) -> Iterator[str]:
-    for name in files.listdir(folder):
-        for line in (
-            read_text(files, f"{folder}/{name}").splitlines() if name[-4:] == ".pth" else ()
-        ):
-            if line.strip() and not line.startswith(("#", "import ", "import\t")):
+    for name in (name for name in files.listdir(folder) if name.endswith(".pth")):
+        for line in read_text(files, f"{folder}/{name}").splitlines():
+            if line.startswith(("import ", "import\t")):
+                yield from re.findall(r"""addsitedir\(["']([^"']+)["']\)""", line)
+            elif line.strip() and not line.startswith("#"):
                 yield posixpath.join(folder, line.rstrip())
 
 
