@@ -21,13 +21,11 @@ from sifkit.image.skeleton import skeleton
 from sifkit.image.smoke import run_smoke_tests
 from sifkit.image.variables import image_variables
 from sifkit.locking import Lock, LockFile
-from sifkit.net import Downloader
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.packages.supplier import Supplier
 from sifkit.results import Built
 from sifkit.segments import Segment, Tree, Workshop
 from sifkit.segments.writer import Action, Entry
-from sifkit.settings import Settings
 from sifkit.version import LAYOUT
 
 
@@ -42,9 +40,8 @@ def build_image(
     """`output` appears only when the image is complete, fits its site and passes its tests."""
     lock = source.lock
     _check_layout(source)
-    downloader = Downloader(offline=offline, secret_urls=source.secret_urls)
-    supplier = Supplier(downloader, Settings.read(), source.folder)
-    with atomic_output(output) as file, Workshop.open(lock.packer, downloader) as workshop:
+    supplier = Supplier.for_user(source.folder, offline=offline, secret_urls=source.secret_urls)
+    with atomic_output(output) as file, Workshop.open(lock.packer, supplier.downloader) as workshop:
         parts = list(Parts(lock, supplier, workshop))
         _check_space(parts, workshop, output)
         tree, layout = assemble(lock, parts, supplier, workshop)

@@ -64,7 +64,7 @@ def skeleton(
     files |= {f"/.singularity.d/{name}": text for name, text in own_files.items()}
     files |= {"/.singularity.d/env/99-base.sh": BASE_SCRIPT}
     links = {} if lock.base else _default_base_links(tree)
-    if python:
+    if python and not python.executable.startswith(f"{ENVIRONMENT}/"):
         files |= _venv_files(Prefix(ENVIRONMENT, lock.python), python, tree)
         names = ("python", "python3", f"python{lock.python}")
         links |= {f"{ENVIRONMENT}/bin/{name}": python.executable for name in names}
@@ -105,7 +105,9 @@ def _venv_files(prefix: Prefix, python: BasePython, tree: Tree) -> dict[str, str
             f"home = {home}\ninclude-system-site-packages = false\nversion = {python.version}\n"
         ),
         f"{prefix.site_packages}/sifkit-base.pth": "".join(
-            f"import site; site.addsitedir({folder!a})\n" for folder in python.site_packages
+            f"import site; site.addsitedir({folder!a})\n"
+            for folder in python.site_packages
+            if folder != prefix.site_packages
         ),
     } | dict(_base_commands(prefix, python, tree))
 
@@ -142,4 +144,5 @@ def _libraries(lock: Lock, tree: Tree) -> dict[str, str]:
             if is_binary and re.fullmatch(r"(lib|ld-).*\.so(\.\d+)*", name):
                 found[name] = f"{folder}/{name}"
     inherited = tree.read_bytes("/etc/ld.so.cache") if lock.base else None
-    return found | (ldcache.parse(inherited) if inherited else {})
+    listed = ldcache.parse(inherited) if inherited else {}
+    return found | {name: path for name, path in listed.items() if tree.lookup(path)}

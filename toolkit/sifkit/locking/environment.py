@@ -14,6 +14,7 @@ from sifkit.locking.pypi import PypiResolver
 from sifkit.locking.supplied import Supplied, describe, supplied_by
 from sifkit.locking.uv import Platform
 from sifkit.packages.pins import CondaPin, PypiPin
+from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.packages.staging import INTERPRETER_PACKAGES, closure
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import Tree, Workshop
@@ -58,6 +59,7 @@ class Solver:
     supplier: Supplier
     explainer: Explainer
     workshop: Workshop
+    upgrade: bool = False
     _bases: dict[Base, tuple[bases.Pinned, bases.Survey]] = field(default_factory=dict)
 
     @property
@@ -106,7 +108,7 @@ class Solver:
             pinned, folder = self.earlier and self.earlier.base, self.supplier.folder
             same = pinned and wish.dump() == {pinned.kind: pinned.source}
             if not (pinned and same and bases.is_current(pinned, folder)):
-                pinned = bases.pin(wish, folder, self.workshop)
+                pinned = bases.pin(wish, folder, self.workshop, upgrade=self.upgrade)
             layers = bases.layers(pinned, folder, self.workshop)
             tree = Tree(self.workshop.packer.block_size, layers)
             self._bases[wish] = pinned, bases.survey(tree, pinned.variables)
@@ -121,8 +123,12 @@ class Solver:
             return None
         if (conda := self.conda_without_python(wishes, survey.glibc)) is None:
             return None
+        # Ours would land on top of these, not in front of them, so they cannot be replaced.
+        in_place = {item.name for item in present if item.folder.startswith(f"{ENVIRONMENT}/")}
+        if in_place and conda:
+            return None
         supplied = [
-            item._replace(fixed=item.name in KEPT_FROM_A_BASE or "+" in item.version)
+            item._replace(fixed=item.name in {*KEPT_FROM_A_BASE, *in_place} or "+" in item.version)
             for distribution in present
             if (item := describe(distribution.metadata))
         ]

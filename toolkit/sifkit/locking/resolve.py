@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
-from sifkit import bases
 from sifkit.locking import gpu
 from sifkit.locking.conflict import Explainer
 from sifkit.locking.environment import Environment, Solver
 from sifkit.locking.model import Lock, Target
-from sifkit.net import Downloader
 from sifkit.packages.pins import CondaPin
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import DEFAULT_PACKER, Workshop
-from sifkit.settings import Settings
 from sifkit.spec import SpecFile
 from sifkit.version import LAYOUT, VERSION
 
@@ -31,26 +28,26 @@ def resolve(
     *,
     as_of: date | None,
     offline: bool,
+    upgrade: bool,
     secret_urls: Sequence[str],
 ) -> Lock:
     """A lock whose `spec` still has its credentials, and whose `files` are yet to be added."""
     wishes = spec.spec.for_site(target.lineage)
-    if wishes.base:
-        bases.preflight(wishes.base)
     packer = earlier.packer if earlier else DEFAULT_PACKER
     if earlier and as_of and as_of != earlier.as_of:
         earlier = None
     as_of = as_of or (earlier.as_of if earlier else None)
-    downloader = Downloader(offline=offline, secret_urls=secret_urls)
-    with Workshop.open(packer, downloader) as workshop:
+    supplier = Supplier.for_user(spec.folder, offline=offline, secret_urls=secret_urls)
+    with Workshop.open(packer, supplier.downloader) as workshop:
         solver = Solver(
             target,
             wishes,
             earlier,
             datetime.combine(as_of + timedelta(days=1), time(), UTC) if as_of else None,
-            Supplier(downloader, Settings.read(), spec.folder),
+            supplier,
             Explainer(spec.path, target.lineage[-1], spec.origins),
             workshop,
+            upgrade,
         )
         choice = gpu.choose(solver)
         environment = choice.environment

@@ -54,7 +54,13 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: Options) -> Loc
 
     with progress.task(f"Locking {spec.path} for {site.name}"):
         lock = resolve(
-            spec, target, old, as_of=options.as_of, offline=options.offline, secret_urls=secret_urls
+            spec,
+            target,
+            old,
+            as_of=options.as_of,
+            offline=options.offline,
+            upgrade=options.upgrade,
+            secret_urls=secret_urls,
         )
     lock = lock.model_copy(update={"spec": public, "files": files})
     written = LockFile(lock, path, spec.folder, secret_urls)
