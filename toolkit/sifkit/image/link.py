@@ -24,7 +24,7 @@ class Layout:
     """Every byte of an image, before any is written."""
 
     def __init__(self, name: str, site: str, tree: Tree, documents: Sequence[Document]) -> None:
-        self._segments, self._extents = tree.segments, list[Extent]()
+        self._segments, self.extents = tree.segments, list[Extent]()
         self.size = sif.FIRST_PARTITION_OFFSET
         superblock, tables = write_tables(tree.root, tree.fragments, tree.block_size, tree.end)
         superblock, tables = _padded(superblock), _padded(tables)
@@ -38,7 +38,7 @@ class Layout:
         for title, content, kind, extra in documents:
             objects.append(sif.Object(kind, title, self.size, len(content), extra))
             self._place(title, content)
-        index = to_json(Index(version=1, name=name, site=site, extents=tuple(self._extents)).dump())
+        index = to_json(Index(version=1, name=name, site=site, extents=tuple(self.extents)).dump())
         objects.append(sif.Object(sif.Kind.JSON, INDEX_OBJECT, self.size, len(index)))
         self.size += len(index)
 
@@ -81,7 +81,7 @@ class Layout:
             size, sha256 = content.size, content.sha256
         else:
             size, sha256 = len(content), hashlib.sha256(content).hexdigest()
-        self._extents.append(Extent(name=name, offset=self.size, size=size, sha256=sha256))
+        self.extents.append(Extent(name=name, offset=self.size, size=size, sha256=sha256))
         self.size += size
 
 

@@ -1,0 +1,171 @@
+"""Words for a paper: a methods paragraph, a BibTeX entry, a CITATION.cff."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import yaml
+
+from sifkit.errors import SifkitError, redact
+from sifkit.locking import Lock
+from sifkit.provenance.carry import reasons_to_carry
+from sifkit.provenance.summary import python_version
+
+MAIN_PACKAGES = 8
+PLUMBING = {"python", "pip", "setuptools", "wheel"}
+SECRET_IN_URL = re.compile(r"(?i)^\w+://[^/]*@|[?&][\w-]*(sig|signature|token|key|credential)=")
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_"}
+    | {
+        # BibTeX counts braces even after a backslash.
+        "{": r"\textbraceleft{}",
+        "}": r"\textbraceright{}",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Citation:
+    lock: Lock
+    identity: str
+    file_name: str
+    title: str
+    authors: Sequence[str] = ()  # "Family, Given" is a person; any other is kept whole.
+    year: int | None = None
+    url: str | None = None
+    doi: str | None = None
+
+    @property
+    def key(self) -> str:
+        words = re.findall(r"[a-z0-9]+", f"{self.lock.name} {self.lock.site}".lower())
+        return "-".join([*words, self.identity[:8]])
+
+    @property
+    def command(self) -> str:
+        name = f"./{self.file_name}" if self.file_name.startswith("-") else self.file_name
+        return f"sifkit reproduce {shlex.quote(name)}"
+
+    def paragraph(self, *, latex: bool = False) -> str:
+        lock, text = self.lock, escape if latex else str
+        code = (lambda words: rf"\texttt{{{escape(words)}}}") if latex else '"{}"'.format
+        site = "" if lock.site == "local" else f" for the site {lock.site}"
+        cited = rf"~\cite{{{self.key}}}" if latex else ""
+        sentences = [
+            text(f"Computations ran in a container image ({lock.name}) built{site} with sifkit ")
+            + f"{text(lock.sifkit)}{cited}.",
+            text(f"It holds {self.versions()}, among {len(lock.versions)} locked packages")
+            + text(f", on the base {lock.base.source}." if lock.base else "."),
+            f"Its content identity (SHA-256) is {code(self.identity) if latex else self.identity}.",
+        ]
+        if address := self.url or (self.doi and f"https://doi.org/{quote(self.doi)}"):
+            link = rf"\url{{{address}}}" if latex else address
+            sentences.append(f"It is available at {link}.")
+        sentences.append(
+            f"The command {code(self.command)} rebuilds it from the lock that it holds, "
+            f"and compares the two bit for bit{text(_reservations(lock))}."
+        )
+        return " ".join(sentences)
+
+    def bibtex(self) -> str:
+        note = (
+            f"Container image with {escape(self.versions())}. Identity (SHA-256): {self.identity}. "
+            rf"Reproduce with \texttt{{{escape(self.command)}}} (sifkit {escape(self.lock.sifkit)})"
+        )
+        fields = {
+            "author": " and ".join(map(_bibtex_name, self.authors)),
+            "key": None if self.authors else self.key,  # What BibTeX sorts by, with no author.
+            "title": f"{{{escape(self.title)}}}",
+            "year": self.year,
+            "doi": self.doi,
+            "url": self.url,
+            "note": note,
+        }
+        lines = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items() if value)
+        return f"@misc{{{self.key},\n{lines}}}"
+
+    def cff(self) -> str:
+        identity = {
+            "type": "other",
+            "value": f"sha256:{self.identity}",
+            "description": "The image's content identity, as `sifkit verify` prints it.",
+        }
+        fields = {
+            "cff-version": "1.2.0",
+            "message": "If you use this environment, please cite it as below.",
+            "type": "software",
+            "title": self.title,
+            "authors": [_cff_name(name) for name in dict.fromkeys(self.authors or ["anonymous"])],
+            "abstract": self.paragraph(),
+            "doi": self.doi,
+            "repository-artifact": self.url,
+            "identifiers": [identity],
+        }
+        data = {name: value for name, value in fields.items() if value}
+        return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=100).rstrip()
+
+    def versions(self) -> str:
+        """Python and the packages that the spec names; of many, the largest."""
+        lock, wishes = self.lock, self.lock.wishes
+        entries = (entry.rpartition("::")[2] for entry in (*wishes.conda, *wishes.pip))
+        asked = {_fold(re.split(r"[^\w.-]", entry)[0]) for entry in entries}
+        pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins if pin.name not in PLUMBING]
+        pins = [pin for pin in pins if _fold(pin.name) in asked] or pins * bool(wishes.explicit)
+        main = sorted(pin.label for pin in sorted(pins, key=lambda p: -p.size)[:MAIN_PACKAGES])
+        *others, last = f"Python {python_version(lock)}", *main
+        return f"{', '.join(others)} and {last}" if others else last
+
+
+def escape(text: str) -> str:
+    """`text` as LaTeX that prints it. Letters outside ASCII stay, as LaTeX reads UTF-8."""
+    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(LATEX))
+
+
+def public_url(url: str) -> str:
+    """`url` with nothing in it that ends a BibTeX field. One that holds a secret is refused."""
+    if SECRET_IN_URL.search(url):
+        raise SifkitError(
+            f"the address {redact(url)} comes with a password, token or signature",
+            hint="cite a public, lasting address, such as that of an archive's record",
+        )
+    if not re.match(r"(https?|s?ftp)://[^/\s]", url):
+        raise SifkitError(f"'{url}' is not a download address", hint="give an https:// address")
+    return quote(url, safe="%/:?#[]@!$&'()*+,;=", errors="surrogateescape")
+
+
+def bare_doi(doi: str) -> str:
+    match = re.fullmatch(r"(?i)(?:https?://(?:dx\.)?doi\.org/|doi: ?)?(10\.[\d.]+/[^\s{}\\]+)", doi)
+    if not match:
+        raise SifkitError(f"'{doi}' is not a DOI", hint="write it as in 10.5281/zenodo.1234567")
+    return match[1]
+
+
+def _reservations(lock: Lock) -> str:
+    clauses = []
+    if any(reasons_to_carry(lock)):
+        clauses.append("local files and packages built from source are carried over, not rebuilt")
+    if lock.base and not lock.base.reproducible:
+        clauses.append("the base is made by commands whose result may vary")
+    return "".join(f"; {clause}" for clause in clauses)
+
+
+def _bibtex_name(name: str) -> str:
+    family, comma, given = (escape(part) for part in name.partition(","))
+    is_plain = comma and "," not in given and not re.search(r"(?i)\band\b", name)
+    return f"{family}, {given}" if is_plain else f"{{{escape(name)}}}"
+
+
+def _cff_name(name: str) -> dict[str, str]:
+    family, _, given = (part.strip() for part in name.partition(","))
+    return {"family-names": family, "given-names": given} if family and given else {"name": name}
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()

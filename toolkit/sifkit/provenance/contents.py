@@ -1,0 +1,46 @@
+"""Compare the files of an image with those of a rebuild, however each is packed."""
+
+from collections.abc import Iterator
+
+from sifkit import progress
+from sifkit.errors import FormatError
+from sifkit.formats.squashfs import FileSystem, Inode, Kind
+from sifkit.provenance.carry import Carrier
+from sifkit.provenance.witness import Witness
+from sifkit.segments import Tree
+
+NO_PACKAGE = "no package"
+
+
+def differing_files(image: Witness, tree: Tree) -> Iterator[tuple[str, str, str]]:
+    """The package, the path and the kind of each difference."""
+    old, new, carrier = dict(image.files.walk()), dict(tree.walk()), Carrier(image)
+    with progress.task("Comparing files", len(new)) as advance:
+        # In the order of their data, so that each fragment is decompressed once.
+        for path, inode in sorted(new.items(), key=lambda item: item[1].fragment):
+            if path not in old:
+                yield tree.segments[inode.layer].name, f"/{path}", "only in the rebuild"
+            elif how := _difference(image.files, old[path], tree, inode):
+                yield tree.segments[inode.layer].name, f"/{path}", how
+            advance(1)
+    for path in sorted(old.keys() - new.keys()):
+        address = carrier.address(old[path]) or 0
+        owners = (e.name for e in image.segments if 0 <= address - e.offset < e.size)
+        yield next(owners, NO_PACKAGE), f"/{path}", "only in the image"
+
+
+def _difference(before: FileSystem, old: Inode, after: FileSystem, new: Inode) -> str | None:
+    if old.kind != new.kind:
+        return "type"
+    if old.target != new.target:
+        return "link target"
+    if old.kind == Kind.FILE:
+        try:
+            blocks = map(bytes.__eq__, before.read(old), after.read(new))
+            if old.size != new.size or not all(blocks):
+                return "content"
+        except FormatError:
+            return "unreadable"
+    if old.mode != new.mode:
+        return "permissions"
+    return "date" if old.mtime != new.mtime else None

@@ -1,0 +1,96 @@
+"""Compare two environments, each an image or a lock."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sifkit.errors import FormatError
+from sifkit.locking import Lock, is_lock, read_lock
+from sifkit.provenance.summary import origin
+from sifkit.provenance.witness import examine
+
+# From the most telling fact to the least. A change is shown by as few as tell the two apart.
+Facts = tuple[str, ...]
+SECTIONS = ("image", "base", "packages", "files", "variables")
+
+
+@dataclass(frozen=True)
+class Change:
+    section: str
+    name: str
+    old: str | None  # None where that side lacks it.
+    new: str | None
+
+
+class _Side(NamedTuple):
+    lock: Lock
+    exported: Mapping[str, str] | None  # Only an image knows what activation adds.
+
+
+def compare(first: Path, second: Path) -> list[Change]:
+    sides = _load(first), _load(second)
+    both_images = all(side.exported is not None for side in sides)
+    old, new = (_facts(lock, exported if both_images else None) for lock, exported in sides)
+    return [
+        Change(*key, *_tell_apart(old.get(key), new.get(key)))
+        for key in sorted(old.keys() | new.keys(), key=lambda k: (SECTIONS.index(k[0]), k[1]))
+        if old.get(key) != new.get(key)
+    ]
+
+
+def _load(path: Path) -> _Side:
+    if is_lock(path):
+        return _Side(read_lock(path).lock, None)
+    if path.is_file() and path.suffix in (".yml", ".yaml", ".txt", ".toml", ".lock"):
+        raise FormatError(
+            f"{path} is neither an image nor a sifkit lock",
+            hint="lock a spec first, with `sifkit lock`",
+        )
+    with examine(path) as image:
+        return _Side(image.lock, image.variables)
+
+
+def _facts(lock: Lock, exported: Mapping[str, str] | None) -> dict[tuple[str, str], Facts]:
+    found = dict[tuple[str, str], Facts]()
+    for section, name, facts in _entries(lock, exported):
+        # Conda and PyPI may each supply a package of one name, as they do tzdata.
+        found[section, f"{name} (pypi)" if (section, name) in found else name] = facts
+    return found
+
+
+def _entries(lock: Lock, exported: Mapping[str, str] | None) -> Iterator[tuple[str, str, Facts]]:
+    base = lock.base
+    yield "image", "name", (lock.name,)
+    yield "image", "site", (lock.site,)
+    yield "image", "python", (lock.python,)
+    yield "image", "layout", (str(lock.layout),)
+    yield "image", "packer", (f"level {lock.packer.level}, blocks of {lock.packer.block_size}",)
+    yield "image", "base", (base.source, base.digest) if base else ("the default base",)
+    for section, pins in (("base", lock.system), ("packages", lock.conda)):
+        for pin in pins:
+            yield section, pin.name, (pin.version, pin.channel, pin.build, _short(pin.sha256))
+    for wheel in lock.pypi:
+        facts = wheel.version, origin(wheel) or "pypi", wheel.file or "", _short(wheel.sha256)
+        yield "packages", wheel.name, facts
+    copies = dict[str, Facts]()
+    for copy in lock.files:  # Several folders may be merged into one.
+        copies[copy.target] = (*copies.get(copy.target, ()), copy.source, _short(copy.sha256))
+    yield from (("files", target, facts) for target, facts in copies.items())
+    if exported is None:
+        exported = {**(base.variables if base else {}), **lock.wishes.variables}
+        exported |= {"LD_PRELOAD": ":".join(lock.preload)} if lock.preload else {}
+    yield from (("variables", name, (value,)) for name, value in exported.items())
+
+
+def _tell_apart(old: Facts | None, new: Facts | None) -> tuple[str | None, str | None]:
+    """The leading fact of each; where those agree, with the first in which they differ."""
+    if old is None or new is None or old[0] != new[0]:
+        return old[0] if old else None, new[0] if new else None
+    pairs = (pair for pair in zip(old, new, strict=False) if pair[0] != pair[1])
+    before, after = next(pairs, (" ".join(old[1:]), " ".join(new[1:])))
+    return f"{old[0]} ({before})", f"{new[0]} ({after})"
+
+
+def _short(sha256: str | None) -> str:
+    return f"sha256:{sha256[:16]}" if sha256 else ""

@@ -1,0 +1,108 @@
+"""What an image holds, for `sifkit inspect`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+
+from sifkit.errors import redact
+from sifkit.formats.index import SBOM_OBJECT
+from sifkit.image.sbom import UNSEEN
+from sifkit.locking import Lock
+from sifkit.packages.pins import DEFAULT_INDEX, PypiPin
+from sifkit.provenance.witness import Witness
+
+Kind = Literal["base", "conda", "pypi", "files"]
+
+
+@dataclass(frozen=True)
+class Package:
+    kind: Kind
+    name: str
+    version: str
+    source: str
+    size: int  # In the image.
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    site: str
+    python: str
+    base: str | None  # None for the default base.
+    identity: str
+    sha256: str | None
+    signed: bool
+    size: int
+    sifkit: str
+    layout: int
+    as_of: str | None
+    notes: tuple[str, ...]
+    variables: dict[str, str]
+    packages: list[Package]
+
+
+def summarise(image: Witness, *, with_sha256: bool) -> Summary:
+    lock = image.lock
+    return Summary(
+        name=lock.name,
+        site=lock.site,
+        python=python_version(lock),
+        base=f"{lock.base.source} ({lock.base.digest})" if lock.base else None,
+        identity=image.identity,
+        sha256=image.sha256() if with_sha256 else None,
+        signed=image.is_signed,
+        size=image.size,
+        sifkit=lock.sifkit,
+        layout=lock.layout,
+        as_of=lock.as_of.isoformat() if lock.as_of else None,
+        notes=lock.notes,
+        variables=image.variables,
+        packages=list(_packages(image)),
+    )
+
+
+def python_version(lock: Lock) -> str:
+    """In full, unless the base brings Python: then the lock knows only the minor version."""
+    return next((pin.version for pin in lock.conda if pin.name == "python"), lock.python)
+
+
+def origin(pin: PypiPin) -> str:
+    if pin.git:
+        return f"{pin.git}@{pin.commit}"
+    return redact(pin.path or pin.url or ("" if pin.index == DEFAULT_INDEX else pin.index or ""))
+
+
+def spec_text(lock: Lock) -> str:
+    """A sifkit.yaml that means what the lock's spec did, whatever format that was in."""
+    data = {"name": lock.name} | lock.spec.dump()
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=1 << 20)
+
+
+def local_inputs(lock: Lock) -> list[str]:
+    """The paths that must lie beside an extracted spec or lock."""
+    paths = [copy.source for copy in lock.files] + [pin.path for pin in lock.pypi if pin.path]
+    return paths + ([lock.base.source] if lock.base and lock.base.kind != "image" else [])
+
+
+def unseen(image: Witness) -> list[str]:
+    """What the bill of materials says that it could not see."""
+    bill: Any = image.json(SBOM_OBJECT)
+    try:
+        return [str(p["value"]) for p in bill["metadata"]["properties"] if p["name"] == UNSEEN]
+    except (KeyError, TypeError):
+        raise image.damaged(f"its {SBOM_OBJECT} is not as sifkit writes it") from None
+
+
+def _packages(image: Witness) -> Iterator[Package]:
+    lock = image.lock
+    rows: list[tuple[Kind, str, str, str]] = []
+    rows += (("base", pin.name, pin.version, pin.channel) for pin in lock.system)
+    rows += (("conda", pin.name, pin.version, pin.channel) for pin in lock.conda)
+    rows += (("pypi", pin.name, pin.version, origin(pin)) for pin in lock.pypi)
+    rows += (("files", copy.target, "", copy.source) for copy in lock.files)
+    for layer in image.segments[: -1 - len(rows)]:
+        yield Package("base", layer.name, "", "", layer.size)
+    for row, extent in zip(rows, image.pin_segments, strict=True):
+        yield Package(*row, extent.size)
