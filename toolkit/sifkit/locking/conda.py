@@ -3,20 +3,23 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from urllib.parse import urlsplit
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
+from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
 
-from sifkit import cache
+from sifkit import cache, net
 from sifkit.errors import FormatError, SifkitError, redact
 from sifkit.locking.conflict import Explainer
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.pins import CondaPin
 from sifkit.packages.supplier import Supplier
+from sifkit.settings import Settings
 
 DEFAULT_CHANNEL = "conda-forge"
 SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
@@ -28,6 +31,7 @@ Virtual = tuple[str, str, str]  # The name, version and build of something that 
 class CondaSolver:
     supplier: Supplier
     explainer: Explainer
+    _logins: dict[tuple[str, str], str] = field(default_factory=dict, repr=False)
 
     def solve(
         self,
@@ -41,9 +45,11 @@ class CondaSolver:
         """Pins in order of name. Those in `keep` stay where they still fit."""
         named = [spec.partition("::")[0] for spec in specs if "::" in spec]
         names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
-        urls = [self.supplier.settings.channel_url(name) for name in names]
+        urls = {self._address(name): Settings().channel_name(name) for name in names}
         try:
-            records = asyncio.run(self._solve(specs, machine, urls, keep, before))
+            records = asyncio.run(
+                self._solve([*map(self._aim, specs)], machine, [*urls], keep, before)
+            )
         except SolverError as error:
             detail = str(error).removeprefix("Cannot solve the request because of: ")
             raise self.explainer.conflict("conda", detail, specs) from None
@@ -54,9 +60,31 @@ class CondaSolver:
                 self.supplier.downloader.require_network("read the conda channels")
             raise SifkitError(
                 f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
-                hint="check their names, the network connection and any proxy settings",
+                hint="check their names"
+                if "404" in str(error) or "could not find subdir" in str(error)
+                else net.hint_for(str(error)),
             ) from None
-        return tuple(sorted(map(self._pin, records), key=lambda pin: pin.name))
+        origins = {redact(url): name for url, name in urls.items()}
+        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
+
+    def _address(self, channel: str) -> str:
+        """Where to find a channel. Its password stays out, or rattler would cache it."""
+        url = self.supplier.settings.channel_url(channel)
+        url = self.supplier.downloader.with_credentials(url)
+        bare = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+        if login := self.supplier.downloader.authorization(url):
+            self._logins[urlsplit(bare).hostname or "", urlsplit(bare).path] = login
+        return bare
+
+    def _aim(self, spec: str) -> str:
+        channel, _, rest = spec.rpartition("::")
+        return f"{self._address(channel)}::{rest}" if channel else spec
+
+    def _headers(self, host: str, path: str) -> dict[str, str] | None:
+        for (known, start), login in self._logins.items():
+            if host == known and path.startswith(start):
+                return {"Authorization": login}
+        return None
 
     async def _solve(
         self,
@@ -89,12 +117,15 @@ class CondaSolver:
     @cached_property
     def _gateway(self) -> rattler.Gateway:
         offline = self.supplier.downloader.offline
+        with self.supplier.downloader.route.exported():
+            client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
         return rattler.Gateway(
             cache.folder("conda"),
             rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
+            client=client,
         )
 
-    def _pin(self, record: rattler.RepoDataRecord) -> CondaPin:
+    def _pin(self, record: rattler.RepoDataRecord, origins: Mapping[str, str]) -> CondaPin:
         if not record.sha256:
             return self.pin_address(f"{record.url}#{record.md5.hex() if record.md5 else ''}")
         channel, subdir, _ = redact(record.url).rsplit("/", 2)
@@ -102,7 +133,7 @@ class CondaSolver:
             name=record.name.normalized,
             version=str(record.version),
             build=str(record.build),
-            channel=self.supplier.settings.channel_name(channel),
+            channel=origins.get(f"{channel}/") or self.supplier.settings.channel_name(channel),
             subdir=subdir,
             file=record.file_name,
             sha256=record.sha256.hex(),

@@ -68,7 +68,15 @@ class PypiResolver:
         file = file or self._choose(package, wishes, ranks)
         pin["subdirectory"] = file.get("subdirectory")
         pin["reproducible"] = _file_name(file).endswith(".whl")
-        if path := _local(file, work):
+        path = _local(file, work)
+        index = (
+            self._index_of(name, file, wishes)
+            if not {"archive", "directory"} & package.keys()
+            else None
+        )
+        if path and index == DEFAULT_INDEX:  # A folder that the user's settings name.
+            file = {"url": path.as_uri(), "hashes": {"sha256": source_digest(path)}}
+        elif path:
             relative = os.path.relpath(path, self.supplier.folder.resolve())
             pin |= {"path": relative, "sha256": source_digest(path)}
             return PypiPin.parse(pin | ({} if path.is_dir() else {"file": path.name}), name)
@@ -77,7 +85,6 @@ class PypiResolver:
         if wishes.hashes.get(name) and sha256 not in wishes.hashes[name]:
             raise self._unlisted(name)
         pin |= {"file": _file_name(file), "sha256": sha256, "size": file.get("size", 0)}
-        index = None if "archive" in package else self._index_of(name, pin["file"], wishes)
         pinned = PypiPin.parse(pin | ({"index": index} if index else {"url": redact(url)}), name)
         self.supplier.note_address(pinned, url)
         return pinned
@@ -101,21 +108,26 @@ class PypiResolver:
         allowed = (None, *wishes.hashes.get(name, ()))
         return next((f for f in files if f.get("hashes", {}).get("sha256") in allowed), files[0])
 
-    def _index_of(self, name: str, file: str, wishes: Wishes) -> str | None:
-        """Which index has this file; None if it came from a page of links."""
+    def _index_of(self, name: str, file: Table, wishes: Wishes) -> str | None:
+        """Which index has this file; None if it came from one of the spec's pages of links."""
         if name in wishes.package_indexes:
             return redact(wishes.package_indexes[name])
-        main = wishes.index_url or DEFAULT_INDEX
-        if not (wishes.extra_index_urls or wishes.find_links):
-            return redact(main)
+        settings, file_name = self.supplier.settings, _file_name(file)
+        indexes = [wishes.index_url or DEFAULT_INDEX, *wishes.extra_index_urls]
+        indexes = [] if wishes.no_index else [redact(index) for index in indexes]
+        if DEFAULT_INDEX not in indexes and (settings.extra_index_urls or settings.find_links):
+            indexes.append(DEFAULT_INDEX)
+        if len(indexes) == 1 and not wishes.find_links:
+            return indexes[0]
         for pin in self.earlier:
-            if pin.file == file and pin.index in {*map(redact, (main, *wishes.extra_index_urls))}:
+            if pin.file == file_name and pin.index in indexes:
                 return pin.index
+        if "path" in file or file["url"].startswith("file:"):
+            return next(
+                (i for i in indexes if self.supplier.find(i, name, file_name, local=True)), None
+            )
         self.supplier.downloader.require_network(f"find the index of {name}")
-        for index in () if wishes.no_index else (main, *wishes.extra_index_urls):
-            if self.supplier.find(index, name, file):
-                return redact(index)
-        return None
+        return next((i for i in indexes if self.supplier.find(i, name, file_name)), None)
 
     def _unlisted(self, name: str) -> SifkitError:
         return SifkitError(
@@ -133,6 +145,10 @@ class PypiResolver:
             "network was disabled|in the cache", detail
         ):
             self.supplier.downloader.require_network("resolve these pip packages")
+        if refusal := re.search(
+            r"An index URL \(\S+\) (could not be queried|returned a 403).*", detail
+        ):
+            return Unreachable(refusal[0], hint=net.hint_for(detail))
         if re.search("No solution found|conflicting URLs", detail):
             facts = [item.fact for item in supplied if item.fixed and mentions(detail, item.name)]
             facts += [f"Python is {platform.python}"] if mentions(detail, "python") else []
@@ -141,7 +157,7 @@ class PypiResolver:
         if re.search("error sending request|Failed to fetch|Request failed", detail):
             return Unreachable(
                 f"cannot reach a package index: {detail}",
-                hint="check the network connection, proxy settings and credentials",
+                hint=net.hint_for(detail),
             )
         failure = self.explainer.conflict("pip", detail, entries)
         return SifkitError(

@@ -1,6 +1,5 @@
 """Ask uv which PyPI packages meet a spec, on the site's platform."""
 
-import os
 import re
 import sys
 import tomllib
@@ -15,15 +14,14 @@ import tomli_w
 from packaging import tags
 from uv import find_uv_bin
 
-from sifkit import cache, net, process
+from sifkit import process
 from sifkit.locking.supplied import Supplied
 from sifkit.packages.supplier import Supplier
+from sifkit.packages.uv import index_options, uv_environment
 from sifkit.spec import Wishes
 
 UV_GLIBCS = (17, 28, *range(31, 41))  # The manylinux levels that uv can resolve for.
 LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-# The user's other UV_ variables would change the result behind the lock's back.
-KEPT_VARIABLES = re.compile(r"UV_(HTTP_.*|KEYRING_PROVIDER|INSECURE_HOST|CONCURRENT_.*)")
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def compile_pylock(
         "requirements.in": "\n".join(requirements),
         "constraints.in": "\n".join(constraints),
         "uv.toml": tomli_w.dumps({"pip": _options(wishes, platform, before, supplier, stubs)}),
-        "pyproject.toml": tomli_w.dumps(_index_assignments(wishes)),
+        "pyproject.toml": tomli_w.dumps(_index_assignments(wishes, supplier)),
         # uv starts from the versions in the file that it is about to replace.
         "pylock.toml": tomli_w.dumps({
             "lock-version": "1.0",
@@ -94,34 +92,17 @@ def compile_pylock(
         "--python", sys.executable, "--no-python-downloads",  # Only to read sources' metadata.
         "--quiet", "--color", "never",
         *(["--offline"] if supplier.downloader.offline else []),
-    ], env=uv_environment(), cwd=work)  # fmt: skip
+    ], env=uv_environment(supplier), cwd=work)  # fmt: skip
     pylock = tomllib.loads((work / "pylock.toml").read_text(encoding="utf-8"))
     return list(pylock.get("packages", []))
-
-
-def uv_environment() -> dict[str, str]:
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("UV_") or KEPT_VARIABLES.fullmatch(name)
-    }
-    environment |= {"UV_CACHE_DIR": str(cache.folder("uv")), "UV_NO_WRAP": "1"}
-    return environment | ({"SSL_CERT_FILE": bundle} if (bundle := net.ca_bundle()) else {})
 
 
 def _options(
     wishes: Wishes, platform: Platform, before: datetime | None, supplier: Supplier, stubs: Path
 ) -> dict[str, Any]:
-    settings = supplier.settings
-    links = [link if "://" in link else supplier.folder / link for link in wishes.find_links]
-    options = {
+    options = index_options(wishes, supplier, stubs) | {
         "python-version": platform.python,
         "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
-        "index-url": wishes.index_url or settings.index_url,
-        "extra-index-url": [*wishes.extra_index_urls, *settings.extra_index_urls],
-        "no-index": wishes.no_index,
-        "find-links": [str(link) for link in (stubs, *links, *settings.find_links)],
-        "index-strategy": "unsafe-best-match",  # As pip does, for which these files are written.
         "no-deps": wishes.no_deps,
         "prerelease": "allow" if wishes.pre else None,
         "no-binary": list(wishes.no_binary),
@@ -131,7 +112,7 @@ def _options(
     return {key: value for key, value in options.items() if value}
 
 
-def _index_assignments(wishes: Wishes) -> dict[str, Any]:
+def _index_assignments(wishes: Wishes, supplier: Supplier) -> dict[str, Any]:
     """Only a project can tie a package to one index."""
     names = {url: f"index{n}" for n, url in enumerate(sorted({*wishes.package_indexes.values()}))}
     return {
@@ -143,7 +124,8 @@ def _index_assignments(wishes: Wishes) -> dict[str, Any]:
         "tool": {
             "uv": {
                 "index": [
-                    {"name": name, "url": url, "explicit": True} for url, name in names.items()
+                    {"name": name, "url": supplier.index_address(url), "explicit": True}
+                    for url, name in names.items()
                 ],
                 "sources": {
                     package: {"index": names[url]}

@@ -1,69 +1,27 @@
-"""HTTP, and downloads that are resumed, checked and cached."""
+"""Downloads that are resumed, checked and cached."""
 
 import fcntl
 import hashlib
 import os
-import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedRandom
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from sifkit import cache
 from sifkit.errors import SifkitError, redact
 from sifkit.files import hold, sha256_file
-from sifkit.version import VERSION
+from sifkit.net.failures import Vanished, refusal, unreachable
+from sifkit.net.route import TIMEOUT, Route
 
 if TYPE_CHECKING:
     import requests
-
-ATTEMPTS = 4
-TIMEOUT = (15, 60)  # Seconds to connect, and to wait for the next byte.
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
-
-
-class Vanished(SifkitError):
-    """The server no longer has a file."""
-
-
-def ca_bundle() -> str | None:
-    """The user's certificate authorities, or else the system's."""
-    named = (os.environ.get(name, "") for name in CA_VARIABLES)
-    return next(filter(os.path.isfile, named), ssl.get_default_verify_paths().cafile)
-
-
-def session() -> "requests.Session":
-    """A session that follows the user's proxies, CAs and `.netrc`, and retries with back-off."""
-    import requests.adapters
-
-    retry = requests.adapters.Retry(
-        total=ATTEMPTS - 1,
-        backoff_factor=0.25,
-        status_forcelist=(429, 500, 502, 503, 504),
-        raise_on_status=False,
-    )
-    http = requests.Session()
-    http.headers["User-Agent"] = f"sifkit/{VERSION}"
-    http.verify = ca_bundle() or True
-    for scheme in ("http://", "https://"):
-        http.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry, pool_maxsize=32))
-    return http
-
-
-def unreachable(url: str, error: Exception) -> SifkitError:
-    """Word a failed request by its root cause, not by the layers that wrap it."""
-    cause: BaseException = error
-    while inner := cause.__cause__ or cause.__context__:
-        cause = inner
-    if isinstance(cause, ssl.SSLError):
-        hint = "if your network has its own certificate authority, name it in SSL_CERT_FILE"
-    else:
-        hint = "check the network connection and any proxy settings, then try again"
-    return SifkitError(f"cannot reach {redact(url)}: {redact(str(cause))}", hint=hint)
 
 
 class Downloader:
@@ -72,13 +30,17 @@ class Downloader:
     Locks hold no credentials, so they are put back from the `secret_urls` that the user gave.
     """
 
-    def __init__(self, *, offline: bool = False, secret_urls: Iterable[str] = ()) -> None:
-        self.offline, self._cancelled = offline, False
-        self._secrets = {redact(url): url for url in secret_urls if redact(url) != url}
+    def __init__(
+        self, *, offline: bool = False, secret_urls: Iterable[str] = (), route: Route | None = None
+    ) -> None:
+        self.offline, self.route, self._cancelled = offline, route or Route(), False
+        # The longest first, since each index on a host may have a login of its own.
+        secrets = sorted(secret_urls, key=lambda url: -len(redact(url)))
+        self._secrets = [(redact(url), url) for url in secrets if redact(url) != url]
 
     @cached_property
     def session(self) -> "requests.Session":
-        return session()
+        return self.route.session()
 
     def cancel(self) -> None:
         """Stop the downloads of every thread. What they have received is kept."""
@@ -92,14 +54,38 @@ class Downloader:
             )
 
     def with_credentials(self, url: str) -> str:
-        for public, secret in self._secrets.items():
-            if url == public or url.startswith(f"{public.rstrip('/')}/"):
-                return secret + url.removeprefix(public)
+        if redact(url) == url:
+            for public, secret in self._secrets:
+                if url == public:
+                    return secret
+                if url.startswith(start := f"{public.rstrip('/')}/") and "?" not in secret:
+                    return f"{secret.rstrip('/')}/{url.removeprefix(start)}"
         wanted = urlsplit(url)
-        for known in map(urlsplit, self._secrets.values()):
-            if (known.scheme, known.netloc.rpartition("@")[2]) == wanted[:2]:
+        for known in (urlsplit(secret) for _, secret in self._secrets):
+            host = known.netloc.rpartition("@")[2]
+            if host != known.netloc and (known.scheme, host) == wanted[:2]:
                 return wanted._replace(netloc=known.netloc).geturl()
         return url
+
+    def authorization(self, url: str) -> str | None:
+        """The header that logs in at `url`, from an address with credentials or from `.netrc`."""
+        from requests.utils import get_netrc_auth
+
+        parts = urlsplit(self.with_credentials(url))
+        given = parts.username, parts.password
+        login = None if parts.password else get_netrc_auth(url)
+        if not login and any(given):
+            login = unquote(given[0] or ""), unquote(given[1] or "")
+        return login and f"Basic {b64encode(':'.join(login).encode()).decode()}"
+
+    def get(self, url: str, headers: Mapping[str, str], **options: Any) -> "requests.Response":
+        def log_in(request: "requests.PreparedRequest") -> "requests.PreparedRequest":
+            if "Authorization" not in headers and (login := self.authorization(url)):
+                request.headers["Authorization"] = login
+            return request
+
+        address = self.with_credentials(url)
+        return self.session.get(address, headers=headers, auth=log_in, timeout=TIMEOUT, **options)
 
     def fetch(
         self,
@@ -165,9 +151,7 @@ class Downloader:
         headers = {**headers, "Accept-Encoding": "identity"}
         if file.tell():
             headers["Range"] = f"bytes={file.tell()}-"
-        with self.session.get(
-            self.with_credentials(url), headers=headers, stream=True, timeout=TIMEOUT
-        ) as reply:
+        with self.get(url, headers, stream=True) as reply:
             if reply.status_code == 200:
                 file.truncate(0)
             elif reply.status_code not in (206, 416):  # With 416, nothing was left to send.
@@ -182,15 +166,6 @@ class Downloader:
         return digest.hexdigest()
 
 
-def refusal(name: str, url: str, status: int) -> SifkitError:
-    message = f"cannot download {name}: {redact(url)} answers with HTTP {status}"
-    if status in (404, 410):
-        return Vanished(message, hint="it is gone upstream; use a mirror, or lock with --upgrade")
-    if status in (401, 403):
-        return SifkitError(message, hint="give that host's credentials in ~/.netrc")
-    return SifkitError(message, hint="try again later")
-
-
 def local_path(url: str) -> Path:
     """The path in a `file:` URL."""
     return Path(unquote(urlsplit(url).path))
@@ -203,14 +178,23 @@ def _is_sound(path: Path) -> bool:
     return False
 
 
-def _claim(path: Path) -> BufferedRandom:
-    """Open `path` for appending, once no other process is writing it."""
+@contextmanager
+def _claim(path: Path) -> Iterator[BufferedRandom]:
+    """Open `path` for appending, once no other process is writing it. It is not left empty."""
     while True:
-        file = path.open("a+b")
-        hold(file.fileno(), fcntl.LOCK_EX)
-        if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
-            return file
-        file.close()
+        with path.open("a+b") as file:
+            hold(file.fileno(), fcntl.LOCK_EX)
+            if _is_named(file, path):
+                try:
+                    yield file
+                finally:
+                    if _is_named(file, path) and not file.seek(0, os.SEEK_END):
+                        path.unlink()
+                return
+
+
+def _is_named(file: BufferedRandom, path: Path) -> bool:
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
 
 
 def _copy_local(name: str, url: str, file: BufferedRandom) -> str:

@@ -1,0 +1,19 @@
+"""HTTP, and downloads that are resumed, checked and cached."""
+
+from sifkit.net.download import Downloader, local_path
+from sifkit.net.failures import Vanished, hint_for, refusal, unreachable
+from sifkit.net.route import CA_VARIABLES, TIMEOUT, Route, ca_bundle, session
+
+__all__ = [
+    "CA_VARIABLES",
+    "TIMEOUT",
+    "Downloader",
+    "Route",
+    "Vanished",
+    "ca_bundle",
+    "hint_for",
+    "local_path",
+    "refusal",
+    "session",
+    "unreachable",
+]

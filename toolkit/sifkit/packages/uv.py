@@ -1,0 +1,45 @@
+"""What uv is told about this machine, whether it resolves a spec or equips a source build."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from sifkit import cache
+from sifkit.packages.supplier import Supplier
+from sifkit.spec import Wishes
+
+# These would change the result behind the lock's back, or break the Python that uv starts.
+DROPPED_VARIABLES = re.compile(
+    r"UV_(?!HTTP_|KEYRING_PROVIDER|CONCURRENT_).*|PYTHON(PATH|HOME)|VIRTUAL_ENV|CONDA_PREFIX"
+)
+
+
+def uv_environment(supplier: Supplier) -> dict[str, str]:
+    kept = {k: v for k, v in os.environ.items() if not DROPPED_VARIABLES.fullmatch(k)}
+    ours = {
+        "UV_CACHE_DIR": str(cache.folder("uv")),
+        "UV_NO_WRAP": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+    }
+    return kept | ours | supplier.downloader.route.variables
+
+
+def index_options(wishes: Wishes, supplier: Supplier, *folders: Path) -> dict[str, Any]:
+    """The spec's indexes and the user's own, with their credentials, for a uv.toml's [pip]."""
+    settings, address = supplier.settings, supplier.index_address
+    links = [
+        link if "://" in link else str(supplier.folder.resolve() / link)
+        for link in wishes.find_links
+    ]
+    main = wishes.index_url or settings.index_url
+    # pip, for which most specs are written, takes the best version from any index.
+    first_index = settings.first_index and not wishes.extra_index_urls
+    options = {
+        "index-url": main and address(main),
+        "extra-index-url": [*map(address, (*wishes.extra_index_urls, *settings.extra_index_urls))],
+        "no-index": wishes.no_index or settings.no_index,
+        "find-links": [*map(str, folders), *map(address, (*links, *settings.find_links))],
+        "index-strategy": "first-index" if first_index else "unsafe-best-match",
+    }
+    return {key: value for key, value in options.items() if value}

@@ -1,0 +1,82 @@
+""".condarc and the CONDA_ variables. They say where channels are; the spec says which to use."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sifkit.errors import redact
+from sifkit.settings.model import (
+    Settings,
+    addresses,
+    check_url,
+    config_folders,
+    first,
+    load,
+    reading,
+)
+
+
+def from_variables() -> Settings:
+    table = {
+        "channel_alias": os.environ.get("CONDA_CHANNEL_ALIAS"),
+        "channels": os.environ.get("CONDA_CHANNELS", "").split(","),
+        "ssl_verify": os.environ.get("CONDA_SSL_VERIFY"),
+    }
+    return _settings(table, "one of the CONDA_ variables")
+
+
+def from_files() -> Iterator[Settings]:
+    """The strongest first."""
+    for path in filter(os.path.isfile, _files()):
+        import yaml
+
+        with reading(path, yaml.YAMLError):
+            layer = _settings(load(path, yaml.safe_load) or {}, path)
+        yield layer
+
+
+def _files() -> list[Path]:
+    home = Path(os.path.expanduser("~"))
+    chosen = filter(None, map(os.environ.get, ("MAMBARC", "CONDARC")))
+    folders = [home / ".conda", config_folders()[0] / "conda"]
+    if prefix := os.environ.get("CONDA_PREFIX"):
+        folders.append(Path(prefix))
+    if program := os.environ.get("CONDA_EXE"):
+        folders.append(Path(program).parent.parent)
+    folders += [Path("/var/lib/conda"), Path("/etc/conda")]
+    return [
+        *map(Path, chosen),
+        *(home / name for name in (".mambarc", ".condarc")),
+        *(folder / name for folder in folders for name in ("condarc", ".condarc")),
+    ]
+
+
+def _settings(table: Mapping[str, Any], origin: object) -> Settings:
+    def address(text: str | None) -> str | None:
+        url = os.path.expandvars(text or "").strip()
+        return first(addresses([url], origin)) if "://" in url else None
+
+    # Weakest first. A listed address that ends in a channel's name is taken for its mirror.
+    channels = {
+        redact(url).rstrip("/").rpartition("/")[2]: url
+        for url in map(address, reversed(table.get("channels") or ()))
+        if url
+    }
+    for name, root in (table.get("custom_channels") or {}).items():
+        if url := address(root):
+            channels[str(name)] = f"{url.rstrip('/')}/{name}"
+    for name, mirrors in (table.get("mirrored_channels") or {}).items():
+        if url := first(filter(None, map(address, mirrors))):
+            channels[str(name)] = url
+    proxies, certificate = table.get("proxy_servers") or {}, table.get("ssl_verify")
+    return Settings(
+        channel_alias=address(table.get("channel_alias")),
+        channels=channels,
+        proxies={
+            scheme: check_url(os.path.expandvars(proxy), origin)
+            for scheme in ("http", "https")
+            if (proxy := proxies.get(scheme))
+        },
+        certificates=(os.path.expanduser(certificate),) if isinstance(certificate, str) else (),
+    )

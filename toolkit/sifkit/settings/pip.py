@@ -1,0 +1,76 @@
+"""pip.conf and the PIP_ variables."""
+
+import configparser
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from sifkit.settings.model import (
+    Settings,
+    addresses,
+    check_url,
+    config_folders,
+    first,
+    is_true,
+    load,
+    reading,
+)
+
+
+def from_variables() -> Settings:
+    return _settings(_variables(), "one of the PIP_ variables")
+
+
+def from_files() -> Settings:
+    """Unlike uv and conda, pip lets each value replace an earlier one, even a list."""
+    layers, taken = [], set(_variables())
+    for path in _files():
+        with reading(path, configparser.Error):
+            options = {k: v for k, v in load(path, _parse).items() if k not in taken}
+            layers.append(_settings(options, path))
+        taken |= options.keys()
+    return Settings.merge(*layers)
+
+
+def _files() -> list[Path]:
+    """The strongest first."""
+    chosen, (user, *system) = os.environ.get("PIP_CONFIG_FILE"), config_folders()
+    if chosen == os.devnull:
+        return []
+    files = [Path(chosen)] if chosen else []
+    if environment := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        files.append(Path(environment, "pip.conf"))
+    if not (chosen and os.path.exists(chosen)):
+        files += [user / "pip/pip.conf", Path(os.path.expanduser("~/.pip/pip.conf"))]
+    return [*files, Path("/etc/pip.conf"), *(folder / "pip/pip.conf" for folder in system)]
+
+
+def _variables() -> dict[str, str]:
+    return {_key(k[4:]): v for k, v in os.environ.items() if k.startswith("PIP_") and v}
+
+
+def _parse(text: str) -> dict[str, str]:
+    parser = configparser.RawConfigParser()
+    parser.read_string(text)
+    sections = filter(parser.has_section, ("global", "install"))
+    return {_key(key): value for section in sections for key, value in parser.items(section)}
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "-").removeprefix("--")
+
+
+def _settings(options: Mapping[str, str], origin: object) -> Settings:
+    def listed(key: str) -> tuple[str, ...]:
+        return addresses(options.get(key, "").split(), origin)
+
+    if proxy := options.get("proxy", ""):
+        proxy = check_url(proxy if "://" in proxy else f"http://{proxy}", origin)
+    return Settings(
+        index_url=first(addresses([options.get("index-url", "")], origin)),
+        extra_index_urls=listed("extra-index-url"),
+        find_links=listed("find-links"),
+        no_index=is_true(options.get("no-index")),
+        proxies={"http": proxy, "https": proxy} if proxy else {},
+        certificates=(os.path.expanduser(options["cert"]),) if "cert" in options else (),
+    )
