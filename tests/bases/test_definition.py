@@ -51,15 +51,16 @@ def test_a_failing_step_shows_what_it_said(project, write, builder):
 
 
 def test_inputs(project):
-    for name in ("a.c", "b.c", "with space", "first.sif", "staged", "echo"):
+    for name in ("a.c", "b.c", "with space", "first.sif", "staged", "echo", "target"):
         (project / name).touch()
+    (project / "link.c").symlink_to("target")
     (project / "my.def").write_text(
         "Bootstrap: localimage\nFrom: first.sif\nStage: one\n"
         '%files\n  # staged\n  *.c /src/\n  "with space" /x\n%post\n  echo\n'
         "Bootstrap: docker\nFrom: echo\n%files from one\n  staged /y\n"
     )
     found = definition.HANDLER.inputs(project / "my.def")
-    assert sorted(found) == ["a.c", "b.c", "first.sif", "my.def", "with space"]
+    assert sorted(found) == ["a.c", "b.c", "first.sif", "my.def", "target", "with space"]
 
 
 def test_no_runtime(monkeypatch, tmp_path):

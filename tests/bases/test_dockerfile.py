@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sifkit import bases
 from sifkit.bases.context import context_of
+from sifkit.locking.file import HEADING
 from sifkit.spec.model import Base
 from tests.bases.making import pin, refused, tree_of
 
@@ -152,6 +153,8 @@ def test_context(project, instruction, expected):
     (project / "src").mkdir()
     for name in ("a.txt", "b c.txt", "old.sif", "src/x.c", "src/x.o", "src/keep.o", "uv.lock"):
         (project / name).write_text("text")
+    for name in (".git", ".new.sif.1f.partial", "sifkit.lumi.lock"):
+        (project / name).write_text(HEADING)
     (project / "link").symlink_to("a.txt")
     (project / ".dockerignore").write_text("# objects\n**/*.o\n!src/keep.o\n")
     (project / "Dockerfile").write_text(f"FROM scratch\n{instruction}\n")

@@ -55,6 +55,18 @@ def test_layers_merge(registry, compression):
     assert pinned.reproducible
 
 
+def test_a_layer_may_come_twice(registry):
+    pinned = pin(image=registry.push("twice", [HELLO, layer({".wh.hello": ""}), HELLO]))
+    assert tree_of(pinned).read_bytes("/hello") == b"world"
+
+
+def test_too_little_space_is_found_before_any_download(registry):
+    pinned = pin(image=registry.push("vast", [HELLO]))
+    vast = pinned.layers[0].model_copy(update={"size": 10**18})
+    with refused("needs at least 1000000.0 TB", hint="SIFKIT_CACHE_DIR"):
+        tree_of(pinned.model_copy(update={"layers": (vast,)}))
+
+
 def test_the_pin_outlives_its_tag(registry):
     name = registry.push("moving:v1", [HELLO])
     pinned = pin(image=f"docker://{name}")

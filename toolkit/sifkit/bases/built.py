@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sifkit import cache, progress
-from sifkit.bases.local import fingerprint
+from sifkit.bases.local import file_hash, fingerprint
 from sifkit.bases.packing import cached
 from sifkit.bases.pinned import Pinned
 from sifkit.errors import SifkitError, redact
@@ -66,7 +66,7 @@ class Built(ABC):
 
     def _fingerprint(self, path: Path) -> str:
         try:
-            return fingerprint(path.parent, self.inputs(path))
+            return cache.key(file_hash(path), fingerprint(path.parent, self.inputs(path)))
         except OSError as error:
             raise SifkitError(
                 f"cannot read {error.filename}: {error.strerror}",
@@ -78,7 +78,7 @@ class Built(ABC):
         self.preflight(source)
         work = Path(tempfile.mkdtemp(dir=workshop.scratch))
         try:
-            progress.note(f"building {source}")
+            progress.note(f"Building {source}")
             return self.build((folder / source).absolute(), source, workshop, work, anew)
         finally:
             cache.remove(work)

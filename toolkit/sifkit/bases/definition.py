@@ -32,8 +32,10 @@ class Definition(Built):
 
     def inputs(self, path: Path) -> list[str]:
         names = [path.name]
-        for pattern in _local_sources(path.read_text(errors="replace")):
+        for pattern in _local_sources(path.read_text("utf-8-sig", errors="replace")):
             for match in glob.glob(pattern, root_dir=path.parent):
+                if (path.parent / match).is_symlink():  # Runtimes copy what it leads to.
+                    match = os.path.relpath(os.path.realpath(path.parent / match), path.parent)
                 names += below(path.parent, os.path.normpath(match))
         return names
 

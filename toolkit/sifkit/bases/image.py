@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sifkit import progress
-from sifkit.bases.packing import pack
+from sifkit.bases.packing import pack, require_space
 from sifkit.bases.pinned import Layer, Pinned
 from sifkit.bases.reference import Reference
 from sifkit.segments import Segment, Workshop
@@ -27,11 +27,11 @@ class RegistryImage:
         repository = Repository(Reference.parse(pinned.source), workshop.downloader)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
-            blob = repository.blob(name, layer.digest)
-            progress.note(f"packing {name} ({progress.human_size(layer.size)})")
-            with blob.open("rb") as file:
+            progress.note(f"Pulling {name} ({progress.human_size(layer.size)})")
+            with repository.blob(name, layer.digest).open("rb") as file:
                 copy_layer(file, writer)
 
+        require_space(pinned, workshop)
         return pack(pinned, workshop, fill)
 
     def is_current(self, pinned: Pinned, folder: Path) -> bool:

@@ -40,17 +40,21 @@ def fingerprint(folder: Path, names: Iterable[str]) -> str:
 
 
 def below(folder: Path, name: str) -> Iterator[str]:
-    """`name` and all that it holds, less the locks, images and cache that builds leave there."""
+    """`name` and all that it holds, less what changes when a lock is built or committed."""
     yield name
     if (folder / name).is_dir() and not (folder / name).is_symlink():
         for path in sorted((folder / name).iterdir()):
-            if not _is_our_output(path):
+            if not _is_by_product(path):
                 yield from below(folder, os.path.normpath(os.path.join(name, path.name)))
 
 
-def _is_our_output(path: Path) -> bool:
-    """Otherwise each build would change the inputs of a base that copies its whole folder."""
+def _is_by_product(path: Path) -> bool:
+    """With these, a base that copies its whole folder would never be current."""
     if path.suffix == ".lock" and path.is_file():
         with path.open("rb") as file:
             return LOCK_HEADING in file.read(64)
-    return path.suffix == ".sif" or path.absolute() == cache.root()
+    return (
+        path.suffix in (".sif", ".partial")
+        or path.name == ".git"
+        or path.absolute() == cache.root()
+    )

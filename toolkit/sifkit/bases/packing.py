@@ -1,9 +1,12 @@
 """One segment for each layer, named by the layer's digest so that all bases share it."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 
 from sifkit.bases.pinned import Layer, Pinned
+from sifkit.errors import SifkitError
+from sifkit.progress import human_size
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 
@@ -16,7 +19,9 @@ class _NotCached(Exception):
 
 def pack(pinned: Pinned, workshop: Workshop, fill: Fill) -> list[Segment]:
     """Call `fill`, side by side, for the layers that the cache lacks."""
-    return workshop.gather(_jobs(pinned, workshop, fill))
+    jobs = _jobs(pinned, workshop, fill)
+    segments = dict(zip(jobs, workshop.gather(jobs.values()), strict=True))
+    return [segments[layer] for layer in pinned.layers]
 
 
 def cached(pinned: Pinned, workshop: Workshop) -> list[Segment] | None:
@@ -26,9 +31,22 @@ def cached(pinned: Pinned, workshop: Workshop) -> list[Segment] | None:
         raise _NotCached
 
     try:
-        return [job() for job in _jobs(pinned, workshop, refuse)]
+        segments = {layer: job() for layer, job in _jobs(pinned, workshop, refuse).items()}
     except _NotCached:
         return None
+    return [segments[layer] for layer in pinned.layers]
+
+
+def require_space(pinned: Pinned, workshop: Workshop) -> None:
+    """Fail early, for layers that are compressed already: their segments will be no smaller."""
+    missing = {layer for layer in pinned.layers if not workshop.place(_inputs(layer)).exists()}
+    needed, free = sum(layer.size for layer in missing), shutil.disk_usage(workshop.shelf).free
+    if free < needed:
+        raise SifkitError(
+            f"{pinned.source} needs at least {human_size(needed)} in {workshop.shelf}, "
+            f"which has {human_size(free)} free",
+            hint="run `sifkit cache prune`, or set SIFKIT_CACHE_DIR to a larger disk",
+        )
 
 
 def directory_mode(mode: int) -> int:
@@ -36,10 +54,14 @@ def directory_mode(mode: int) -> int:
     return 0o1777 if mode & 0o1002 == 0o1002 else 0o755
 
 
-def _jobs(pinned: Pinned, workshop: Workshop, fill: Fill) -> list[Callable[[], Segment]]:
-    jobs: list[Callable[[], Segment]] = []
+def _jobs(pinned: Pinned, workshop: Workshop, fill: Fill) -> dict[Layer, Callable[[], Segment]]:
+    """One for each distinct layer: images often repeat an empty one."""
+    jobs: dict[Layer, Callable[[], Segment]] = {}
     for number, layer in enumerate(pinned.layers, start=1):
         name = f"layer {number} of {pinned.source}" if pinned.layers[1:] else pinned.source
-        inputs = ["base layer", layer.digest]
-        jobs.append(partial(workshop.segment, name, inputs, partial(fill, name, layer)))
+        jobs[layer] = partial(workshop.segment, name, _inputs(layer), partial(fill, name, layer))
     return jobs
+
+
+def _inputs(layer: Layer) -> object:
+    return ["base layer", layer.digest]

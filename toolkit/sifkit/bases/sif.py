@@ -7,7 +7,7 @@ from pathlib import Path
 from sifkit import progress
 from sifkit.bases.exports import read_exports
 from sifkit.bases.local import file_hash
-from sifkit.bases.packing import directory_mode, pack
+from sifkit.bases.packing import directory_mode, pack, require_space
 from sifkit.bases.pinned import Layer, Pinned, fit_to_lock
 from sifkit.errors import SifkitError
 from sifkit.formats import sif
@@ -53,10 +53,11 @@ def repack(path: Path, pinned: Pinned, workshop: Workshop) -> list[Segment]:
             raise SifkitError(
                 f"{path} has changed since it was locked", hint="put it back, or lock again"
             )
-        progress.note(f"packing {name} ({progress.human_size(layer.size)})")
+        progress.note(f"Packing {name} ({progress.human_size(layer.size)})")
         with _open(path) as (_, files):
             _copy(files, writer)
 
+    require_space(pinned, workshop)
     return pack(pinned, workshop, fill)
 
 
