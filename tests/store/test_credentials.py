@@ -13,6 +13,7 @@ from tests.support.s3 import ACCESS_KEY, PROJECT, SECRET_KEY
 from tests.support.servers import LOOPBACK
 
 AWS_KEYS = f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+ROLE = "[default]\nrole_arn = arn:aws:iam::1:role/r\ncredential_source = "
 RCLONE = (
     "[lumi-465000009-private]\ntype = s3\naccess_key_id = a\nsecret_access_key = 100%\n"
     f"endpoint = http://{LOOPBACK}:1\n\n"
@@ -63,8 +64,8 @@ def test_the_projects_own_key_wins_over_a_general_one(store, monkeypatch):
 
 @pytest.mark.parametrize(
     "config",
-    ["", "[default]\nrole_arn = arn:aws:iam::1:role/r\ncredential_source = Ec2InstanceMetadata"],
-    ids=["nothing", "a-profile-that-asks"],
+    ["", f"{ROLE}Ec2InstanceMetadata", f"{ROLE}EcsContainer"],
+    ids=["nothing", "instance-role", "container-role"],
 )
 def test_with_no_key_nothing_at_all_is_contacted(keyless, monkeypatch, config):
     write(".aws/config", config)
@@ -89,6 +90,7 @@ def test_with_no_key_nothing_at_all_is_contacted(keyless, monkeypatch, config):
         ({"LUMIO_S3_ACCESS": "a\nb", "LUMIO_S3_SECRET": "c"}, "odd characters"),
         ({"LUMIO_S3_ACCESS": "a", "LUMIO_S3_SECRET": "b", "LUMIO_PROJECTID": "7"}, "no access key"),
         ({"AWS_PROFILE": "absent"}, "absent"),
+        ({"AWS_CA_BUNDLE": "absent.pem", "LUMIO_S3_ACCESS": "a", "LUMIO_S3_SECRET": "b"}, "absent"),
     ],
 )
 def test_half_made_settings_are_explained(keyless, monkeypatch, variables, message):

@@ -32,7 +32,7 @@ inputs:
     default: "true"
   cache-size:
     description: How much of the cache to keep for the next run.
-    default: 4GB
+    default: 5GB
 
 outputs:
   image:
@@ -81,14 +81,20 @@ runs:
         SPEC: ${{ inputs.spec }}
         SITE: ${{ inputs.site }}
         LOCKED: ${{ inputs.locked != 'false' && '--locked' || '' }}
-        CACHE_SIZE: ${{ inputs.cache-size }}
       run: |
         image=$RUNNER_TEMP/image.sif
-        sifkit build --site "$SITE" -o "$image" --require-tests ${LOCKED:+"$LOCKED"} -- "$SPEC"
-        sifkit cache prune --max-size "$CACHE_SIZE"
+        built=$(sifkit build --site "$SITE" -o "$image" --require-tests ${LOCKED:+"$LOCKED"} -- "$SPEC")
         echo "image=$image" >> "$GITHUB_OUTPUT"
-        sha256=$(sha256sum < "$image")
-        printf '### %s for %s\n\nSHA-256 %s\n' "$SPEC" "$SITE" "${sha256%% *}" >> "$GITHUB_STEP_SUMMARY"
+        printf '### %s for %s\n\nSHA-256 %s\n' "$SPEC" "$SITE" "${built%% *}" >> "$GITHUB_STEP_SUMMARY"
+
+    - name: Trim the cache
+      id: trim
+      shell: bash
+      env:
+        CACHE_SIZE: ${{ inputs.cache-size }}
+      run: |
+        rm -rf "$RUNNER_TEMP"/sifkit-cache/{downloads,conda,uv}  # Not kept, so they must not count.
+        sifkit cache prune --max-size "$CACHE_SIZE"
 
     # The only step that is given the keys. A pull request's ref is never a tag.
     - name: Push

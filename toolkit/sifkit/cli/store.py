@@ -13,6 +13,28 @@ from sifkit import progress
 
 app = typer.Typer()
 
+PUSH_EXAMPLES = """\b
+Examples:
+  sifkit push env.sif lumio://465000001/images/train:v2
+  sifkit push env.sif s3://images/train:v2 --link 7d
+  sifkit push env.sif me@transfer1.bsc.es:/gpfs/projects/ehpc01/
+"""
+PULL_EXAMPLES = """\b
+Examples:
+  sifkit pull lumio://465000001/images/train:v2
+  sifkit pull s3://images/train:v2 --site mn5 -o train.sif
+  sifkit pull https://465000001.lumidata.eu/images/train:v2
+"""
+LS_EXAMPLES = """\b
+Examples:
+  sifkit ls lumio://465000001/images
+  sifkit ls s3://images/train:v2 --json
+"""
+CLEAN_EXAMPLES = """\b
+Examples:
+  sifkit clean lumio://465000001/images
+  sifkit clean s3://images/train --older-than 10m --dry-run
+"""
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -41,7 +63,7 @@ Location = Annotated[
 ]
 
 
-@app.command()
+@app.command(epilog=PUSH_EXAMPLES)
 def push(
     image: Annotated[Path, typer.Argument(metavar="IMAGE", help="Any SIF file.")],
     destination: Annotated[
@@ -74,12 +96,6 @@ def push(
     """Publish an image, sending only what the other side lacks.
 
     Prints the commands that fetch it. Run it again to resume.
-
-    \b
-    Examples:
-      sifkit push env.sif lumio://465000001/images/train:v2
-      sifkit push env.sif s3://images/train:v2 --link 7d
-      sifkit push env.sif me@transfer1.bsc.es:/gpfs/projects/ehpc01/
     """
     from sifkit.store import push as stores
     from sifkit.store import ssh as hosts
@@ -99,7 +115,7 @@ def push(
     print(json.dumps(result.dump(), indent=2) if as_json else result)
 
 
-@app.command()
+@app.command(epilog=PULL_EXAMPLES)
 def pull(
     source: Annotated[
         str,
@@ -125,12 +141,6 @@ def pull(
     """Fetch an image, reusing what the images beside it hold.
 
     Prints its path once its hash is checked. Run it again to resume.
-
-    \b
-    Examples:
-      sifkit pull lumio://465000001/images/train:v2
-      sifkit pull s3://images/train:v2 --site mn5 -o train.sif
-      sifkit pull https://465000001.lumidata.eu/images/train:v2
     """
     from sifkit.store.pull import pull
 
@@ -139,15 +149,9 @@ def pull(
     print(pull(source, Path(output), site=site, sha256=sha256, jobs=jobs))
 
 
-@app.command("ls")
+@app.command("ls", epilog=LS_EXAMPLES)
 def list_images(location: Location, as_json: AsJson = False) -> None:
-    """List the names, tags, sites and sizes in a store.
-
-    \b
-    Examples:
-      sifkit ls lumio://465000001/images
-      sifkit ls s3://images/train:v2 --json
-    """
+    """List the names, tags, sites and sizes in a store."""
     from sifkit.store import catalog
 
     entries = catalog.list_images(location)
@@ -166,7 +170,7 @@ def list_images(location: Location, as_json: AsJson = False) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-@app.command()
+@app.command(epilog=CLEAN_EXAMPLES)
 def clean(
     location: Location,
     older_than: Annotated[
@@ -175,13 +179,7 @@ def clean(
     ] = "1h",  # type: ignore[assignment]
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
-    """Drop the parts that abandoned pushes left in a store, where they use up quota.
-
-    \b
-    Examples:
-      sifkit clean lumio://465000001/images
-      sifkit clean s3://images/train --older-than 10m --dry-run
-    """
+    """Drop the parts that abandoned pushes left in a store, where they use up quota."""
     from sifkit.store import catalog
 
     leftovers = catalog.clean(location, older_than, dry_run=dry_run)

@@ -60,7 +60,10 @@ class Bucket:
         self.credentials = find_credentials(address)
         self._attempts = FIRST_ATTEMPTS
         self._http = anonymous_session()
-        self._http.verify = os.environ.get("AWS_CA_BUNDLE") or self._http.verify
+        if authorities := os.environ.get("AWS_CA_BUNDLE"):
+            if not os.path.exists(authorities):
+                raise SifkitError(f"there is no {authorities}", hint="correct AWS_CA_BUNDLE")
+            self._http.verify = authorities
         try:
             session = self.credentials.session
             self._client: Any = session.create_client(
@@ -73,7 +76,7 @@ class Bucket:
         except (ValueError, BotoCoreError) as error:
             raise SifkitError(
                 f"cannot connect to {address.root}: {error}",
-                hint="an endpoint, such as AWS_ENDPOINT_URL, has the form https://HOST",
+                hint="check the AWS settings; an endpoint has the form https://HOST",
             ) from None
         self.endpoint = self._client.meta.endpoint_url.rstrip("/")
 

@@ -46,8 +46,7 @@ class SavedKey:
 
 def find_credentials(address: Address) -> Credentials:
     """A key made for the project wins over a general one; a key's own endpoint goes with it."""
-    # A profile can send botocore to the metadata address by several routes; this closes them all.
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    _forbid_metadata_services()
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
     endpoint = endpoint.rstrip("/")
     try:
@@ -66,6 +65,13 @@ def find_credentials(address: Address) -> Credentials:
 
 def how_to_get_key(address: Address) -> str:
     return GET_LUMIO_KEY if address.project else GET_S3_KEY
+
+
+def _forbid_metadata_services() -> None:
+    """A profile can send botocore to one by several routes, and only these variables close all."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    for kind in ("RELATIVE", "FULL"):
+        os.environ.pop(f"AWS_CONTAINER_CREDENTIALS_{kind}_URI", None)
 
 
 def _for_project(project: str, endpoint: str) -> Credentials | None:
@@ -100,7 +106,6 @@ def _from_aws_settings(endpoint: str | None, project: str | None = None) -> Cred
     if key and not os.environ.get("AWS_SESSION_TOKEN"):
         return _use(key, endpoint, project)
     session = _session()
-    session.get_component("credential_provider").remove("container-role")  # Metadata too.
     if session.get_credentials() is None:
         return None
     origin = key.origin if key else f"the AWS profile '{session.profile or 'default'}'"
