@@ -105,5 +105,11 @@ def test_pythons_rpath_serves_its_modules(image, library):
 
 @pytest.mark.parametrize(("kind", "required"), [("conda", False), ("pypi", True)])
 def test_conda_packages_leave_dependencies_out_on_purpose(image, library, kind, required):
-    files = {MODULE: library(), "tool/_flight.abi3.so": library(needs=["libflight.so"])}
-    assert missing(image(Package("tool", files, kind=kind))) == {"libflight.so": required}
+    files = {
+        MODULE: library(),
+        "tool/_flight.abi3.so": library(needs=["libflight.so"]),
+        "/opt/env/bin/tclsh": library(),
+        "/opt/env/bin/wish": library(needs=["libX11.so.6"]),
+    }
+    path = image(Package("tool", files, kind=kind))
+    assert missing(path) == {"libflight.so": required, "libX11.so.6": required}

@@ -112,8 +112,8 @@ def _entry_points(package: Contents, links: Mapping[str, _Links]) -> list[str]:
     programs = [path for path in package.binaries if _is_program(path)]
     modules = [path for path in package.binaries if _is_module(path)]
     if package.kind == "conda":
-        # It declares what it needs, and leaves out on purpose what only some modules do.
-        modules = soundest(modules)
+        # It declares its needs, and leaves out on purpose those of an extra such as tk's wish.
+        programs, modules = soundest(programs), soundest(modules)
     # A package with neither picks one of its libraries itself.
     return programs + modules or soundest(package.binaries)
 
