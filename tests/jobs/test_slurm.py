@@ -139,6 +139,12 @@ def test_text_and_umask_arrive_unchanged(user, cluster):
     assert (user.folder / "words").stat().st_mode & 0o777 == 0o640
 
 
+def test_flags_beat_sbatchs_variables(user):
+    defaults = {"SBATCH_ACCOUNT": "project_2", "SBATCH_PARTITION": "debug"}
+    user.submit("--", "printenv", "SLURM_JOB_ACCOUNT", "SLURM_JOB_PARTITION", env=defaults)
+    assert user.output().splitlines()[-2:] == ["project_1", "small"]
+
+
 def test_slurms_own_refusal_is_shown(user):
     result = user.job("--submit", "--nodes=3", "--queue=largest", "--", "true", status=1)
     assert "sbatch refused the job" in result.stderr

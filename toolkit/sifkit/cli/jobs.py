@@ -34,6 +34,10 @@ def _option(metavar: str, text: str, **more: Any) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False, **more)
 
 
+def _count(text: str, *, least: int = 1, metavar: str = "N") -> Any:
+    return _option(metavar, text, min=least, max=99999)
+
+
 def _check_variables(settings: list[str] | None) -> list[str] | None:
     """hpcrun would refuse these too, but only once the job has waited its turn."""
     for text in settings or ():
@@ -57,24 +61,24 @@ def job(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="To run; put -- first.")],
     site: Annotated[str, _option("S", "A site's name or recipe file.")],
     account: Annotated[str | None, _option("A", "Who pays. Default: your only project.")] = None,
-    nodes: Annotated[int, _option("N", "Default: 1.", min=1)] = 1,
-    gpus_per_node: Annotated[int, _option("N", "Default: none, on a CPU queue.", min=0)] = 0,
+    nodes: Annotated[int, _count("Default: 1.")] = 1,
+    gpus_per_node: Annotated[int, _count("Default: none, on a CPU queue.", least=0)] = 0,
     time: Annotated[str | None, _option("H:MM:SS", "Or 90m, 12h, 2d. Default: an hour.")] = None,
     submit: Annotated[bool, typer.Option("--submit", help="Submit, and print the id.")] = False,
     name: Annotated[str | None, _option("TEXT", "Of the job. Default: the image's.")] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Use the site's debug queue.")] = False,
     queue: Annotated[str | None, _option("Q", "A partition, QoS or queue of your choice.")] = None,
     tasks_per_node: Annotated[
-        int | None, _option("N", "Default: one for each GPU; one for torchrun.", min=1)
+        int | None, _count("Default: one for each GPU; one for torchrun.")
     ] = None,
-    cpus_per_task: Annotated[int | None, _option("N", "Default: the GPUs' share.", min=1)] = None,
+    cpus_per_task: Annotated[int | None, _count("Default: the GPUs' share.")] = None,
     memory: Annotated[
-        int | None, _option("GB", "Per node. Default: the GPUs' share.", min=1)
+        int | None, _count("Per node. Default: the GPUs' share.", metavar="GB")
     ] = None,
     dependency: Annotated[
         list[str] | None, _option("KIND:ID", "afterok, afternotok, afterany or after; repeatable.")
     ] = None,
-    restarts: Annotated[int, _option("N", "Run again after a failure or time-out.", min=0)] = 0,
+    restarts: Annotated[int, _count("Run again after a failure or time-out.", least=0)] = 0,
     warn_before: Annotated[
         str | None, _option("TIME", "Signal this long before the limit; 0s for never.")
     ] = None,

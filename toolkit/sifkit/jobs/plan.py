@@ -145,10 +145,9 @@ def _choose(queues: list[Queue], request: Request, shape: Shape, site: str) -> Q
     """The first queue that accepts the job, preferring one that bills only what the job uses."""
 
     def wasteful(queue: Queue) -> bool:
-        unused = (
-            queue.gpus - request.gpus_per_node if queue.gpus else (queue.cores or 0) - shape.cores
-        )
-        return queue.whole_nodes and unused > 0
+        if queue.gpus:
+            return queue.whole_nodes and request.gpus_per_node < queue.gpus
+        return queue.whole_nodes and shape.cores < (queue.cores or 0)
 
     faults = {queue: _faults(queue, request, shape) for queue in queues}
     best = min(queues, key=lambda queue: (len(faults[queue]), wasteful(queue)))
@@ -157,11 +156,10 @@ def _choose(queues: list[Queue], request: Request, shape: Shape, site: str) -> Q
             f"\n  {queue.name or 'its queue'} allows {' and '.join(faults[queue])}"
             for queue in queues
         )
-        too_long = any(queue.hours and _too_long(queue, request) for queue in queues)
-        raise SifkitError(
-            f"{site} would refuse this job:{''.join(reasons)}",
-            hint="ask for less" + ("; --restarts carries a long run across jobs" * too_long),
-        )
+        hint = "ask for less"
+        if best.hours and (request.seconds or 0) > best.hours * 3600:
+            hint += "; --restarts carries a long run across jobs"
+        raise SifkitError(f"{site} would refuse this job:{''.join(reasons)}", hint=hint)
     if wasteful(best):
         progress.warn(f"{best.name} bills whole nodes, and this job uses only a part of each")
     return best
@@ -170,25 +168,20 @@ def _choose(queues: list[Queue], request: Request, shape: Shape, site: str) -> Q
 def _faults(queue: Queue, request: Request, shape: Shape) -> list[str]:
     """Each limit of `queue` that the job exceeds, worded to follow "allows"."""
     limits = [
-        (request.nodes, queue.nodes, "node" if queue.nodes == 1 else "nodes"),
-        (request.gpus_per_node, queue.gpus, "GPUs per node"),
-        (shape.cores, queue.cores, "cores per node"),
+        (request.nodes, queue.nodes, "node{s}"),
+        (request.gpus_per_node, queue.gpus, "GPU{s} per node"),
+        (shape.cores, queue.cores, "core{s} per node"),
         (shape.memory_gb or 0, queue.memory_gb, "GB per node"),
+        ((request.seconds or 0) / 3600, queue.hours, "hour{s}"),
     ]
     faults = [
-        f"at most {limit} {unit} (not {asked})" if limit else "no GPUs"
+        f"at most {limit:g} {unit.format(s='' if limit == 1 else 's')} (not {asked:g})"
         for asked, limit, unit in limits
         if limit is not None and asked > limit
     ]
-    if request.seconds and _too_long(queue, request):
-        faults.append(f"at most {queue.hours:g} hours (not {clock(request.seconds)})")
     if request.restarts and queue.jobs == 1:
         faults.append("one job at a time (--restarts needs two)")
     return faults
-
-
-def _too_long(queue: Queue, request: Request) -> bool:
-    return (request.seconds or 0) > (queue.hours or math.inf) * 3600
 
 
 def _own_account(site: Site) -> str:

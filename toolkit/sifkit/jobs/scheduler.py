@@ -73,11 +73,11 @@ def _submit_file(job: Job, script: str) -> str:
 
 
 def _run(argv: Sequence[str], script: str = "") -> str:
-    # A job inherits the umask and environment of its submission, so those must be the user's;
-    # but a job that a restarted run submits begins a count of its own.
+    """Run a submit command with the user's umask and environment, which the job inherits."""
     umask = os.umask(0o077)
     os.umask(umask)
-    environment = {name: value for name, value in os.environ.items() if name != "SIFKIT_RESTART"}
+    unwanted = {"SIFKIT_RESTART", *slurm.overriding_variables(script)}
+    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
     try:
         with_umask = ["/bin/sh", "-c", f'umask {umask:o}; exec "$@"', "sh", *argv]
         return process.run(with_umask, env=environment, stdin=script)

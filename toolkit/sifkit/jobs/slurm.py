@@ -9,6 +9,8 @@ from sifkit.jobs.request import clock
 PREFIX = "#SBATCH"
 SUBMIT = ("sbatch", "--parsable")
 REPLY = r"^(\d+)(?:;\S+)?$"
+# The header options that a variable of another name than SBATCH_<OPTION> would override.
+IRREGULAR_VARIABLES = {"time": "SBATCH_TIMELIMIT", "mem": "SBATCH_MEM_PER_NODE"}
 
 # Queueing every run at the start would not do: when one succeeds the next is cancelled, and that
 # counts as the failure for which the one after is waiting.
@@ -59,6 +61,14 @@ def body(job: Job) -> str:
         argv = ("bash", "-c", f"exec {shell.join(argv)}")
     lines.append(shell.join(("srun", *([f"--mpi={mpi}"] if mpi else []), *argv)))
     return "\n".join(lines)
+
+
+def overriding_variables(script: str) -> set[str]:
+    """The variables that sbatch would obey instead of the header of `script`."""
+    return {
+        IRREGULAR_VARIABLES.get(option, f"SBATCH_{option.upper().replace('-', '_')}")
+        for option in re.findall(rf"^{PREFIX} --([\w-]+)", script, re.MULTILINE)
+    }
 
 
 def _quote(name: str) -> str:
