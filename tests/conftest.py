@@ -25,6 +25,13 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "golden" in item.fixturenames:
+            item.add_marker("golden")
+
+
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
     """One folder for the whole run, however many workers it has."""
@@ -43,6 +50,7 @@ def isolated_settings(shared_folder):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL", "HPCRUN_RUNTIME"):
             patch.delenv(name, raising=False)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each command compiles sifkit.
         yield
 
 
