@@ -31,7 +31,7 @@ MAX_LICENCE_NAME = 100
 
 def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> Document:
     """`tree` has `base_layers` segments of a foreign base, then one for each of the lock's pins."""
-    components, unseen = _base(lock.base, tree) if lock.base else ([], [])
+    components, unseen = _base(lock.base, tree, base_layers) if lock.base else ([], [])
     components += _packages(lock, tree, base_layers)
     for copy in lock.files:
         facts = _properties(source=copy.source, digest=copy.sha256)
@@ -106,7 +106,7 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
     )
 
 
-def _base(base: bases.Pinned, tree: Tree) -> tuple[list[Component], list[str]]:
+def _base(base: bases.Pinned, tree: Tree, layers: int) -> tuple[list[Component], list[str]]:
     survey = bases.survey(tree, base.variables)
     system = survey.system_packages
     distro = f"{system.os_id}-{system.os_version}".strip("-")
@@ -115,7 +115,7 @@ def _base(base: bases.Pinned, tree: Tree) -> tuple[list[Component], list[str]]:
         where = {"arch": package.architecture, "distro": distro}
         purl = _purl(f"deb/{quote(system.os_id or 'debian')}", package.name, package.version, where)
         held.append(_component(package.name, package.version, purl=purl))
-    if survey.python:
+    if survey.python and (inode := tree.lookup(survey.python.executable)) and inode.layer < layers:
         location = _properties(location=survey.python.executable)
         held.append(_component("python", survey.python.version, properties=location))
     for item in survey.distributions:

@@ -125,7 +125,7 @@ class Citation:
 
 def escape(text: str) -> str:
     """`text` as LaTeX that prints it. Letters outside ASCII stay, as LaTeX reads UTF-8."""
-    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(LATEX))
+    return re.sub(r"-(?=-)", "-{}", re.sub(r"\s+", " ", text).translate(LATEX))
 
 
 def public_url(url: str) -> str:
@@ -157,7 +157,7 @@ def _reservations(lock: Lock) -> str:
 
 
 def _bibtex_name(name: str) -> str:
-    family, comma, given = (escape(part) for part in name.partition(","))
+    family, comma, given = (escape(part.strip()) for part in name.partition(","))
     is_plain = comma and "," not in given and not re.search(r"(?i)\band\b", name)
     return f"{family}, {given}" if is_plain else f"{{{escape(name)}}}"
 

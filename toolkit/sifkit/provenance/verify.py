@@ -32,9 +32,8 @@ class Fault(NamedTuple):
 
 
 def find_faults(image: Witness) -> list[Fault]:
-    """The header is judged by the index, so a fault in the index hides those of the header."""
-    faults = _check_extents(image) + _check_index(image)
-    return faults if any(fault.part == INDEX for fault in faults) else faults + _check_frame(image)
+    """All else is judged by the index, so a fault in its structure hides every other."""
+    return _check_index(image) or _check_extents(image) + _check_frame(image)
 
 
 def describe(image: Witness, faults: list[Fault]) -> SifkitError:
@@ -61,8 +60,6 @@ def require_hash(image: Witness, expected: str) -> None:
 def _check_extents(image: Witness) -> list[Fault]:
     extents = image.index.extents
     total = sum(extent.size for extent in extents)
-    if total > image.size:
-        return [Fault(INDEX, "it lists more bytes than the file has")]
     with progress.task(f"Verifying {image.name}", total) as advance:
 
         def check(extent: Extent) -> Fault | None:
@@ -116,7 +113,7 @@ def _check_frame(image: Witness) -> list[Fault]:
         for span in (*SIGNING_CHANGES, slice(first, first + len(added) * sif.DESCRIPTOR.size)):
             expected[span] = actual[span]
     if actual != expected:
-        return [Fault(HEADER, "it does not describe what the index does")]
+        return [Fault(HEADER, "it and the index disagree on what the file holds")]
     if extra := image.size - max(item.offset + item.size for item in image.objects):
         return [Fault(HEADER, f"it does not account for the last {extra:,} bytes of the file")]
     return []
