@@ -186,11 +186,14 @@ def _workspace(target: Path, identity: str) -> Iterator[tuple[Path, int]]:
 
 
 def _claim(path: Path) -> int:
+    """Open and lock `path`, which a pull that is finishing may remove at any moment."""
     while True:
-        path.parent.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        hold(descriptor, fcntl.LOCK_EX)
-        with suppress(FileNotFoundError):  # The pull that we waited for has removed it.
-            if os.path.samestat(path.stat(), os.fstat(descriptor)):
-                return descriptor
-        os.close(descriptor)
+        with suppress(FileExistsError):
+            path.parent.mkdir()
+        with (
+            suppress(FileNotFoundError),
+            open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file,
+        ):
+            hold(file.fileno(), fcntl.LOCK_EX)
+            if os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                return os.dup(file.fileno())

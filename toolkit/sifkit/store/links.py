@@ -15,8 +15,9 @@ from sifkit.errors import SifkitError, redact
 from sifkit.formats.index import Extent
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
 from sifkit.store import delta
-from sifkit.store.transfer import FIRST_ATTEMPTS, MIB, Transient, retrying
+from sifkit.store.transfer import FIRST_ATTEMPTS, Transient, retrying
 
+CHUNK = 1 << 18  # Small enough to stay in the CPU's cache between decryption and write.
 Explain = Callable[[int, str], SifkitError]  # From the HTTP status and S3's error code.
 
 
@@ -63,7 +64,7 @@ class RemoteFile:
             with self._get(position, end) as reply:
                 if self.ranged and reply.status_code != 206:
                     raise Transient(f"{self.name} stopped serving ranges", hint="try again")
-                for data in reply.iter_content(MIB):
+                for data in reply.iter_content(CHUNK):
                     write(data[: end - position], position)
                     position = min(position + len(data), end)
             if position < end:
