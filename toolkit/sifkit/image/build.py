@@ -1,6 +1,5 @@
 """Build the image that a lock describes."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from functools import partial
@@ -21,6 +20,7 @@ from sifkit.image.skeleton import skeleton
 from sifkit.image.smoke import run_smoke_tests
 from sifkit.image.variables import image_variables
 from sifkit.locking import Lock, LockFile
+from sifkit.packages.link_scripts import unrun_scripts
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.packages.supplier import Supplier
 from sifkit.results import Built
@@ -47,7 +47,7 @@ def build_image(
         tree, layout = assemble(lock, parts, supplier, workshop)
         _require_space(output.parent, layout.size, "the image")
         sha256 = layout.write(file)
-        warnings = [*_unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
+        warnings = [*unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
         for warning in warnings:
             progress.warn(warning)
         tested = run_smoke_tests(Path(file.name), lock.wishes.tests, required=require_tests)
@@ -135,18 +135,6 @@ def _require_space(folder: Path, size: int, purpose: str) -> None:
             hint="free some space (`sifkit cache prune`), "
             "or choose a larger disk with -o and SIFKIT_CACHE_DIR",
         )
-
-
-def _unrun_scripts(tree: Tree) -> list[str]:
-    names = (
-        re.fullmatch(r"\.(.+)-(pre|post)-link\.sh", n) for n in tree.listdir(f"{ENVIRONMENT}/bin")
-    )
-    return [
-        f"{match[1]} has a {match[2]}-link script, which is not run, since it could change the "
-        f"build host; if the package misbehaves, read {ENVIRONMENT}/bin/{match[0]}"
-        for match in names
-        if match
-    ]
 
 
 def _check_fit(file: BinaryIO, output: Path, lock: Lock, allow_unfit: bool) -> list[str]:

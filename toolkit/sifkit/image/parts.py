@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from sifkit.locking import Lock
-from sifkit.locking.model import FilePin
+from sifkit.locking.model import FilePin, end_of
 from sifkit.packages import local
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
@@ -21,6 +21,9 @@ from sifkit.packages.wheel import install_wheel
 from sifkit.segments import Sink, Workshop
 from sifkit.segments.writer import SegmentWriter
 from sifkit.sites.compatibility import release
+
+if TYPE_CHECKING:
+    from sifkit.packages.source.builder import SourceBuilder
 
 OLDEST_WITH_BYTECODE = (3, 7)  # Older Pythons have another header.
 
@@ -61,6 +64,8 @@ class Parts:
             yield Part("conda", pin.name, pin.version, pin.size, inputs, partial(self._conda, pin))
         for wheel in self._lock.pypi:
             inputs = [ENVIRONMENT, wheel.sha256, wheel.file, self._prefix.python, self._compiler]
+            if not wheel.is_wheel:
+                inputs = [inputs, self._builder.inputs(wheel)]
             fill = partial(self._wheel, wheel)
             yield Part("pypi", wheel.name, wheel.version, wheel.size, inputs, fill)
         for copy in self._lock.files:
@@ -77,10 +82,21 @@ class Parts:
             bytecode.finish()
 
     def _wheel(self, pin: PypiPin, sink: Sink) -> None:
-        bytecode = self._bytecode(sink)
-        install_wheel(self._supplier.pypi(pin), pin.file or "", self._prefix, sink, bytecode)
+        bytecode, built = self._bytecode(sink), None if pin.is_wheel else self._builder.build(pin)
+        path, name = (built.path, built.file) if built else (self._supplier.pypi(pin), pin.file)
+        install_wheel(path, name or "", self._prefix, sink, bytecode)
         if bytecode:
             bytecode.finish()
+
+    @cached_property
+    def _builder(self) -> "SourceBuilder":
+        from sifkit.packages.source.bench import Bench
+        from sifkit.packages.source.builder import SourceBuilder
+
+        lock, scratch = self._lock, self._workshop.scratch
+        packages = lock.python, lock.conda, lock.toolchain
+        bench = Bench(*packages, lock.wishes, end_of(lock.as_of), self._supplier, scratch)
+        return SourceBuilder(bench, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._supplier.folder / copy.source

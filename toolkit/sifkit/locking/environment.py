@@ -15,6 +15,8 @@ from sifkit.locking.supplied import Supplied, describe, supplied_by
 from sifkit.locking.uv import Platform
 from sifkit.packages.pins import CondaPin, PypiPin
 from sifkit.packages.prefix import ENVIRONMENT
+from sifkit.packages.source.bench import Bench
+from sifkit.packages.source.toolchain import toolchain_specs
 from sifkit.packages.staging import INTERPRETER_PACKAGES, closure
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import Tree, Workshop
@@ -89,6 +91,12 @@ class Solver:
             return keep if specs else ()
         return self._conda_solver.solve(specs, self._machine(glibc), keep=keep)
 
+    def toolchain(self, conda: Sequence[CondaPin], python: str, glibc: str) -> tuple[CondaPin, ...]:
+        """What builds sources for `conda`: compilers or, if the base brings Python, one like it."""
+        like_the_bases = [f"python {python}.* *_cpython"]
+        specs = toolchain_specs(conda, glibc) if _has_python(conda) else like_the_bases
+        return self.tools(specs, glibc, "toolchain")
+
     def python_allows(self, wish: str | None, version: str) -> bool:
         from rattler import Version, VersionSpec
 
@@ -132,7 +140,7 @@ class Solver:
             for distribution in present
             if (item := describe(distribution.metadata))
         ]
-        pypi = self._pip(wishes, Platform(python.version, survey.glibc), supplied)
+        pypi = self._pip(wishes, Platform(python.version, survey.glibc), supplied, conda)
         minor = ".".join(python.version.split(".")[:2])
         solved = self.tools([f"python {minor}.* *_cpython"], survey.glibc, "interpreter")
         interpreter = tuple(pin for pin in solved if pin.name in INTERPRETER_PACKAGES)
@@ -175,7 +183,7 @@ class Solver:
         minor, version = _python_of(conda)
         platform = Platform(version, glibc, free_threaded=minor.endswith("t"))
         try:
-            pypi = self._pip(wishes, platform, supplied)
+            pypi = self._pip(wishes, platform, supplied, conda)
         except Conflict as conflict:
             if not (retry and (moved := self._give_way(wishes, platform, supplied, conflict))):
                 raise
@@ -211,10 +219,21 @@ class Solver:
             return None
 
     def _pip(
-        self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
+        self,
+        wishes: Wishes,
+        platform: Platform,
+        supplied: Sequence[Supplied],
+        conda: Sequence[CondaPin] = (),
     ) -> tuple[PypiPin, ...]:
+        def bench() -> Bench:
+            python, scratch = platform.minor, self.workshop.scratch
+            tools = self.toolchain(conda, python, platform.glibc)
+            return Bench(python, conda, tools, wishes, self.before, self.supplier, scratch)
+
         earlier = self.earlier.pypi if self.earlier else ()
-        resolver = PypiResolver(self.supplier, self.explainer, self.workshop, earlier, self.before)
+        resolver = PypiResolver(
+            self.supplier, self.explainer, self.workshop, earlier, self.before, bench
+        )
         return resolver.resolve(wishes, platform, supplied) if wishes.pip else ()
 
     def _solve(self, specs: Sequence[str], wishes: Wishes, glibc: str) -> tuple[CondaPin, ...]:

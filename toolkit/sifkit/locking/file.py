@@ -16,7 +16,7 @@ from sifkit.locking.model import Lock
 from sifkit.model import require_version
 
 HEADING = "# A sifkit lock. To change it, edit the spec and run `sifkit lock`.\n"
-PIN_LISTS = ("system", "interpreter", "conda", "pypi", "files")
+PIN_LISTS = ("system", "interpreter", "toolchain", "conda", "pypi", "files")
 MAX_SIZE = 1 << 24
 HINT = "restore it from version control, or delete it and run `sifkit lock`"
 

@@ -1,7 +1,7 @@
 """The lock: everything that decides an image's bytes."""
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
@@ -12,6 +12,11 @@ from sifkit.packages.pins import CondaPin, PypiPin, Word
 from sifkit.segments import Packer
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.spec.model import Copy, Spec, Wishes
+
+
+def end_of(day: date | None) -> datetime | None:
+    """The moment from which packages are too new for a lock that is as of `day`."""
+    return datetime.combine(day + timedelta(days=1), time(), UTC) if day else None
 
 
 class Target(Model):
@@ -41,6 +46,7 @@ class Lock(Model):
     base: Pinned | None = None
     system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
     interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode when the base brings Python.
+    toolchain: tuple[CondaPin, ...] = ()  # Builds sources; fetched on need, and not in the image.
     conda: tuple[CondaPin, ...] = ()
     pypi: tuple[PypiPin, ...] = ()
     files: tuple[FilePin, ...] = ()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -14,11 +14,14 @@ from packaging.utils import parse_wheel_filename
 
 from sifkit import cache, net
 from sifkit.errors import SifkitError, redact
-from sifkit.locking.conflict import Explainer, Unreachable, mentions
+from sifkit.files import sha256_file
+from sifkit.locking.conflict import Explainer, Unreachable, mentions, name_of
 from sifkit.locking.supplied import Supplied
-from sifkit.locking.uv import Platform, compile_pylock
-from sifkit.packages.pins import DEFAULT_INDEX, PypiPin
+from sifkit.locking.uv import Platform, Query
+from sifkit.packages.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
 from sifkit.packages.source import source_digest
+from sifkit.packages.source.advice import build_failure, needs_runtime
+from sifkit.packages.source.bench import Bench, Needs, Uncompilable, Workspace
 from sifkit.packages.supplier import Supplier
 from sifkit.process import CommandError
 from sifkit.segments import Workshop
@@ -34,60 +37,87 @@ class PypiResolver:
     workshop: Workshop
     earlier: Sequence[PypiPin]
     before: datetime | None
+    bench: Callable[[], Bench]
 
     def resolve(
         self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
     ) -> tuple[PypiPin, ...]:
         """Pins, in order of name, for what `wishes` need beyond what is `supplied`."""
-        preferred = {pin.name: pin.version for pin in self.earlier}
         with cache.scratch() as work:
+            query = Query(self.supplier, work)
+            query.write(wishes, platform, supplied, self.earlier, self.before)
             try:
-                packages = compile_pylock(
-                    wishes, platform, supplied, preferred, self.before, self.supplier, work
-                )
+                packages = self._compile(query, wishes)
             except CommandError as error:
-                raise self._explain(error.output, wishes, platform, supplied) from None
+                output = query.snapshots.restore(error.output)
+                raise self._explain(output, wishes, platform, supplied) from None
             present = {(item.name, item.version) for item in supplied}
             ranks = {tag: rank for rank, tag in enumerate(platform.tags())}
             return tuple(
                 self.workshop.gather(
-                    partial(self._pin, package, wishes, ranks, work)
+                    partial(self._pin, package, wishes, ranks, query)
                     for package in sorted(packages, key=lambda package: package["name"])
                     if (package["name"], package.get("version")) not in present
                     or _is_direct(package, work)
                 )
             )
 
-    def _pin(self, package: Table, wishes: Wishes, ranks: Mapping[Any, int], work: Path) -> PypiPin:
+    def _compile(self, query: Query, wishes: Wishes) -> list[Table]:
+        """Some sources tell their metadata only to the image's own Python and packages."""
+        try:
+            return query.compile()
+        except CommandError as error:
+            if not (label := _unbuilt(query.snapshots.restore(error.output))):
+                raise
+        bench, entries = self.bench(), {name_of(e): e for e in wishes.pip if "@" not in e}
+
+        def compile_in(space: Workspace) -> list[Table]:
+            bench.install([entries[name] for name in space.needs.packages & entries.keys()], space)
+            return query.compile(space)
+
+        try:
+            return bench.run(compile_in, Needs(conda=True), entries)
+        except Uncompilable:
+            raise needs_runtime(label) from None
+
+    def _pin(
+        self, package: Table, wishes: Wishes, ranks: Mapping[Any, int], query: Query
+    ) -> PypiPin:
         name = package["name"]
-        pin = {"name": name, "version": package.get("version", "0")}
+        pin = {"name": name, "version": package.get("version", UNKNOWN_VERSION)}
         if git := package.get("vcs"):
             pin |= {"git": redact(git["url"]), "commit": git["commit-id"], "reproducible": False}
-            return PypiPin.parse(pin | {"subdirectory": git.get("subdirectory")}, name)
-        file = package.get("archive") or package.get("directory")
-        file = file or self._choose(package, wishes, ranks)
-        pin["subdirectory"] = file.get("subdirectory")
+            pin |= {
+                "revision": git.get("requested-revision"),
+                "subdirectory": git.get("subdirectory"),
+            }
+            return PypiPin.parse(pin, name)
+        direct = package.get("archive") or package.get("directory")
+        file = direct or self._choose(package, wishes, ranks)
+        index = None if direct else self._index_of(name, file, wishes)
+        path, allowed = _local(file, query.work), wishes.hashes.get(name)
         pin["reproducible"] = _file_name(file).endswith(".whl")
-        path = _local(file, work)
-        index = (
-            self._index_of(name, file, wishes)
-            if not {"archive", "directory"} & package.keys()
-            else None
-        )
-        if path and index == DEFAULT_INDEX:  # A folder that the user's settings name.
-            file = {"url": path.as_uri(), "hashes": {"sha256": source_digest(path)}}
-        elif path:
-            relative = os.path.relpath(path, self.supplier.folder.resolve())
-            pin |= {"path": relative, "sha256": source_digest(path)}
-            return PypiPin.parse(pin | ({} if path.is_dir() else {"file": path.name}), name)
-        url, sha256 = file["url"], file.get("hashes", {}).get("sha256")
+        if path and (project := query.snapshots.originals.get(path, path)).is_dir():
+            return PypiPin.parse(pin | self._place(project), name)
+        url = path.as_uri() if path else file["url"]
+        sha256 = sha256_file(path) if path else file.get("hashes", {}).get("sha256")
         sha256 = sha256 or self.supplier.downloader.fetch(name, lambda: url, None).name
-        if wishes.hashes.get(name) and sha256 not in wishes.hashes[name]:
+        if allowed and sha256 not in allowed:
             raise self._unlisted(name)
-        pin |= {"file": _file_name(file), "sha256": sha256, "size": file.get("size", 0)}
-        pinned = PypiPin.parse(pin | ({"index": index} if index else {"url": redact(url)}), name)
-        self.supplier.note_address(pinned, url)
+        pin |= {
+            "file": _file_name(file),
+            "sha256": sha256,
+            "subdirectory": file.get("subdirectory"),
+        }
+        if path and index != DEFAULT_INDEX:  # Else it is in a folder that the user's settings name.
+            return PypiPin.parse(pin | self._place(path), name)
+        pin |= {"size": file.get("size", 0)} | ({"index": index} if index else {"url": redact(url)})
+        self.supplier.note_address(pinned := PypiPin.parse(pin, name), url)
         return pinned
+
+    def _place(self, path: Path) -> Table:
+        relative = os.path.relpath(path, self.supplier.folder.resolve())
+        return {"path": relative, "sha256": source_digest(path)}
 
     def _choose(self, package: Table, wishes: Wishes, ranks: Mapping[Any, int]) -> Table:
         """The best wheel, or else the source."""
@@ -145,6 +175,8 @@ class PypiResolver:
             "network was disabled|in the cache", detail
         ):
             self.supplier.downloader.require_network("resolve these pip packages")
+        if label := _unbuilt(detail):
+            return build_failure(label, detail)
         if refusal := re.search(
             r"An index URL \(\S+\) (could not be queried|returned a 403).*", detail
         ):
@@ -159,11 +191,18 @@ class PypiResolver:
                 f"cannot reach a package index: {detail}",
                 hint=net.hint_for(detail),
             )
-        failure = self.explainer.conflict("pip", detail, entries)
         return SifkitError(
-            str(failure),
-            hint="a version that has a wheel needs no build; so does the package from conda",
+            str(self.explainer.conflict("pip", detail, entries)),
+            hint=f"check the address and the revision; {net.hint_for(detail)}"
+            if "Git operation failed" in detail
+            else "a version that has a wheel needs no build; so does the package from conda",
         )
+
+
+def _unbuilt(output: str) -> str | None:
+    """The source whose build backend failed, if that is what uv complains of."""
+    failed = re.search(r"Failed to (?:download and )?build `(.+?)`", output)
+    return failed[1] if failed and re.search("build backend|Call to `", output) else None
 
 
 def _file_name(file: Table) -> str:
@@ -180,5 +219,7 @@ def _local(file: Table, work: Path) -> Path | None:
 def _is_direct(package: Table, work: Path) -> bool:
     """Whether the user named this very source, as opposed to a version."""
     file = package.get("archive")
-    stub = file and (path := _local(file, work)) and path.is_relative_to(work.resolve())
+    stub = (
+        file and (path := _local(file, work)) and path.is_relative_to(work.resolve() / "supplied")
+    )
     return bool({"archive", "directory", "vcs"} & package.keys()) and not stub

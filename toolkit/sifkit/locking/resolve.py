@@ -1,12 +1,12 @@
 """Work out a new lock."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date
 
 from sifkit.locking import gpu
 from sifkit.locking.conflict import Explainer
 from sifkit.locking.environment import Environment, Solver
-from sifkit.locking.model import Lock, Target
+from sifkit.locking.model import Lock, Target, end_of
 from sifkit.packages.pins import CondaPin
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import DEFAULT_PACKER, Workshop
@@ -43,7 +43,7 @@ def resolve(
             target,
             wishes,
             earlier,
-            datetime.combine(as_of + timedelta(days=1), time(), UTC) if as_of else None,
+            end_of(as_of),
             supplier,
             Explainer(spec.path, target.lineage[-1], spec.origins),
             workshop,
@@ -52,6 +52,7 @@ def resolve(
         choice = gpu.choose(solver)
         environment = choice.environment
         system, notes = _system(solver, environment)
+        toolchain = _toolchain(solver, environment)
     return Lock(
         version=1,
         sifkit=VERSION,
@@ -67,6 +68,7 @@ def resolve(
         base=environment.base,
         system=system,
         interpreter=environment.interpreter,
+        toolchain=toolchain,
         conda=environment.conda,
         pypi=environment.pypi,
     )
@@ -83,6 +85,13 @@ def _system(solver: Solver, environment: Environment) -> tuple[tuple[CondaPin, .
         specs += build.with_nccl
         notes.append(f"{', '.join(build.with_nccl)}, for NCCL to use the fast network")
     return solver.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
+
+
+def _toolchain(solver: Solver, environment: Environment) -> tuple[CondaPin, ...]:
+    if all(pin.is_wheel for pin in environment.pypi):
+        return ()
+    glibc = environment.survey.glibc if environment.survey else solver.target.build.glibc
+    return solver.toolchain(environment.conda, environment.python, glibc)
 
 
 def _second_torch(environment: Environment) -> list[str]:

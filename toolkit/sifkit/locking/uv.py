@@ -1,9 +1,10 @@
 """Ask uv which PyPI packages meet a spec, on the site's platform."""
 
+import os
 import re
 import sys
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,10 @@ from packaging import tags
 from uv import find_uv_bin
 
 from sifkit import process
+from sifkit.locking.snapshots import Snapshots
 from sifkit.locking.supplied import Supplied
+from sifkit.packages.pins import PypiPin
+from sifkit.packages.source.bench import Workspace
 from sifkit.packages.supplier import Supplier
 from sifkit.packages.uv import index_options, uv_environment
 from sifkit.spec import Wishes
@@ -29,6 +33,10 @@ class Platform:
     python: str  # In full: "3.12.7".
     glibc: str
     free_threaded: bool = False
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.python.split(".")[:2]) + "t" * self.free_threaded
 
     @property
     def manylinux(self) -> int:
@@ -51,50 +59,89 @@ class Platform:
         ]
 
 
-def compile_pylock(
-    wishes: Wishes,
-    platform: Platform,
-    supplied: Sequence[Supplied],
-    preferred: Mapping[str, str],
-    before: datetime | None,
-    supplier: Supplier,
-    work: Path,
-) -> list[dict[str, Any]]:
-    """The `packages` of a pylock.toml, whose paths are relative to `work`."""
-    stubs = work / "supplied"
-    stubs.mkdir()
-    constraints = [_absolute(line, supplier.folder) for line in wishes.constraints]
-    for item in supplied:
-        wheel = item.write_wheel(stubs)
-        if item.fixed:
-            constraints.append(f"{item.name} @ {wheel.as_uri()}")
-    versions = {item.name: item.version for item in supplied} | dict(preferred)
-    requirements = [_absolute(line, supplier.folder) for line in wishes.pip]
-    inputs = {
-        "requirements.in": "\n".join(requirements),
-        "constraints.in": "\n".join(constraints),
-        "uv.toml": tomli_w.dumps({"pip": _options(wishes, platform, before, supplier, stubs)}),
-        "pyproject.toml": tomli_w.dumps(_index_assignments(wishes, supplier)),
-        # uv starts from the versions in the file that it is about to replace.
-        "pylock.toml": tomli_w.dumps({
-            "lock-version": "1.0",
-            "created-by": "uv",
-            "packages": [{"name": name, "version": version} for name, version in versions.items()],
-        }),
-    }  # fmt: skip
-    for name, text in inputs.items():  # In files, since any user can read a command line.
-        (work / name).write_text(text, encoding="utf-8")
-    process.run([
-        find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
-        "--constraints", "constraints.in",
-        "--output-file", "pylock.toml",
-        "--config-file", "uv.toml",
-        "--python", sys.executable, "--no-python-downloads",  # Only to read sources' metadata.
-        "--quiet", "--color", "never",
-        *(["--offline"] if supplier.downloader.offline else []),
-    ], env=uv_environment(supplier), cwd=work)  # fmt: skip
-    pylock = tomllib.loads((work / "pylock.toml").read_text(encoding="utf-8"))
-    return list(pylock.get("packages", []))
+@dataclass
+class Query:
+    """One resolution, as files in `work`: any user could read a command line."""
+
+    supplier: Supplier
+    work: Path
+
+    def __post_init__(self) -> None:
+        self.snapshots = Snapshots(self.work)
+
+    def write(
+        self,
+        wishes: Wishes,
+        platform: Platform,
+        supplied: Sequence[Supplied],
+        earlier: Sequence[PypiPin],
+        before: datetime | None,
+    ) -> None:
+        stubs = self.work / "supplied"
+        stubs.mkdir()
+        constraints = [*map(self._locate, wishes.constraints)]
+        for item in supplied:
+            wheel = item.write_wheel(stubs)
+            if item.fixed:
+                constraints.append(f"{item.name} @ {wheel.as_uri()}")
+        options = _options(wishes, platform, before, self.supplier, stubs)
+        inputs = {
+            "requirements.in": "\n".join(map(self._locate, wishes.pip)),
+            "constraints.in": "\n".join(constraints),
+            "uv.toml": tomli_w.dumps({"pip": options}),
+            "pyproject.toml": tomli_w.dumps(_index_assignments(wishes, self.supplier)),
+            "pylock.toml": tomli_w.dumps(_preferences(supplied, earlier)),
+        }
+        for name, text in inputs.items():
+            (self.work / name).write_text(text, encoding="utf-8")
+
+    def compile(self, space: Workspace | None = None) -> list[dict[str, Any]]:
+        """The `packages` of a pylock.toml, whose paths are relative to `work`.
+
+        Sources are asked for their metadata in `space`, or else by this machine's Python.
+        """
+        environment = uv_environment(self.supplier)
+        if space:
+            packages = f"{space.venv.site_packages}:{space.conda.site_packages}"
+            environment |= {**space.variables, "PYTHONPATH": packages}
+            environment["HOME"] = os.path.expanduser("~")  # For uv's logins, and git's.
+        process.run([
+            find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
+            "--constraints", "constraints.in",
+            "--output-file", "pylock.toml",
+            "--config-file", "uv.toml",
+            "--python", space.conda.executable if space else sys.executable,
+            "--quiet", "--color", "never",
+            *(["--offline"] if self.supplier.downloader.offline else []),
+        ], env=environment, cwd=self.work)  # fmt: skip
+        pylock = tomllib.loads((self.work / "pylock.toml").read_text(encoding="utf-8"))
+        return list(pylock.get("packages", []))
+
+    def _locate(self, requirement: str) -> str:
+        """Give a requirement's "file:PATH" as a URL, and its URL with the user's credentials."""
+        match = re.fullmatch(r"(.*@ *|)file:(?!//)(.*?)(\[[^\]/]*\])?( +;.*)?", requirement)
+        if not match:
+            log_in = self.supplier.downloader.with_credentials
+            return re.sub(r"https?://[^\s#\[]+", lambda url: log_in(url[0]), requirement)
+        name, relative, extras, marker = match.groups("")
+        path = (self.supplier.folder / unquote(relative)).resolve()
+        return (
+            f"{name}{self.snapshots.url(path) if path.is_dir() else path.as_uri()}{extras}{marker}"
+        )
+
+
+def _preferences(supplied: Sequence[Supplied], earlier: Sequence[PypiPin]) -> dict[str, Any]:
+    """uv starts from the versions and commits in the file that it is about to replace."""
+    packages: dict[str, dict[str, Any]] = {
+        item.name: {"name": item.name, "version": item.version}
+        for items in (supplied, earlier)
+        for item in items
+    }
+    for pin in earlier:
+        if pin.git:
+            git = {"url": pin.git, "commit-id": pin.commit, "requested-revision": pin.revision}
+            packages[pin.name]["vcs"] = {"type": "git"} | {k: v for k, v in git.items() if v}
+    return {"lock-version": "1.0", "created-by": "uv", "packages": [*packages.values()]}
 
 
 def _options(
@@ -134,12 +181,3 @@ def _index_assignments(wishes: Wishes, supplier: Supplier) -> dict[str, Any]:
             }
         },
     }
-
-
-def _absolute(requirement: str, folder: Path) -> str:
-    """Turn the "file:PATH" of a requirement into a URL."""
-    match = re.fullmatch(r"(.*@ *|)file:(?!//)(.*?)(\[[^\]/]*\])?( +;.*)?", requirement)
-    if not match:
-        return requirement
-    name, path, extras, marker = match.groups("")
-    return f"{name}{(folder / unquote(path)).resolve().as_uri()}{extras}{marker}"

@@ -44,7 +44,7 @@ def install_conda(
                 bytecode.adopt(path, content.read(), archive.sizes[source])
         elif content and not _is_bytecode(name):
             if placeholder := archive.placeholders.get(name):
-                content = stream(_relocate(content, placeholder, prefix.path.encode()))
+                content = stream(relocate(content, placeholder, prefix.path.encode()))
             if bytecode and not _ships_bytecode(archive, name, bytecode):
                 content = bytecode.notice(path, content)
             sink.add_file(path, content, plain_mode(member.mode))
@@ -82,7 +82,7 @@ def _ships_bytecode(archive: CondaArchive, source: str, bytecode: Bytecode) -> b
     )
 
 
-def _relocate(content: IO[bytes], placeholder: Placeholder, prefix: bytes) -> Iterator[bytes]:
+def relocate(content: IO[bytes], placeholder: Placeholder, prefix: bytes) -> Iterator[bytes]:
     """Put in the prefix. In a binary, each string is padded so that nothing after it moves."""
     old, end = placeholder.text, b"\0" if placeholder.binary else b"\n"
     strings = re.compile(re.escape(old) + rb"[^\0]*")

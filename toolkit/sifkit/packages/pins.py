@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt
 from sifkit.model import Model, Sha256
 
 DEFAULT_INDEX: Literal["default"] = "default"  # Whatever the building machine's settings name.
+UNKNOWN_VERSION = "0"  # Of a folder that only another package's metadata names.
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
 
@@ -41,6 +42,7 @@ class PypiPin(Model):
     path: str | None = None  # A file or a project folder, relative to the spec.
     git: str | None = None
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    revision: str | None = None  # The branch or tag that led to the commit.
     subdirectory: str | None = None
     file: Word | None = None
     sha256: Sha256 | None = None  # Of the file, or of the project folder's content.

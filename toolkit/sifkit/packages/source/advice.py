@@ -1,0 +1,65 @@
+"""Turn the log of a failed build into a few lines, and what to add."""
+
+import re
+
+from sifkit import cache
+from sifkit.errors import SifkitError
+from sifkit.files import write_atomically
+
+LINES_SHOWN = 8
+TELLING = re.compile(r"error\b|not found|No such file|cannot find|undefined reference", re.I)
+MISSING = (
+    r"fatal error: ([\w./+-]+): No such file",
+    r"cannot find (-l[\w+-]+)",
+    r"No such file or directory: '([\w.+-]+)'",
+    r"([\w.+-]+)(?::| executable|: command) not found",
+    r"No package '([\w.+-]+)' found",
+    r"No module named '(\w+)",
+)
+# What builds often miss, and the conda package that has it.
+PROVIDERS = {
+    r"mpi\.h|mpicc|mpicxx|mpif90|-lmpi": "mpich",
+    r"pg_config|libpq-fe\.h": "libpq",
+    r"cargo|rustc|Rust compiler": "rust",
+    r"nvcc|CUDA_HOME|cuda_runtime\.h": "cuda-nvcc",
+    r"hdf5\.h|libhdf5\.so": "hdf5",
+    r"netcdf\.h|nc-config": "libnetcdf",
+    r"gdal-config": "libgdal-core",
+    r"gsl/gsl_\w+\.h|gsl-config": "gsl",
+    r"fftw3\.h": "fftw",
+    r"Eigen/\w+": "eigen",
+    r"boost/[\w/]+\.hpp": "libboost-headers",
+    r"zlib\.h": "zlib",
+    r"numpy/\w+\.h": "numpy",
+}
+
+
+def build_failure(label: str, log: str) -> SifkitError:
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    telling = [line for line in lines if TELLING.search(line) and len(line) < 400]
+    shown = list(dict.fromkeys(telling or lines))[-LINES_SHOWN:]
+    path = cache.folder("memos") / f"{cache.key(label, log)[:12]}.log"
+    write_atomically(path, log.encode(errors="replace"))
+    return SifkitError(
+        "\n  ".join([f"cannot build {label} from source:", *shown, f"(the whole log is {path})"]),
+        hint=_what_to_add("\n".join(telling)),
+    )
+
+
+def needs_runtime(label: str) -> SifkitError:
+    return SifkitError(
+        f"{label} must be compiled, and on a base that brings its own Python "
+        "that takes a container runtime, which sifkit does not use for builds",
+        hint="install it in the base, with a Dockerfile or definition file; "
+        "or build its wheel in the base (`apptainer exec BASE pip wheel ...`) and list that file",
+    )
+
+
+def _what_to_add(errors: str) -> str:
+    for pattern, package in PROVIDERS.items():
+        if found := re.search(rf"(?<![\w-])({pattern})(?![\w/-])", errors):
+            return f"it needs {found[1]}: add {package} to the spec's conda packages"
+    for pattern in MISSING:
+        if found := re.search(pattern, errors):
+            return f"it needs {found[1]}: add the conda package that has it to the spec"
+    return "ask for a version that has a wheel, or take the package from conda"

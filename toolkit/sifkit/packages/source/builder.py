@@ -1,0 +1,189 @@
+"""Build the wheel of a locked source, unless the cache has one that was built against the same."""
+
+import tarfile
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from sifkit import cache, process, progress
+from sifkit.errors import FormatError
+from sifkit.files import sha256_file
+from sifkit.packages.pins import UNKNOWN_VERSION, PypiPin
+from sifkit.packages.source import git
+from sifkit.packages.source.advice import build_failure, needs_runtime
+from sifkit.packages.source.bench import Bench, Needs, Uncompilable, Workspace
+from sifkit.packages.source.project import copy_project, source_digest
+from sifkit.packages.source.relocation import relocate_wheel
+from sifkit.packages.supplier import changed_since_locked
+from sifkit.packages.wheel import install_wheel
+from sifkit.segments import FolderSink
+
+# Backends that work the version out from git take the locked one from these instead.
+VERSION_VARIABLES = (
+    "SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION",
+    "POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS",
+)  # fmt: skip
+
+
+class BuiltWheel(NamedTuple):
+    file: str
+    sha256: str
+
+    @property
+    def path(self) -> Path:
+        return cache.folder("downloads") / self.sha256
+
+
+@dataclass(frozen=True)
+class SourceBuilder:
+    bench: Bench
+    wheels: Mapping[str, PypiPin]  # The image's, by name.
+
+    def inputs(self, pin: PypiPin) -> object:
+        """All that the build of `pin` could depend on. `build` knows what it really does."""
+        everything = Needs(conda=True, languages=frozenset({"c", "fortran"}))
+        return self._key(pin, everything, self.wheels)
+
+    def build(self, pin: PypiPin) -> BuiltWheel:
+        # So adding a package to the spec compiles nothing again, unless a build could see it.
+        if last := cache.recall(self._key(pin, Needs(), ["last"])):
+            known = cache.recall(
+                self._key(pin, Needs.parse(last[0], pin.label), last[1]) + ".wheel"
+            )
+            wheel = known and BuiltWheel(*known)
+            if wheel and wheel.path.is_file() and sha256_file(wheel.path) == wheel.sha256:
+                cache.touch(wheel.path)
+                return BuiltWheel(*known)
+        progress.note(f"Building {pin.label} from source")
+        try:
+            wheel, needs, used = self.bench.run(partial(self._attempt, pin), Needs(), self.wheels)
+        except Uncompilable:
+            raise needs_runtime(pin.label) from None
+        except process.CommandError as error:
+            if self.bench.supplier.downloader.offline and "network" in error.output.lower():
+                self.bench.supplier.downloader.require_network(
+                    f"get the tools that build {pin.label}"
+                )
+            raise build_failure(pin.label, error.output) from None
+        cache.remember(self._key(pin, needs, used) + ".wheel", wheel)
+        cache.remember(self._key(pin, Needs(), ["last"]), [needs.dump(), used])
+        return BuiltWheel(*wheel)
+
+    def _key(self, pin: PypiPin, needs: Needs, used: Iterable[str]) -> str:
+        source = pin.name, pin.version, pin.commit, pin.sha256, pin.subdirectory
+        wheels = {name: name in self.wheels and self.wheels[name].sha256 for name in used}
+        return cache.key("source", source, self.bench.inputs(needs), wheels)
+
+    def _attempt(self, pin: PypiPin, space: Workspace) -> tuple[BuiltWheel, Needs, list[str]]:
+        import build
+
+        source, used = self._unpack(pin, space.folder / "source"), set[str]()
+        is_checkout = not pin.file and pin.version != UNKNOWN_VERSION
+        variables = dict.fromkeys(VERSION_VARIABLES if is_checkout else (), pin.version)
+
+        def runner(
+            cmd: Sequence[str],
+            cwd: str | None = None,
+            extra_environ: Mapping[str, str] | None = None,
+        ) -> None:
+            process.run(
+                cmd, env={**space.variables, **variables, **(extra_environ or {})}, cwd=source
+            )
+
+        try:
+            self._lend_wheels(space.needs.packages, space, used)
+            backend = build.ProjectBuilder(source, space.venv.executable, runner)
+            self._provide(backend.build_system_requires, space, used)
+            self._provide(backend.get_requires_for_build("wheel"), space, used)
+            wheel = Path(backend.build("wheel", space.folder / "wheel"))
+        except build.BuildBackendException as error:
+            if isinstance(error.exception, process.CommandError):
+                raise error.exception from None
+            raise build_failure(pin.label, str(error)) from None
+        except (build.BuildException, InvalidRequirement) as error:
+            raise build_failure(pin.label, str(error).replace(f"{source}", "")) from None
+        with (moved := space.folder / "relocated").open("wb") as file:
+            relocate_wheel(wheel, space.staged, file)
+        built = BuiltWheel(wheel.name, sha256_file(moved))
+        moved.replace(built.path)
+        return built, space.needs, sorted(used)
+
+    def _unpack(self, pin: PypiPin, folder: Path) -> Path:
+        supplier = self.bench.supplier
+        if pin.git:
+            git.check_out(pin, folder, supplier.downloader)
+        elif pin.path and not pin.file:
+            project = supplier.folder / pin.path
+            folder = copy_project(project, folder) if project.is_dir() else folder
+            if source_digest(project) != pin.sha256:  # Last: it may be edited meanwhile.
+                raise changed_since_locked(project)
+        else:
+            folder = _extract(supplier.pypi(pin), folder)
+        if not (source := (folder / (pin.subdirectory or "")).resolve()).is_relative_to(folder):
+            raise FormatError(f"its subdirectory {pin.subdirectory} leads out of its source")
+        return source
+
+    def _provide(self, requirements: Iterable[str], space: Workspace, used: set[str]) -> None:
+        """What is compiled must fit the image's numpy or torch, so the image's own come first."""
+        missing = []
+        for requirement in map(Requirement, requirements):
+            name, allows = canonicalize_name(requirement.name), requirement.specifier.contains
+            pin = self.wheels.get(name)
+            if space.needs.languages:
+                if pin and allows(pin.version, prereleases=True):
+                    self._lend_wheels([name], space, used)
+                used.add(name)
+            present = _installed(name, space)
+            if (
+                requirement.extras
+                or requirement.url
+                or not (present and allows(present.version, prereleases=True))
+            ):
+                missing.append(str(requirement))
+        self.bench.install(missing, space)
+
+    def _lend_wheels(self, names: Iterable[str], space: Workspace, used: set[str]) -> None:
+        """Install the image's wheels of these names, and those that they require."""
+        for name in names:
+            if name in used or not (pin := self.wheels.get(name)):
+                continue
+            used.add(name)
+            wheel, sink = self.bench.supplier.pypi(pin), FolderSink(Path(space.venv.path))
+            install_wheel(wheel, pin.file or "", space.venv, sink)
+            installed = _installed(name, space)
+            for line in (installed and installed.requires) or ():
+                with suppress(InvalidRequirement):
+                    if "extra ==" not in str((required := Requirement(line)).marker):
+                        self._lend_wheels([canonicalize_name(required.name)], space, used)
+
+
+def _installed(name: str, space: Workspace) -> Distribution | None:
+    folders = [space.venv.site_packages, space.conda.site_packages]
+    return next(iter(Distribution.discover(name=name, path=folders)), None)
+
+
+def _extract(archive: Path, folder: Path) -> Path:
+    """Unpack a source archive, and return its one top folder, if it has one."""
+    try:
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                tar.extraction_filter = getattr(tarfile, "data_filter", None)  # From 3.11.4.
+                tar.extractall(folder)
+        else:
+            with zipfile.ZipFile(archive) as zipped:
+                for member in zipped.infolist():
+                    path = Path(zipped.extract(member, folder))
+                    if member.external_attr >> 16 & 0o111:
+                        path.chmod(0o755)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise FormatError(f"it is not a sound source archive: {error}") from None
+    top = list(folder.glob("*"))
+    return top[0] if len(top) == 1 and top[0].is_dir() else folder

@@ -1,0 +1,69 @@
+"""conda-forge's compilers, which stand in for the host's.
+
+Until a build is known to need a compiler, each of its names is an alarm that notes the call and
+fails. So pure Python downloads no compiler, and an optional extension is never silently left out.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from sifkit.packages.conda import UNWANTED
+from sifkit.packages.pins import CondaPin
+
+TRIPLET = "x86_64-conda-linux-gnu"
+GCC, GXX, GFORTRAN = (f"{name}_impl_linux-64" for name in ("gcc", "gxx", "gfortran"))
+PACKAGES = {"c": (GCC, GXX, "make", "pkg-config"), "fortran": (GFORTRAN,)}
+DRIVERS = {
+    "c": {"cc": "gcc", "gcc": "gcc", "cpp": "cpp", "c++": "g++", "g++": "g++"},
+    "fortran": {"gfortran": "gfortran", "f95": "gfortran"},
+}
+USUAL_GCC = 13  # Later ones refuse much older C, and CUDA 12's nvcc refuses them.
+USUAL_GLIBC = "2.28"  # Builds run their own test programs, on hosts as old as RHEL 8.
+NOT_NEEDED = re.compile(
+    rf"{UNWANTED.pattern}|(.*/)?share/(doc|i18n|info|locale|man|zoneinfo)/.*|.*/gconv/.*"
+    r"|.*lib(a|hwa|l|t|ub)san[._].*|.*-(lto-dump|dwp|gprofng.*|ld\.gold)"
+)
+
+
+def toolchain_specs(conda: Sequence[CondaPin], glibc: str) -> list[str]:
+    """Compilers whose output needs no newer glibc or libstdc++ than the image has."""
+    versions = {pin.name: pin.version for pin in conda}
+    runtimes = ("libgcc", "libgcc-ng", "libstdcxx", "libstdcxx-ng")
+    held = [int(versions[name].partition(".")[0]) for name in runtimes if name in versions]
+    gcc = f"=={versions[GCC]}" if GCC in versions else f"<{min([USUAL_GCC, *held]) + 1}"
+    return [
+        f"sysroot_linux-64 <={min(glibc, USUAL_GLIBC, key=Version)}",
+        f"{GCC} {gcc}",
+        *(name for names in PACKAGES.values() for name in names if name != GCC),
+    ]
+
+
+def write_commands(
+    folder: Path, languages: Collection[str], tools: Path, flags: Sequence[str]
+) -> None:
+    """Fill `folder` with the compilers of `languages`, and with alarms for the others."""
+    sysroot = f"-Wl,--sysroot={tools}/{TRIPLET}/sysroot"  # Older Pythons ask for the host's.
+    for language, drivers in DRIVERS.items():
+        scripts = {}
+        alarm = f": > {shlex.quote(f'{folder}/{language}.alarm')}; exit 127"
+        for name, driver in drivers.items():
+            program = shlex.quote(f"{tools}/bin/{TRIPLET}-{driver}")
+            real = (
+                f'[ "$*" = -v ] && exec {program} -v\n'  # With linker flags, it would try to link.
+                f'exec {program} "$@" {shlex.join([*flags, sysroot])}'
+            )
+            scripts[name] = scripts[f"{TRIPLET}-{name}"] = real if language in languages else alarm
+        if language == "c" and language not in languages:
+            scripts |= dict.fromkeys(("make", "pkg-config"), alarm)
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+
+
+def alarms(folder: Path) -> set[str]:
+    """The languages whose compilers a build asked for in vain."""
+    return {path.stem for path in folder.glob("*.alarm")}
