@@ -54,3 +54,8 @@ def test_an_unreadable_inventory_is_a_clear_error(image, old, new, message):
     path = image()
     path.write_bytes(path.read_bytes().replace(old, new))
     assert message in sifkit("check", path, status=1).stderr
+
+
+def test_a_built_image_lacks_nothing(python_image):
+    report = json.loads(sifkit("check", python_image, "--site", "mn5", "--json").stdout)
+    assert (report["gpus"][0]["packages"], report["warnings"]) == ([], [])
