@@ -22,7 +22,8 @@ def index(tmp_path_factory):
 
 
 @pytest.fixture
-def study(tmp_path):
+def study(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIFKIT_CACHE_DIR", str(tmp_path / "cache"))
     return Study(tmp_path / "author")
 
 

@@ -14,11 +14,9 @@ from sifkit.formats.index import open_image
 from sifkit.image.build import assemble, build_image
 from sifkit.image.parts import Parts
 from sifkit.locking import Lock, LockFile
-from sifkit.net import Downloader
 from sifkit.packages import local
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import DEFAULT_PACKER, Workshop
-from sifkit.settings import Settings
 from sifkit.version import LAYOUT
 from tests.support.commands import run, sifkit
 from tests.support.wheels import make_conda_package, make_wheel
@@ -76,11 +74,11 @@ class Study:
 
     def forge(self, path, *, packer=DEFAULT_PACKER, alter=list):
         """An image that holds this lock, but was packed or filled otherwise than it says."""
-        lock, downloader = self.lock_file.lock, Downloader()
-        supplier = Supplier(downloader, Settings.read(), self.folder)
-        with Workshop.open(packer, downloader, fresh=True) as workshop, path.open("wb") as file:
+        lock, supplier = self.lock_file.lock, Supplier.for_user(self.folder)
+        with Workshop.open(packer, supplier.downloader, fresh=True) as workshop:
             parts = alter(list(Parts(lock, supplier, workshop)))
-            assemble(lock, parts, supplier, workshop)[1].write(file)
+            with path.open("wb") as file:
+                assemble(lock, parts, supplier, workshop)[1].write(file)
         return path
 
 

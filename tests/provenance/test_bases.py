@@ -78,3 +78,20 @@ def test_a_local_base_must_be_at_hand(on_a_base, tmp_path):
         with pytest.raises(SifkitError, match=r"base is base\.sif"):
             reproduce(file, folder=tmp_path)
         assert reproduce(file, folder=tmp_path / "author").sha256 == sha256_file(image)
+
+
+def test_commands_that_give_another_base_are_named_as_the_cause(
+    on_a_base, apptainer, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HPCRUN_RUNTIME", str(apptainer))
+    monkeypatch.setenv("APPTAINER_NOHTTPS", "true")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "author").mkdir()
+    with examine(on_a_base) as file:
+        header = f"Bootstrap: docker\nFrom: {file.lock.base.source}\n"
+    steps = "%post\n  cat /proc/sys/kernel/random/uuid > /stamp\n"
+    (tmp_path / "author" / "base.def").write_text(header + steps)
+    with examine(build_on(tmp_path, Base(definition="base.def"))) as file:
+        [difference] = reproduce(file, folder=tmp_path / "author").differences
+    assert difference.cause == "the commands in base.def ran again, and gave another result"
+    assert difference.files["/stamp"] == "content"

@@ -69,6 +69,19 @@ def test_another_user_with_another_python_and_no_cache_gets_the_same_bytes(
     assert sha256_file(home / "again.sif") == sha256_file(paper_image)
 
 
+@pytest.mark.large
+def test_a_real_source_build_reproduces_once_its_source_is_gone(tmp_path):
+    (project := tmp_path / "mine").mkdir()
+    (project / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
+    (project / "mine.py").write_text("ANSWER = 42\n")
+    (tmp_path / "requirements.txt").write_text("./mine\n")
+    sifkit("build", tmp_path / "requirements.txt", "-o", image := tmp_path / "a.sif")
+    shutil.rmtree(project)
+    result = report("reproduce", image)
+    assert result["sha256"] == sha256_file(image)
+    assert result["carried"] == {"mine 1": "built from source"}
+
+
 def test_as_of_gives_the_versions_of_that_day_from_conda_and_pypi(tmp_path):
     (spec := tmp_path / "sifkit.yaml").write_text("conda: [idna]\npip: [requests]\n")
     path = sifkit("lock", spec, "--as-of", "2023-03-01").stdout.strip()

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,14 @@ from sifkit.errors import SifkitError
 from sifkit.files import sha256_file
 from sifkit.formats.index import open_image
 from sifkit.image import build
+from sifkit.packages.prefix import Prefix
+from sifkit.packages.wheel import install_wheel
 from sifkit.provenance.reproduce import DOCUMENTS, reproduce
 from sifkit.provenance.witness import examine
 from sifkit.segments import Packer
-from tests.provenance.studies import NOISE, PROSE, damaged, report
+from tests.provenance.studies import NOISE, PROSE, PYTHON, damaged, report
 from tests.support.commands import sifkit
-from tests.support.wheels import make_conda_package
+from tests.support.wheels import make_conda_package, make_wheel
 
 PROGRAMS = [Path(shutil.which(name)).read_bytes() for name in ("env", "cat")]
 
@@ -51,8 +54,16 @@ def test_whatever_local_files_hold_is_carried_over_byte_for_byte(study, tmp_path
     assert result.carried["mine 0.1"] == "a local wheel"
 
 
+def test_a_wheel_built_from_source_is_carried_over_not_built(study, tmp_path):
+    wheel = make_wheel(tmp_path, "mine", "1", files={"mine.so": PROGRAMS[0], "py.typed": ""})
+    source = {"git": "https://example.invalid/mine", "commit": "0" * 40, "reproducible": False}
+    study.data["pypi"].append({"name": "mine", "version": "1", **source})
+    fill = partial(install_wheel, wheel, wheel.name, Prefix("/opt/env", PYTHON))
+    result = again(study.forge(tmp_path / "a.sif", alter=lambda p: [replace(p[0], fill=fill)]))
+    assert (result.verdict, result.carried) == ("identical", {"mine 1": "built from source"})
+
+
 def test_no_cached_segment_is_trusted(study, tmp_path, monkeypatch):
-    monkeypatch.setenv("SIFKIT_CACHE_DIR", str(tmp_path / "cache"))
     study.conda("tool", "1")
     parts = build.Parts
 

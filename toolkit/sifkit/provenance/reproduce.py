@@ -15,14 +15,13 @@ from sifkit.image.build import assemble
 from sifkit.image.link import Layout
 from sifkit.image.parts import Part, Parts
 from sifkit.locking import Lock
-from sifkit.net import Downloader, Vanished
+from sifkit.net import Vanished
 from sifkit.packages.supplier import Supplier
 from sifkit.provenance import verify
 from sifkit.provenance.carry import Carrier, reasons_to_carry
 from sifkit.provenance.contents import differing_files
 from sifkit.provenance.witness import Witness
 from sifkit.segments import Tree, Workshop
-from sifkit.settings import Settings
 from sifkit.version import LAYOUT, VERSION
 
 DOCUMENTS = "the image's documents"
@@ -56,11 +55,10 @@ def reproduce(
     if lock.layout != LAYOUT:
         progress.warn(f"{_other_layout(lock)}; the content can still be compared")
     _require_base(lock, folder)
-    downloader, reasons = Downloader(offline=offline), reasons_to_carry(lock)
-    supplier = Supplier(downloader, Settings.read(), folder)
+    supplier, reasons = Supplier.for_user(folder, offline=offline), reasons_to_carry(lock)
     with ExitStack() as stack:
         file = stack.enter_context(atomic_output(output)) if output else None
-        workshop = stack.enter_context(Workshop.open(lock.packer, downloader, fresh=True))
+        workshop = stack.enter_context(Workshop.open(lock.packer, supplier.downloader, fresh=True))
         parts = _carry(image, list(Parts(lock, supplier, workshop)), reasons, faults)
         _fetch(lock, reasons, supplier, workshop)
         tree, layout = assemble(lock, parts, supplier, workshop)
@@ -95,7 +93,7 @@ def _carry(
     needed = {"superblock", "tables", verify.INDEX, *(parts[number].label for number in numbers)}
     if lost := [fault for fault in faults if fault.part in needed]:
         raise SifkitError(
-            f"{verify.describe(image, lost)}\nand what it holds of the author's own is lost",
+            f"{verify.describe(image, lost)}\nso what is local cannot be carried over",
             hint="copy or pull it again",
         )
     carrier = Carrier(image)
@@ -124,7 +122,7 @@ def _fetch(
         raise Vanished(
             "the image cannot be rebuilt, since packages have vanished upstream:\n  "
             + "\n  ".join(gone),
-            hint="a mirror that kept them will do; the image itself needs neither to verify or run",
+            hint="set a mirror that kept them; the image itself still verifies and runs",
         )
 
 

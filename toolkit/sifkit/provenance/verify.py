@@ -14,12 +14,13 @@ from sifkit.formats.index import Extent
 from sifkit.image.documents import to_json
 from sifkit.process import CORES
 from sifkit.provenance.witness import Witness
+from sifkit.version import LAYOUT
 
 HEADER, INDEX = "the SIF header", "the index"
 # Two real hashes agree in about 4 of their 64 digits, so near twins mean a fault in the record.
 NEAR_TWINS = 48
-# What a signing tool rewrites in the header: the count of free descriptors and the data's size.
-SIGNING_CHANGES = (slice(80, 88), slice(120, 128))
+# What a signing tool rewrites in the header: its date, free descriptors and data size.
+SIGNING_CHANGES = (slice(72, 88), slice(120, 128))
 NOT_JSON = {
     index.LOCK_OBJECT: (sif.Kind.GENERIC, b""),
     index.SBOM_OBJECT: (sif.Kind.SBOM, sif.CYCLONEDX_JSON),
@@ -33,6 +34,10 @@ class Fault(NamedTuple):
 
 def find_faults(image: Witness) -> list[Fault]:
     """All else is judged by the index, so a fault in its structure hides every other."""
+    with suppress(FormatError):
+        if image.lock.layout > LAYOUT:
+            progress.warn(f"only sifkit {image.lock.sifkit} can check its header and index too")
+            return _check_extents(image)
     return _check_index(image) or _check_extents(image) + _check_frame(image)
 
 
