@@ -90,3 +90,10 @@ def test_as_of_gives_the_versions_of_that_day_from_conda_and_pypi(tmp_path):
     wheels = {pin.name: pin.version for pin in lock.pypi}
     assert (wheels["requests"], wheels["certifi"]) == ("2.28.2", "2022.12.7")
     assert "idna" not in wheels
+
+
+def test_as_of_explains_an_index_without_dates_and_a_day_to_come(tmp_path, index):
+    index.add("undated", "1.0")
+    (spec := tmp_path / "requirements.txt").write_text(f"--index-url {index.url}\nundated\n")
+    assert "gives no date" in sifkit("lock", spec, "--as-of", "2024-06-01", status=1).stderr
+    assert "in the future" in sifkit("lock", spec, "--as-of", "9999-12-31", status=1).stderr

@@ -49,7 +49,6 @@ class Explainer:
         lines = detail.strip().splitlines()
         if len(lines) > MAX_DETAIL_LINES:
             lines[MAX_DETAIL_LINES - 1 :] = ["..."]
-        unknown = re.search(r"No candidates were found for \S+ \*|not found in the package", detail)
         return Conflict(
             "\n".join(
                 [
@@ -59,8 +58,17 @@ class Explainer:
                     *(f"  {line}" for line in lines),
                 ]
             ),
-            hint="check the spelling, and that it is listed under the right one of conda and pip"
-            if unknown
-            else "loosen or remove one of these pins, or ask for another Python",
+            hint=_advice(detail),
             detail=detail,
         )
+
+
+def _advice(detail: str) -> str:
+    if re.search(r"No candidates were found for \S+ \*|not found in the package", detail):
+        return "check the spelling, and that it is listed under the right one of conda and pip"
+    if re.search("exclude-newer|cutoff date|has no timestamp", detail):
+        return (
+            "the lock's date hides later packages, and those whose index gives no date; "
+            "choose a later --as-of, or drop the date with --upgrade"
+        )
+    return "loosen or remove one of these pins, or ask for another Python"

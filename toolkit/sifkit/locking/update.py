@@ -37,6 +37,8 @@ def default_path(spec: SpecFile, site: Site) -> Path:
 def update_lock(spec: SpecFile, site: Site, path: Path, options: Options) -> LockFile:
     """The lock at `path`, written anew unless it is current. Pins that still fit are kept."""
     _check_site_names(spec, site)
+    if options.as_of and options.as_of > date.today():
+        raise SifkitError(f"{options.as_of} is in the future", hint="give --as-of a past day")
     target = Target(lineage=site.lineage, gpus=site.gpus, build=site.build)
     public, secret_urls = _without_credentials(spec.spec)
     files = _pin_files(spec, public.for_site(site.lineage))
