@@ -1,0 +1,113 @@
+import io
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sifkit.errors import FormatError
+from sifkit.formats.squashfs import Kind
+from sifkit.formats.squashfs.layout import RAW_BLOCK
+from sifkit.net import Downloader
+from sifkit.segments import DEFAULT_PACKER, FolderSink, Tree, Workshop
+
+
+@pytest.fixture
+def workshop(tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        yield Workshop(DEFAULT_PACKER, Downloader(), pool, tmp_path, tmp_path)
+
+
+def merge(workshop, *fills):
+    segments = [workshop.segment("layer", number, fill) for number, fill in enumerate(fills)]
+    return Tree(DEFAULT_PACKER.block_size, segments)
+
+
+def mixed(sink):
+    for seed in range(30):
+        noise = random.Random(seed).randbytes(seed * 9000)
+        sink.add_bytes(f"f{seed}", noise + noise.hex().encode())
+
+
+def test_threads_do_not_change_the_bytes(workshop, tmp_path):
+    with ThreadPoolExecutor(7) as pool:
+        other = Workshop(DEFAULT_PACKER, Downloader(), pool, tmp_path, tmp_path)
+        first, second = workshop.segment("a", 1, mixed), other.segment("a", 2, mixed)
+    assert first.sha256 == second.sha256
+
+
+def test_only_blocks_that_shrink_are_compressed(workshop):
+    content = random.Random(0).randbytes(1 << 17) + b"text" * (1 << 15)
+    tree = merge(workshop, lambda sink: sink.add_bytes("f", content))
+    assert [bool(size & RAW_BLOCK) for size in tree.lookup("f").blocks] == [True, False]
+    assert tree.read_bytes("f") == content
+
+
+@given(st.integers(0, 1 << 20), st.booleans())
+def test_any_damage_is_noticed_and_repaired(workshop, position, cut):
+    fills = []
+
+    def fill(sink):
+        fills.append(sink.add_bytes("f", b"content"))
+
+    path = workshop.segment("a", 1, fill).path
+    sound = path.read_bytes()
+    fills.clear()
+    workshop.segment("a", 1, fill)
+    assert not fills
+    position %= len(sound)
+    path.write_bytes(
+        sound[:position] + (b"" if cut else bytes([sound[position] ^ 1]) + sound[position + 1 :])
+    )
+    workshop.segment("a", 1, fill)
+    assert fills
+    assert path.read_bytes() == sound
+
+
+def test_a_segment_under_another_name_is_not_trusted(workshop):
+    wrong = workshop.segment("a", 1, lambda sink: sink.add_bytes("f", b"one"))
+    wrong.path.rename(workshop.place(2))
+    right = workshop.segment("b", 2, lambda sink: sink.add_bytes("f", b"two"))
+    assert right.sha256 != wrong.sha256
+
+
+def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(workshop):
+    def lower(sink):
+        for path in ("usr/lib/a", "gone/b", "emptied/c", "both", "was-file"):
+            sink.add_bytes(path, b"lower")
+        sink.add_symlink("lib", "/usr/lib")
+
+    def upper(sink):
+        for path in ("lib/through", "emptied/d", "both", "was-file/e"):
+            sink.add_bytes(path, b"upper")
+        sink.add_hard_link("again", "lib/a")
+        sink.remove("gone")
+        sink.clear("emptied")
+
+    tree = merge(workshop, lower, upper)
+    assert {
+        path: tree.read_bytes(path) for path, node in tree.walk() if node.kind == Kind.FILE
+    } == {
+        "again": b"lower",
+        "both": b"upper",
+        "emptied/d": b"upper",
+        "usr/lib/a": b"lower",
+        "usr/lib/through": b"upper",
+        "was-file/e": b"upper",
+    }
+
+
+@pytest.mark.parametrize("path", ["../out", "a/../../b", "x" * 256])
+def test_a_path_that_cannot_be_stored_is_refused(workshop, tmp_path, path):
+    with pytest.raises(FormatError, match="cannot pack layer: the path"):
+        merge(workshop, lambda sink: sink.add_bytes(path, b""))
+    assert not list(tmp_path.iterdir())
+
+
+def test_staging_does_not_follow_a_symlink_out_of_its_folder(tmp_path):
+    sink = FolderSink(tmp_path / "env")
+    sink.add_symlink(f"{tmp_path}/env/way", str(tmp_path))
+    with pytest.raises(FormatError, match="leads out"):
+        sink.add_file(f"{tmp_path}/env/way/file", io.BytesIO())
+    assert not (tmp_path / "file").exists()
