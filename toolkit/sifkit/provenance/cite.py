@@ -10,6 +10,7 @@ import yaml
 
 from sifkit.errors import SifkitError, redact
 from sifkit.locking import Lock
+from sifkit.locking.conflict import name_of
 from sifkit.provenance.carry import reasons_to_carry
 from sifkit.provenance.summary import python_version
 
@@ -114,10 +115,9 @@ class Citation:
     def versions(self) -> str:
         """Python and the packages that the spec names; of many, the largest."""
         lock, wishes = self.lock, self.lock.wishes
-        entries = (entry.rpartition("::")[2] for entry in (*wishes.conda, *wishes.pip))
-        asked = {_fold(re.split(r"[^\w.-]", entry)[0]) for entry in entries}
+        asked = {name_of(entry) for entry in (*wishes.conda, *wishes.pip)}
         pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins if pin.name not in PLUMBING]
-        pins = [pin for pin in pins if _fold(pin.name) in asked] or pins * bool(wishes.explicit)
+        pins = [pin for pin in pins if wishes.explicit or name_of(pin.name) in asked]
         main = sorted(pin.label for pin in sorted(pins, key=lambda p: -p.size)[:MAIN_PACKAGES])
         *others, last = f"Python {python_version(lock)}", *main
         return f"{', '.join(others)} and {last}" if others else last
@@ -165,7 +165,3 @@ def _bibtex_name(name: str) -> str:
 def _cff_name(name: str) -> dict[str, str]:
     family, _, given = (part.strip() for part in name.partition(","))
     return {"family-names": family, "given-names": given} if family and given else {"name": name}
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

@@ -91,9 +91,7 @@ def _check_index(image: Witness) -> list[Fault]:
     if to_json(record.dump()) != image.document(index.INDEX_OBJECT):
         return [Fault(INDEX, "it is not as sifkit writes it")]
     with suppress(FormatError):  # A lock that cannot be read shows as a fault of its own.
-        lock = image.lock
-        pins = [pin.label for pins in (lock.system, lock.conda, lock.pypi) for pin in pins]
-        known = {"superblock", "skeleton", "tables", *pins, *(c.target.strip() for c in lock.files)}
+        lock, known = image.lock, {"superblock", "skeleton", "tables", *image.pin_labels}
         known |= {item.name for item in image.objects}
         base = lock.base.source if lock.base else None
         names = (extent.name for extent in record.extents if extent.name not in known)

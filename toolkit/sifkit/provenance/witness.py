@@ -59,13 +59,16 @@ class Witness(ImageFile):
         return [extent for extent in self.index.extents if extent.offset < end][1:-1]
 
     @cached_property
-    def pin_segments(self) -> list[Extent]:
+    def pin_labels(self) -> list[str]:
         """One for each of the lock's system, conda, pypi and files, in that order."""
         lock = self.lock
         labels = [pin.label for pins in (lock.system, lock.conda, lock.pypi) for pin in pins]
-        labels += [copy.target.strip() for copy in lock.files]
-        extents = self.segments[-1 - len(labels) : -1]
-        if [extent.name for extent in extents] != labels:
+        return labels + [copy.target.strip() for copy in lock.files]
+
+    @cached_property
+    def pin_segments(self) -> list[Extent]:
+        extents = self.segments[-1 - len(self.pin_labels) : -1]
+        if [extent.name for extent in extents] != self.pin_labels:
             raise self.damaged("its index and its lock name different packages")
         return extents
 
