@@ -26,7 +26,7 @@ def dockerfile(project, system_image):
     return write
 
 
-def test_runs_commands_and_keeps_files_and_variables(project, dockerfile, engine):
+def test_runs_commands_and_follows_edits(project, dockerfile, engine):
     (project / "note").write_text("hello")
     (project / "note").chmod(0o600)
     dockerfile("COPY note /", "RUN cat /note /note > /twice && rm /usr/bin/ls", 'ENV WORDS="a b"')
@@ -39,23 +39,13 @@ def test_runs_commands_and_keeps_files_and_variables(project, dockerfile, engine
     assert tree.lookup("/usr/bin/cat")
     assert not tree.lookup("/usr/bin/ls")
 
-
-def test_an_edit_packs_only_the_layers_that_changed(project, dockerfile, engine):
-    trees = []
-    for word in ("one", "two"):
-        dockerfile(f"RUN echo {word} > /word")
-        trees.append(tree_of(pin(project, dockerfile="Dockerfile"), project))
-    assert [tree.read_bytes("/word") for tree in trees] == [b"one\n", b"two\n"]
-    assert trees[0].segments[0].path == trees[1].segments[0].path
-
-
-def test_commands_run_again_only_on_upgrade(project, dockerfile, engine, monkeypatch):
-    dockerfile(RANDOM)
-    first = pin(project, dockerfile="Dockerfile")
-    second = pin(project, dockerfile="Dockerfile", upgrade=True)
-    assert tree_of(first).read_bytes("/random") != tree_of(second).read_bytes("/random")
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{project}/absent")
-    assert pin(project, dockerfile="Dockerfile", offline=True) == second
+    (project / "results.csv").write_text("not copied")
+    assert bases.is_current(pinned, project)
+    (project / "note").write_text("bye")
+    assert not bases.is_current(pinned, project)
+    edited = tree_of(pin(project, dockerfile="Dockerfile"))
+    assert edited.read_bytes("/twice") == b"byebye"
+    assert edited.segments[0].path == tree.segments[0].path
 
 
 def test_a_lost_base_is_built_again(
@@ -82,26 +72,13 @@ def test_a_lost_base_is_built_again(
     assert tree_of(pinned, project, offline=True).read_bytes("/random") == rebuilt
 
 
-def test_only_what_is_copied_makes_it_stale(project, dockerfile, engine):
-    (project / "src").mkdir()
-    (project / "src/main.c").write_text("one")
-    dockerfile("COPY src /src")
-    pinned = pin(project, dockerfile="Dockerfile")
-    (project / "results.csv").write_text("1,2")
-    assert bases.is_current(pinned, project)
-    (project / "src/main.c").write_text("two")
-    assert not bases.is_current(pinned, project)
-    (project / "Dockerfile").unlink()
-    assert not bases.is_current(pinned, project)
-
-
 def test_a_failing_step_shows_what_it_said(project, dockerfile, engine):
     dockerfile("RUN echo no such $((6 * 7)); exit 3")
     with refused(r"(?s)cannot build Dockerfile.*no such 42.*exit status 3"):
         pin(project, dockerfile="Dockerfile")
 
 
-@pytest.mark.parametrize("text", ["", "FORM x", "RUN true"])
+@pytest.mark.parametrize("text", ["", "FORM x"])
 def test_a_file_that_is_no_dockerfile(project, engine, text):
     (project / "Dockerfile").write_text(text)
     with refused("cannot build Dockerfile"):

@@ -176,7 +176,7 @@ def test_a_base_with_torch_gets_no_second_one(user, vendor):
 
     clash = user.make("lock", spec | {"pip": ["torch==2.9.1"]}, status=1)
     assert f"the base supplies torch {standins.TORCH_VERSION}" in clash
-    assert "goes unused" in user.make("lock", spec | {"conda": ["six"]})
+    assert "goes unused" in user.make("lock", spec | {"python": "3.11"})
 
 
 def test_lumi_keeps_the_torch_of_its_image(user, lumi, vendor):
