@@ -67,7 +67,7 @@ class PypiResolver:
         try:
             return query.compile()
         except CommandError as error:
-            if not (label := _unbuilt(query.snapshots.restore(error.output))):
+            if not (label := _unbuilt(query.snapshots.restore(error.output), wishes)):
                 raise
         bench, entries = self.bench(), {name_of(e): e for e in wishes.pip if "@" not in e}
 
@@ -159,6 +159,14 @@ class PypiResolver:
         self.supplier.downloader.require_network(f"find the index of {name}")
         return next((i for i in indexes if self.supplier.find(i, name, file_name)), None)
 
+    def _check_logins(self, name: str, wishes: Wishes) -> None:
+        """uv takes an index that refuses a login for one that lacks the package. We do not."""
+        indexes = (wishes.index_url or DEFAULT_INDEX, *wishes.extra_index_urls)
+        if name in wishes.package_indexes:
+            indexes = (wishes.package_indexes[name],)
+        for index in () if self.supplier.downloader.offline or wishes.no_index else indexes:
+            self.supplier.find(index, name, "")
+
     def _unlisted(self, name: str) -> SifkitError:
         return SifkitError(
             f"{self.explainer.spec} lists hashes for {name}, but none is of a file for this site",
@@ -175,12 +183,10 @@ class PypiResolver:
             "network was disabled|in the cache", detail
         ):
             self.supplier.downloader.require_network("resolve these pip packages")
-        if label := _unbuilt(detail):
+        if label := _unbuilt(detail, wishes):
             return build_failure(label, detail)
-        if refusal := re.search(
-            r"An index URL \(\S+\) (could not be queried|returned a 403).*", detail
-        ):
-            return Unreachable(refusal[0], hint=net.hint_for(detail))
+        if unknown := re.search(r"(\S+) was not found in the package registry", detail):
+            self._check_logins(name_of(unknown[1]), wishes)
         if re.search("No solution found|conflicting URLs", detail):
             facts = [item.fact for item in supplied if item.fixed and mentions(detail, item.name)]
             facts += [f"Python is {platform.python}"] if mentions(detail, "python") else []
@@ -199,10 +205,15 @@ class PypiResolver:
         )
 
 
-def _unbuilt(output: str) -> str | None:
+def _unbuilt(output: str, wishes: Wishes) -> str | None:
     """The source whose build backend failed, if that is what uv complains of."""
-    failed = re.search(r"Failed to (?:download and )?build `(.+?)`", output)
-    return failed[1] if failed and re.search("build backend|Call to `", output) else None
+    if not re.search("build backend returned|Call to `", output):
+        return None
+    if named := re.search(r"Failed to (?:download and )?build `(.+?)`", output):
+        return named[1]
+    # uv does not say which of those without a name it was.
+    nameless = [e.removeprefix("file:") for e in wishes.pip if re.match(r"[\w+]+:", e)]
+    return redact(" or ".join(nameless)) or "a package"
 
 
 def _file_name(file: Table) -> str:

@@ -58,7 +58,9 @@ class Downloader:
             for public, secret in self._secrets:
                 if url == public:
                     return secret
-                if url.startswith(start := f"{public.rstrip('/')}/") and "?" not in secret:
+                # A token right after the host is conda's, and means nothing to an index there.
+                has_tail = urlsplit(public).path.strip("/") and "?" not in secret
+                if has_tail and url.startswith(start := f"{public.rstrip('/')}/"):
                     return f"{secret.rstrip('/')}/{url.removeprefix(start)}"
         wanted = urlsplit(url)
         for known in (urlsplit(secret) for _, secret in self._secrets):

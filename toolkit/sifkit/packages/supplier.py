@@ -97,7 +97,9 @@ class Supplier:
 
         try:
             reply = self.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
-            if reply.status_code == 404:
+            # An index on S3, such as PyTorch's, says 403 for whatever it does not have.
+            is_public = not self.downloader.authorization(url)
+            if reply.status_code == 404 or (reply.status_code == 403 and is_public):
                 return None
             if not reply.ok:
                 raise net.refusal(name, url, reply.status_code)
