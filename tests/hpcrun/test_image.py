@@ -1,6 +1,5 @@
 """Reading an image, and judging its GPU code."""
 
-import itertools
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ from hpcrun.host import Failure
 from hpcrun.image import Image
 from hpcrun.site import choose
 from sifkit.formats.index import open_image
-from sifkit.sites import cluster_names, compatibility, load_site
 from tests.hpcrun.support import outline_image
 
 TORCH = [{"package": "torch", "targets": ["sm_70", "sm_90"]}]
@@ -55,8 +53,6 @@ def test_only_gpu_code_that_does_not_fit_earns_a_warning(plan, site, warning):
     assert plan("--site", site, image=outline_image(Path("cpu.sif"), site="dtu")).messages == ""
 
 
-def test_verdicts_agree_with_sifkit_check():
-    gpus = [model.target for name in cluster_names() for model in load_site(name).gpus.models]
-    targets = "sm_50 sm_60 sm_86 sm_90a sm_100f compute_75 compute_90a gfx90a gfx942 gfx11-generic"
-    for target, gpu in itertools.product(targets.split(), [*gpus, "10.3", "12.0", "gfx1100"]):
-        assert fit.runs_on(target, gpu) == compatibility.runs_on(target, gpu), (target, gpu)
+def test_generic_amd_code_that_leaves_out_the_mi250x_earns_a_warning(plan):
+    image = outline_image(Path("a.sif"), gpu=[{"package": "jax", "targets": ["gfx9-generic"]}])
+    assert "no GPU code for MI250X" in plan("--site=lumi", image=image).messages

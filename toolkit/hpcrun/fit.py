@@ -8,16 +8,26 @@ if TYPE_CHECKING:
     from hpcrun.image import Image
     from hpcrun.site import Recipe
 
+# How the names start of the AMD processors that each of LLVM's generic targets covers.
+GENERIC_TARGETS = {
+    "gfx9-generic": ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"),
+    "gfx9-4-generic": ("gfx942", "gfx950"),
+    "gfx10-1-generic": ("gfx101",),
+    "gfx10-3-generic": ("gfx103",),
+    "gfx11-generic": ("gfx11",),
+    "gfx12-generic": ("gfx120",),
+    "amdgcnspirv": ("gfx",),
+}
+
 
 def runs_on(target: str, gpu: str) -> bool:
     """Whether code for `target` (`sm_60`, `compute_90`, `gfx90a`) runs on `gpu` (`6.1`, `gfx90a`).
 
-    AMD's generic targets get the benefit of the doubt within their generation.
+    A cubin runs on its own and later minor versions, and PTX on anything later. The suffix `a`
+    narrows either to one compute capability, and `f` to one major version.
     """
-    if not target.startswith(("sm_", "compute_")):
-        if target.endswith("-generic"):
-            return gpu[:-2] == target.partition("-")[0]
-        return target == gpu or (target == "amdgcnspirv" and gpu.startswith("gfx"))
+    if not target.startswith(("sm_", "compute_")) or gpu.startswith("gfx"):
+        return target == gpu or gpu.startswith(GENERIC_TARGETS.get(target, ()))
     kind, _, digits = target.partition("_")
     built = divmod(number(digits.rstrip("af")), 10)
     capability = tuple(number(part) for part in gpu.split("."))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
+from hpcrun.fit import runs_on as runs_on
 from sifkit.sites.gpu import Gpus
 
 Release = tuple[int, ...]
@@ -21,16 +22,6 @@ DRIVER_RELEASES = {
     560: (12, 6), 565: (12, 7), 570: (12, 8), 575: (12, 9),
     580: (13, 0), 590: (13, 1), 595: (13, 2),
 }  # fmt: skip
-# The AMD processors that each of LLVM's generic targets covers.
-GENERIC_TARGETS = {
-    "gfx9-generic": "gfx90[02469c]",
-    "gfx9-4-generic": "gfx9(42|50)",
-    "gfx10-1-generic": "gfx101.",
-    "gfx10-3-generic": "gfx103.",
-    "gfx11-generic": "gfx11..",
-    "gfx12-generic": "gfx120.",
-    "amdgcnspirv": "gfx.*",
-}
 
 
 @cache
@@ -42,24 +33,6 @@ def release(text: str) -> Release:
 
 def vendor_of(target: str) -> Literal["nvidia", "amd"]:
     return "nvidia" if target.startswith(("sm_", "compute_")) else "amd"
-
-
-def runs_on(target: str, gpu: str) -> bool:
-    """Whether code for `target` ("sm_60", "compute_90", "gfx90a") runs on `gpu` ("6.1", "gfx90a").
-
-    A cubin runs on its own and later minor versions, and PTX on anything later. The suffix "a"
-    narrows either to one compute capability, and "f" to one major version.
-    """
-    if not (match := re.fullmatch(r"(sm|compute)_([0-9]{2,3})([af]?)", target)):
-        family = GENERIC_TARGETS.get(target)
-        return bool(re.fullmatch(family, gpu)) if family else target == gpu
-    kind, number, suffix = match.groups()
-    built, capability = divmod(int(number), 10), release(gpu)
-    if suffix == "a":
-        return capability == built
-    if kind == "compute" and not suffix:
-        return capability >= built
-    return capability >= built and capability[0] == built[0]
 
 
 def covers(targets: Iterable[str], gpu: str) -> bool:
