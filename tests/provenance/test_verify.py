@@ -12,6 +12,7 @@ from sifkit.provenance.verify import HEADER, INDEX, find_faults
 from sifkit.provenance.witness import examine
 from tests.provenance.studies import damaged, extent, flip
 from tests.support.commands import run, sifkit
+from tests.support.tools import require
 
 UNREADABLE = "unreadable"
 
@@ -86,6 +87,24 @@ def test_an_overlay_is_a_fault_since_it_changes_what_runs(copy, apptainer, tmp_p
     overlay = ["--datatype", 4, "--parttype", 4, "--partfs", 2, "--partarch", 2, "--groupid", 1]
     run(apptainer, "sif", "add", *overlay, copy, tmp_path / "overlay")
     assert "an overlay that was added" in sifkit("verify", copy, status=1).stderr
+
+
+def test_a_deleted_signature_is_no_damage(copy, apptainer, tmp_path):
+    def faults():
+        with examine(copy) as file:
+            return find_faults(file)
+
+    run(require("openssl"), "genpkey", "-algorithm", "ed25519", "-out", key := tmp_path / "key")
+    for _ in range(2):
+        run(apptainer, "sign", "--key", key, copy)
+    with open_image(copy) as file:
+        last = len(file.objects)
+    for number in (last - 1, last):
+        run(apptainer, "sif", "del", number, copy)
+        assert faults() == []
+    assert "but for the original's signature" in sifkit("reproduce", copy).stdout
+    copy.write_bytes(copy.read_bytes()[:-1])
+    assert [fault.part for fault in faults()] == [HEADER]
 
 
 def test_expect_takes_the_identity_or_the_hash_of_the_file(tiny_image):

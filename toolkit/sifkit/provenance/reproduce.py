@@ -39,7 +39,7 @@ class Reproduction:
     verdict: Literal["identical", "repacked", "different"]
     sha256: str  # Of the rebuilt image, as is the identity.
     identity: str
-    signed: bool  # The original is; no rebuild can be.
+    signed: bool  # The original is, or once was; no rebuild can be.
     rebuilt: int
     carried: dict[str, str]  # Each part that was taken from the original, and why.
     differences: list[Difference]
@@ -69,7 +69,7 @@ def reproduce(
         verdict="identical" if identical else "different" if differences else "repacked",
         sha256=sha256,
         identity=layout.identity,
-        signed=image.is_signed,
+        signed=image.is_signed or (image.has_grown and not faults),
         rebuilt=reasons.count(None),
         carried={part.label: why for part, why in zip(parts, reasons, strict=True) if why},
         differences=differences,

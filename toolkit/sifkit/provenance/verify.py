@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,8 +20,8 @@ from sifkit.version import LAYOUT
 HEADER, INDEX = "the SIF header", "the index"
 # Two real hashes agree in about 4 of their 64 digits, so near twins mean a fault in the record.
 NEAR_TWINS = 48
-# What a signing tool rewrites in the header: its date, free descriptors and data size.
-SIGNING_CHANGES = (slice(72, 88), slice(120, 128))
+# What a signing tool rewrites in the header, and where a descriptor says that it is in use.
+DATE, FREE_SLOTS, DATA_SIZE, IN_USE = slice(72, 80), slice(80, 88), slice(120, 128), 4
 NOT_JSON = {
     index.LOCK_OBJECT: (sif.Kind.GENERIC, b""),
     index.SBOM_OBJECT: (sif.Kind.SBOM, sif.CYCLONEDX_JSON),
@@ -111,15 +112,24 @@ def _check_frame(image: Witness) -> list[Fault]:
     if foreign := [item for item in added if item.kind != sif.Kind.SIGNATURE]:
         what = "an overlay" if foreign[0].kind == sif.Kind.PARTITION else "an object"
         return [Fault(HEADER, f"it lists {what} that was added after the build")]
-    if added:
-        first = sif.TABLE_OFFSET + len(objects) * sif.DESCRIPTOR.size
-        for span in (*SIGNING_CHANGES, slice(first, first + len(added) * sif.DESCRIPTOR.size)):
+    if image.has_grown:
+        for span in _rewritten_by_signing(actual, len(objects)):
             expected[span] = actual[span]
-    if actual != expected:
+    extra = image.size - sif.DATA_OFFSET - int.from_bytes(actual[DATA_SIZE], "little")
+    if actual != expected or extra < 0:
         return [Fault(HEADER, "it and the index disagree on what the file holds")]
-    if extra := image.size - max(item.offset + item.size for item in image.objects):
+    if extra:
         return [Fault(HEADER, f"it does not account for the last {extra:,} bytes of the file")]
     return []
+
+
+def _rewritten_by_signing(front: bytes, first_slot: int) -> Iterator[slice]:
+    """Deleting a signature clears its descriptor, but its bytes stay and the header counts them."""
+    yield from (DATE, FREE_SLOTS, DATA_SIZE)
+    size = sif.DESCRIPTOR.size
+    for start in range(sif.TABLE_OFFSET + first_slot * size, sif.DATA_OFFSET, size):
+        if front[start + IN_USE]:
+            yield slice(start, start + size)
 
 
 def _implied_objects(image: Witness) -> list[sif.Object]:

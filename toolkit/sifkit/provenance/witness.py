@@ -76,6 +76,12 @@ class Witness(ImageFile):
     def is_signed(self) -> bool:
         return any(item.kind == sif.Kind.SIGNATURE for item in self.objects)
 
+    @property
+    def has_grown(self) -> bool:
+        """Whether bytes follow the index: in a sound image, a signature, even a deleted one."""
+        last = self.find(INDEX_OBJECT)
+        return bool(last and last.offset + last.size < self.size)
+
     def sha256(self) -> str:
         return sha256_range(self.file.fileno(), 0, self.size)
 
