@@ -51,24 +51,30 @@ def test_extending_merges_tables_replaces_lists_and_removes_nulls(recipe):
     assert dropped == {"gpus.driver", "binds", "job.variables", "gpus"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_recipe_may_be_saved_in_any_way_that_a_spec_may(recipe, encoding):
+    site = recipe("title: café\t\r\nbinds: [/a]\r\n".encode(encoding))
+    assert (site.title, site.binds) == ("café", ("/a",))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "holds no keys"),
         ("storrage: {}", "did you mean 'storage'?"),
-        ("binds: [/a\n", "mine.yaml:2:"),
-        ("binds: []\nbinds: []", "mine.yaml:2: 'binds' is repeated"),
+        ("binds: [/a\n", "mine.yaml:2: is not valid YAML"),
+        ("binds: []\nbinds: []", "mine.yaml:2: 'binds' appears twice"),
         ("binds: [$SCRATCH/x]", "must be an absolute path"),
         ("binds: ['/work/{usr}']", "must be an absolute path"),
         ("detect: [{}]", "give a hostname"),
         ("version: 2\nnew: 1", "format version 2"),
         ("extends: mine.yaml", "extends itself"),
         ("extends: lummi", "unknown site 'lummi'"),
-        ("extends: absent.yaml", "cannot read the site recipe"),
+        ("extends: absent.yaml", "absent.yaml: cannot be read"),
         ("job: &a {variables: *a}", "mine.yaml"),
-        ("a: &a x\nb: [" + "*a, " * 30 + "]", "more than 24 aliases"),
+        ("a: &a x\nb: [" + "*a, " * 1001 + "]", "more than 1000 aliases"),
         ("[" * 5000, "mine.yaml"),
-        (b"title: caf\xe9", "not YAML text"),
+        (b"\x7fELF\0\0", "not a text file"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -87,5 +93,5 @@ def test_any_bytes_give_a_site_or_a_clear_error(recipe, text):
     try:
         outcome = recipe(text).for_launcher()["name"]
     except SifkitError as error:
-        outcome = error.hint
-    assert outcome
+        outcome = str(error)
+    assert outcome in ("mine", "lumi", "1") or "mine.yaml" in outcome or "unknown site" in outcome

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit.errors import FormatError
+from sifkit.formats.text import FILE_BYTES
 from sifkit.spec import Spec, limits
 from tests.spec.samples import TEXTS
 
@@ -24,7 +25,7 @@ FRAGMENTS = [
 @pytest.mark.parametrize(
     ("name", "make", "message"),
     [
-        ("r.txt", lambda: "#" * (limits.FILE_BYTES + 1), "limit of 16 MiB"),
+        ("r.txt", lambda: "#" * (FILE_BYTES + 1), "limit of 16 MiB"),
         ("r.txt", lambda: "--pre\n" * (limits.ENTRIES + 1), "20,000 entries"),
         ("r.txt", lambda: "a" * 100_000, "4096 characters"),
         ("r.txt", lambda: "a;" + "(" * 4000, "not a requirement"),

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sifkit.errors import FormatError, SifkitError, did_you_mean
+from sifkit.formats.text import Source
+from sifkit.formats.yaml_tree import load_yaml
 from sifkit.model import require_version
 from sifkit.sites.site import Site
 
 SHIPPED = Path(__file__).with_name("recipes")
-MAX_SIZE, MAX_ALIASES = 1 << 18, 24
+MAX_SIZE = 1 << 20
 HINT = "`sifkit sites lumi` shows a complete recipe"
 
 
@@ -77,50 +77,9 @@ def _overrides(data: object, dotted_key: str) -> bool:
     return True
 
 
-class _Loader(yaml.BaseLoader):
-    """Leaves types to the model, so that `2.30` stays 2.30, and refuses repeated keys."""
-
-    aliases = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.aliases += self.check_event(yaml.AliasEvent)
-        if self.aliases > MAX_ALIASES:  # They can expand without bound.
-            problem = f"it has more than {MAX_ALIASES} aliases"
-            raise yaml.MarkedYAMLError(None, None, problem, self.get_mark())
-        return super().compose_node(parent, index)
-
-    def construct_scalar(self, node: Any) -> Any:
-        return None if not node.style and node.value in ("", "~", "null") else node.value
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        seen = set()
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
-            seen.add(key.value)
-        return mapping
-
-
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            text = file.read(MAX_SIZE + 1)
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", error)
-        raise SifkitError(
-            f"cannot read the site recipe {path}: {why}", hint="`sifkit sites` lists the sites"
-        ) from None
-    if len(text) > MAX_SIZE:
-        raise FormatError(f"{path} is too large to be a site recipe", hint=HINT)
-    try:
-        data = yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise FormatError(f"{path}:{line}: {error.problem}", hint=HINT) from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise FormatError(f"{path} is not YAML text", hint="save it as UTF-8") from None
-    if not isinstance(data, dict):
+    data = {str(key): value for key, value in load_yaml(Source.load(path, limit=MAX_SIZE)).items()}
+    if not data:
         raise FormatError(f"{path} is not a site recipe: it holds no keys", hint=HINT)
     if isinstance(version := data.get("version"), str) and version.isdecimal():
         data["version"] = int(version[:9])

@@ -8,8 +8,10 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from sifkit.formats.text import Text
 from sifkit.spec.draft import Draft, existing
-from sifkit.spec.source import Text, check_length, expand_variables
+from sifkit.spec.limits import check_length
+from sifkit.spec.placeholders import expand_variables
 
 PLATFORM = "linux-64"
 DEFAULT_CHANNEL = "conda-forge"

@@ -4,11 +4,11 @@ import difflib
 import re
 from typing import Any
 
+from sifkit.formats.text import Place, Source, Text, expect
+from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec import requirements
 from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
 from sifkit.spec.draft import Choice, Draft, check_known
-from sifkit.spec.source import Place, Source, Text, expect
-from sifkit.spec.yaml_files import items, load_yaml, scalar
 
 KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from sifkit.errors import FormatError
+from sifkit.formats.text import Place, Source
 from sifkit.spec.pyproject import POETRY_EXPORT
-from sifkit.spec.source import Place, Source
 
 # In order of preference. A lock comes before the file that it was made from.
 SPEC_NAMES = (

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sifkit.errors import FormatError, did_you_mean
+from sifkit.formats.text import Place, Source, Text
 from sifkit.spec import limits
 from sifkit.spec.model import Wishes, check_variable_name
-from sifkit.spec.source import Place, Source, Text
 
 UNORDERED = ("conda", "explicit", "pip", "constraints", "no_binary", "only_binary")
 

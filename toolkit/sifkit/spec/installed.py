@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from sifkit.formats.text import Place, Source, Text
 from sifkit.spec import limits
 from sifkit.spec.conda_entries import add_explicit
 from sifkit.spec.draft import Draft, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
-from sifkit.spec.source import Place, Source, Text
 from sifkit.spec.tables import Table
 
 SITE_PACKAGES = ("lib*/python*/site-packages", "Lib/site-packages")

@@ -1,12 +1,16 @@
-"""What a spec may ask of its reader, each far above real use. docs/specs.md lists them."""
+"""What a spec may ask of its reader, each far above real use.
 
-FILE_BYTES = 16 << 20
+docs/specs.md lists these, and the limits that `sifkit.formats` sets on any text file.
+"""
+
+from sifkit.formats.text import Place
+
 RECORD_BYTES = 256 << 20  # conda lists every file of an installed package in one record.
 ENTRIES = 20_000  # Packages and options, over all included files.
 ENTRY_LENGTH = 4096
-NESTING = 32
-YAML_ALIASES = 1000
-YAML_VALUES = 1_000_000  # With every alias expanded.
 INCLUDE_DEPTH = 16
 
-TOO_DEEP = f"is nested more than {NESTING} levels deep, which is the limit"
+
+def check_length(entry: str, at: Place) -> None:
+    if len(entry) > ENTRY_LENGTH:
+        raise at.fault(f"an entry is longer than {ENTRY_LENGTH} characters, the limit")

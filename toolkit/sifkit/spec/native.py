@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sifkit.formats.text import Source, Text, expect
+from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.model import require_version
 from sifkit.spec import requirements
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
 from sifkit.spec.conda_files import read_variables
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.model import Base, Copy, Wishes, check_target
-from sifkit.spec.source import Source, Text, expand_variables, expect
-from sifkit.spec.yaml_files import items, load_yaml, scalar
+from sifkit.spec.placeholders import expand_variables
 
 Include = Callable[[Draft, Text, Choice], None]
 

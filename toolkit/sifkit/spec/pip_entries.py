@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
+from sifkit.formats.text import Place, Text
 from sifkit.spec.draft import Draft, beside, normalize
-from sifkit.spec.source import Place, Text, check_length
+from sifkit.spec.limits import check_length
 
 NAME = r"[A-Za-z0-9][\w.-]*+"
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")

@@ -5,9 +5,9 @@ import re
 
 from packaging.specifiers import SpecifierSet
 
+from sifkit.formats.text import Source, Text
 from sifkit.spec.conda_entries import python_version
 from sifkit.spec.draft import Draft, normalize
-from sifkit.spec.source import Source, Text
 from sifkit.spec.tables import Table
 
 SIGNS_OF_CODE = ("src", "python", "CMakeLists.txt", "meson.build", "Cargo.toml")

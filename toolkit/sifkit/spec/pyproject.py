@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from sifkit.formats.text import Source, Text
 from sifkit.spec import limits, requirements
 from sifkit.spec.draft import Choice, Draft, check_known, normalize
 from sifkit.spec.pip_entries import add_entry, parse_entry, parse_marker
 from sifkit.spec.projects import has_source, note_missing_source, read_python
-from sifkit.spec.source import Source, Text
 from sifkit.spec.tables import Table
 from sifkit.spec.uv_settings import UvSettings
 

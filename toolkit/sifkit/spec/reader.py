@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from sifkit.errors import FormatError
+from sifkit.formats.text import Place, Source, Text
 from sifkit.spec import (
     conda_files,
     detect,
@@ -22,7 +23,6 @@ from sifkit.spec import (
 from sifkit.spec.conda_entries import settle_channels
 from sifkit.spec.draft import Choice, Draft, Reading, existing, normalize
 from sifkit.spec.model import Spec, SpecFile
-from sifkit.spec.source import Place, Source, Text
 
 # These say which tool wrote a file, and nothing about what is in it.
 TOOL_NAMES = ("sifkit", "pyproject", "pylock", "pixi", "uv", "venv")

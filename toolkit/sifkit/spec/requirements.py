@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 
+from sifkit.formats.text import Source, Text
 from sifkit.spec.conda_entries import python_version
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_entry, local_path, parse_entry
-from sifkit.spec.source import Source, Text, expand_variables
+from sifkit.spec.placeholders import expand_variables
 
 SHORT = {
     "-r": "--requirement",

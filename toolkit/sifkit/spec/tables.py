@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from sifkit.spec import limits
+from sifkit.formats.text import NESTING, NOT_A_CHARACTER, TOO_DEEP, Place, Source, Text, expect
 from sifkit.spec.draft import normalize
-from sifkit.spec.source import NOT_A_CHARACTER, Place, Source, Text, expect
 
 T = TypeVar("T")
 
 # tomllib needs quadratic time and memory for a key of many parts.
 LONG_DOTTED_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.NESTING}}}"""
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{NESTING}}}"""
 )
 
 
@@ -27,11 +26,11 @@ class Table:
     @classmethod
     def from_toml(cls, source: Source) -> Self:
         if LONG_DOTTED_KEY.search(source.text):
-            raise source.at.fault(limits.TOO_DEEP)
+            raise source.at.fault(TOO_DEEP)
         try:
             return cls(tomllib.loads(source.text), source)._checked()
         except RecursionError:
-            raise source.at.fault(limits.TOO_DEEP) from None
+            raise source.at.fault(TOO_DEEP) from None
         except ValueError as error:
             line = re.search(r"at line (\d+)", str(error))
             at = Place(source.path, int(line[1]) if line else None)
@@ -49,11 +48,11 @@ class Table:
 
     def _checked(self) -> Self:
         level: list[Any] = [self.data]
-        for _ in range(limits.NESTING):
+        for _ in range(NESTING):
             members = (node.values() if isinstance(node, dict) else node for node in level)
             level = [child for some in members for child in some if isinstance(child, dict | list)]
         if level:
-            raise self.source.at.fault(limits.TOO_DEEP)
+            raise self.source.at.fault(TOO_DEEP)
         return self
 
     def __contains__(self, key: str) -> bool:

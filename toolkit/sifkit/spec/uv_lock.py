@@ -7,10 +7,10 @@ import re
 import tomli_w
 
 from sifkit import cache, process
+from sifkit.formats.text import Source
 from sifkit.spec import pylock
 from sifkit.spec.draft import Choice, Draft, check_known, normalize
 from sifkit.spec.pip_entries import NAME
-from sifkit.spec.source import Source
 from sifkit.spec.tables import Table
 
 

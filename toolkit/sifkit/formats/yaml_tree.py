@@ -7,8 +7,10 @@ from typing import Any
 import yaml
 
 from sifkit.errors import FormatError
-from sifkit.spec import limits
-from sifkit.spec.source import NOT_A_CHARACTER, Place, Source, Text, expect
+from sifkit.formats.text import NESTING, NOT_A_CHARACTER, TOO_DEEP, Place, Source, Text, expect
+
+MAX_ALIASES = 1000
+MAX_VALUES = 1_000_000  # With every alias expanded.
 
 
 def load_yaml(source: Source) -> dict[Text, Any]:
@@ -56,16 +58,14 @@ class _Tree:
             value = self.alias(event.anchor or "", at)
         elif isinstance(event, yaml.ScalarEvent):
             value = self.scalar(event, at)
-        elif depth >= limits.NESTING:
-            raise at.fault(limits.TOO_DEEP)
+        elif depth >= NESTING:
+            raise at.fault(TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self.members(depth))
         else:
             value = self.table(self.members(depth), at)
-        if self.values > limits.YAML_VALUES:
-            raise at.fault(
-                f"expands to more than {limits.YAML_VALUES:,} values, which is the limit"
-            )
+        if self.values > MAX_VALUES:
+            raise at.fault(f"expands to more than {MAX_VALUES:,} values, which is the limit")
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self.anchors[event.anchor] = value, self.values - before
         return value
@@ -76,8 +76,8 @@ class _Tree:
 
     def alias(self, anchor: str, at: Place) -> Any:
         self.aliases += 1
-        if self.aliases > limits.YAML_ALIASES:
-            raise at.fault(f"has more than {limits.YAML_ALIASES} aliases, which is the limit")
+        if self.aliases > MAX_ALIASES:
+            raise at.fault(f"has more than {MAX_ALIASES} aliases, which is the limit")
         if anchor not in self.anchors:
             raise at.fault(f"*{anchor} refers to no earlier value; put it in quotes if it is text")
         value, size = self.anchors[anchor]

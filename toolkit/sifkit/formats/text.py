@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from sifkit.errors import FormatError, redact
-from sifkit.spec import limits
 
 T = TypeVar("T")
+
+FILE_BYTES, NESTING = 16 << 20, 32
+TOO_DEEP = f"is nested more than {NESTING} levels deep, which is the limit"
 
 KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
 NOT_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
@@ -68,7 +70,7 @@ class Source:
     text: str
 
     @classmethod
-    def load(cls, path: Path, *, limit: int = limits.FILE_BYTES) -> Self:
+    def load(cls, path: Path, *, limit: int = FILE_BYTES) -> Self:
         at = Place(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise at.fault("is not a regular file")
@@ -81,7 +83,7 @@ class Source:
             raise at.fault(f"is larger than the limit of {limit >> 20} MiB")
         text = _decode(data).lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
         if "\0" in text:
-            raise at.fault("is not a text file", hint="name a spec, such as environment.yml")
+            raise at.fault("is not a text file", hint="name one, such as environment.yml")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if "\xa0" in text:  # In a value, a no-break space may be meant; before one it is not.
             text = BEFORE_VALUE.sub(lambda start: start[0].replace("\xa0", " "), text)
@@ -140,29 +142,3 @@ def expect(value: object, kind: type[T], key: Text) -> T:
         at = value.at if isinstance(value, Text) else key.at
         raise at.fault(f"'{key}' must be {KIND_NAMES[kind]}")
     return value
-
-
-def expand_variables(text: Text) -> Text:
-    """Fill in ${NAME} from the environment, as pip and conda do."""
-
-    def value_of(match: re.Match[str]) -> str:
-        if not (value := os.environ.get(match[1])):
-            raise text.at.fault(f"${{{match[1]}}} is not set; export it, or write its value here")
-        return value
-
-    if "${" not in text:
-        return text
-    check_length(text, text.at)
-    expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
-    for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
-        if re.search("TOKEN|SECRET|PASSW|KEY", name):
-            raise text.at.fault(
-                f"${{{name}}} would be written to the lock; "
-                "give a secret as the URL's password, or in ~/.netrc"
-            )
-    return Text(expanded, text.at)
-
-
-def check_length(entry: str, at: Place) -> None:
-    if len(entry) > limits.ENTRY_LENGTH:
-        raise at.fault(f"an entry is longer than {limits.ENTRY_LENGTH} characters, the limit")

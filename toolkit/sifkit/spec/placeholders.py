@@ -1,0 +1,29 @@
+"""`${NAME}` in a package entry or an address."""
+
+import os
+import re
+
+from sifkit.errors import redact
+from sifkit.formats.text import Text
+from sifkit.spec.limits import check_length
+
+
+def expand_variables(text: Text) -> Text:
+    """Fill in ${NAME} from the environment, as pip and conda do."""
+
+    def value_of(match: re.Match[str]) -> str:
+        if not (value := os.environ.get(match[1])):
+            raise text.at.fault(f"${{{match[1]}}} is not set; export it, or write its value here")
+        return value
+
+    if "${" not in text:
+        return text
+    check_length(text, text.at)
+    expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
+    for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
+        if re.search("TOKEN|SECRET|PASSW|KEY", name):
+            raise text.at.fault(
+                f"${{{name}}} would be written to the lock; "
+                "give a secret as the URL's password, or in ~/.netrc"
+            )
+    return Text(expanded, text.at)
