@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from sifkit import bases
 from sifkit.bases.context import context_of
 from sifkit.locking.file import HEADING
+from sifkit.provenance.reproduce import reproduce
+from sifkit.provenance.witness import examine
 from sifkit.spec.model import Base
 from tests.bases.making import pin, refused, tree_of
+from tests.provenance.studies import Study
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -70,6 +73,20 @@ def test_a_lost_base_is_built_again(
     assert rebuilt != original
     assert "had to be built again" in capsys.readouterr().err
     assert tree_of(pinned, project, offline=True).read_bytes("/random") == rebuilt
+
+
+def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
+    project, dockerfile, engine, capsys
+):
+    dockerfile(RANDOM, "ENV TEST=reproduce")
+    study = Study(project, base={"dockerfile": "Dockerfile"})
+    study.data["base"] = pin(project, dockerfile="Dockerfile").dump()
+    with examine(study.build(project / "a.sif")) as image:
+        capsys.readouterr()
+        [difference] = reproduce(image, folder=project).differences
+    assert difference.cause == "the commands in Dockerfile ran again, and gave another result"
+    assert difference.files["/random"] == "content"
+    assert "warning" not in capsys.readouterr().err
 
 
 def test_a_failing_step_shows_what_it_said(project, dockerfile, engine):

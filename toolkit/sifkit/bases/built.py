@@ -47,15 +47,11 @@ class Built(ABC):
     def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
         if segments := cached(pinned, workshop):
             return segments
+        if workshop.is_fresh:  # The engine's cache of steps deserves no more trust than ours.
+            return self._remake(pinned, folder, workshop, anew=True)[1]
         key = cache.key("rebuilt base", pinned.digest)
         if not (result := _recall(key, workshop)):
-            if not self.is_current(pinned, folder):
-                raise SifkitError(
-                    f"the locked base is not in the cache, and {folder / pinned.source} "
-                    "or a file that it copies is missing or has changed",
-                    hint="put them back as they were, or lock again",
-                )
-            result = self._make(folder, pinned.source, workshop, anew=False)
+            result = self._remake(pinned, folder, workshop, anew=False)
             cache.remember(key, result[0].dump())
         if result[0].layers != pinned.layers:
             progress.warn(
@@ -72,6 +68,15 @@ class Built(ABC):
                 f"cannot read {error.filename}: {error.strerror}",
                 hint="the base needs it: put it back, or change the spec's base",
             ) from None
+
+    def _remake(self, pinned: Pinned, folder: Path, workshop: Workshop, *, anew: bool) -> Result:
+        if not self.is_current(pinned, folder):
+            raise SifkitError(
+                f"the locked base is not in the cache, and {folder / pinned.source} "
+                "or a file that it copies is missing or has changed",
+                hint="put them back as they were, or lock again",
+            )
+        return self._make(folder, pinned.source, workshop, anew=anew)
 
     def _make(self, folder: Path, source: str, workshop: Workshop, *, anew: bool) -> Result:
         workshop.downloader.require_network(f"build {source}")
