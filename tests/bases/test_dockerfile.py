@@ -141,6 +141,9 @@ EVERYTHING = [
         ("COPY old.sif /", ["old.sif"]),
         ("COPY . /app", EVERYTHING),
         ("COPY $WHAT /app", EVERYTHING),
+        ("RUN --mount=type=cache,target=/c --mount=source=a.txt,target=/a cat /a", ["a.txt"]),
+        ("RUN --mount=type=bind,from=first,source=a.txt,target=/a cat /a", []),
+        ("RUN --mount=type=bind,target=/src ls /src", EVERYTHING),
     ],
 )
 def test_context(project, instruction, expected):

@@ -1,4 +1,4 @@
-"""The part of a Dockerfile's folder that its instructions copy.
+"""The part of a Dockerfile's folder that its instructions copy or mount.
 
 The rest is neither hashed nor sent, so data and results can sit beside a Dockerfile at no cost.
 """
@@ -7,7 +7,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,16 +41,31 @@ def context_of(dockerfile: Path) -> list[str]:
 def _sources(dockerfile: Path) -> Iterator[str]:
     for keyword, rest in instructions(dockerfile):
         flags, arguments = re.findall(r"^((?:--\S+\s+)*)(.*)", rest)[0]
-        if keyword not in ("COPY", "ADD") or "--from=" in flags:
-            continue
-        words = arguments.split()
-        with suppress(ValueError, RecursionError):
-            words = list(map(str, json.loads(arguments))) if arguments[:1] == "[" else words
-        for word in words[:-1]:
+        words: Iterable[str] = ()
+        if keyword in ("COPY", "ADD") and "--from=" not in flags:
+            words = _words(arguments)[:-1]
+        elif keyword == "RUN":
+            words = _mounted(flags)
+        for word in words:
             if "$" in word:  # Only the engine knows its value.
                 yield "."
             elif "://" not in word and "\0" not in word:
                 yield os.path.normpath("/" + word.strip("\"'")).lstrip("/") or "."
+
+
+def _words(arguments: str) -> list[str]:
+    with suppress(ValueError, RecursionError):
+        if arguments.startswith("["):
+            return list(map(str, json.loads(arguments)))
+    return arguments.split()
+
+
+def _mounted(flags: str) -> Iterator[str]:
+    """What `RUN --mount=type=bind` takes from the context."""
+    for mount in re.findall(r"--mount=(\S+)", flags):
+        options = dict(option.partition("=")[::2] for option in mount.split(","))
+        if options.get("type", "bind") == "bind" and "from" not in options:
+            yield options.get("source") or options.get("src") or "."
 
 
 def _linked(folder: Path, name: str) -> Iterator[str]:
