@@ -195,3 +195,13 @@ def test_a_plugin_for_another_toolkit_does_not_fail_its_package(image, library):
     for site, warnings in (("lumi", 0), ("mn5", 1)):
         report = check(path, site)
         assert (report.errors, len(gpu_warnings(report))) == ((), warnings)
+
+
+@pytest.mark.parametrize("site", ["mn5", "lumi"])
+def test_gpu_code_that_may_go_unused_is_refused_with_the_easy_way_out(image, library, site):
+    kernels = {"lib.so": library("sm_90", needs=["libcudart.so.13"])}
+    [error] = check(image(Package("xgboost", kernels), Package("other", kernels)), site).errors
+    assert error.endswith(
+        "; to run xgboost on CPUs, ask for `xgboost-cpu` in place of `xgboost`"
+        "; if you run other on CPUs only, set `allow_unfit: true`"
+    )

@@ -11,6 +11,12 @@ from sifkit.fit.verdicts import Case
 from sifkit.sites.compatibility import OLDEST_DRIVER, release, rocm_support
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
+# Packages that many use on CPUs alone, and what to ask for then.
+CPU_BUILDS = {
+    "xgboost": "`xgboost-cpu` in place of `xgboost`",
+    "libxgboost": "`py-xgboost-cpu` in place of `xgboost`",
+    "onnxruntime-gpu": "`onnxruntime` in place of `onnxruntime-gpu`",
+}
 
 
 class _Fault(NamedTuple):
@@ -29,7 +35,11 @@ def describe_faults(cases: Iterable[Case], site: str) -> tuple[list[str], list[s
     errors: list[str] = []
     warnings: list[str] = []
     for (is_error, predicate), packages in culprits.items():
-        (errors if is_error else warnings).append(f"{_subject(packages)} {predicate}")
+        sentence = f"{_subject(packages)} {predicate}"
+        if is_error:
+            errors.append("; ".join([sentence, *_without_gpus(packages)]))
+        else:
+            warnings.append(sentence)
     return errors, warnings
 
 
@@ -125,6 +135,16 @@ def _rocm_doubts(case: Case, site: str) -> Iterator[_Fault]:
             f"will use {case.toolkit}, which {doubt} although {site}'s driver is stated to serve "
             f"{stated}; if it fails, choose a build in that range",
         )
+
+
+def _without_gpus(packages: Sequence[Contents]) -> Iterator[str]:
+    """Device code does not tell whether a package needs a GPU, or merely can use one."""
+    for package in packages:
+        if package.name in CPU_BUILDS:
+            yield f"to run {package.name} on CPUs, ask for {CPU_BUILDS[package.name]}"
+    chosen = (p.name for p in packages if not (p.from_vendor or p.is_torch or p.kind == "base"))
+    if others := [name for name in chosen if name not in CPU_BUILDS]:
+        yield f"if you run {join(others, most=4)} on CPUs only, set `allow_unfit: true`"
 
 
 def _subject(packages: Sequence[Contents]) -> str:
