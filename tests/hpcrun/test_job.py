@@ -76,6 +76,16 @@ def test_lone_process_waits_for_nobody(plan, env):
     assert set(plan(env=env).pick(*RANKS, "MASTER_PORT", "PET_NNODES")) == {None}
 
 
+def test_gpu_that_the_user_picks_among_slurms_is_index_0(plan):
+    on_amd = slurm_step(3, **WHOLE_LUMI_NODE, CUDA_VISIBLE_DEVICES="3")
+    planned = plan("--site=lumi", env=on_amd)
+    assert (planned.pick("LOCAL_RANK"), planned.after("-c")) == (["0"], ["25-31"])
+
+    on_nvidia = slurm_step(1, ROCR_VISIBLE_DEVICES="2,3", CUDA_VISIBLE_DEVICES="3")
+    planned = plan("--site=mn5", env=on_nvidia, prefix=mocked(nvidia_node(range(4))))
+    assert planned.pick("LOCAL_RANK", "NCCL_IB_HCA") == ["0", "mlx5_5"]
+
+
 def test_command_typed_into_an_interactive_step_is_alone(plan):
     env = slurm_step(SLURM_PTY_PORT=40000, SLURM_TASK_PID=1)
     keyboard, terminal = os.openpty()

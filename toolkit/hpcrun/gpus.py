@@ -45,6 +45,10 @@ def driver() -> "str | None":
 def visible(environ: "Mapping[str, str]") -> "list[str] | None":
     """The GPUs that the environment narrows a process to, or None if it does not."""
     rocr, hip, cuda = (environ.get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA"))
+    if os.path.isdir(f"{NVIDIA}/gpus"):  # Slurm may set every vendor's variable.
+        rocr = hip = None
+    elif hip is None and cuda != rocr:  # HIP reads this name too.
+        hip = cuda
     if rocr is not None and hip is not None:  # HIP counts within what ROCr shows.
         shown = _devices(rocr)
         return [shown[int(at)] for at in _devices(hip) if number(at, len(shown)) < len(shown)]
