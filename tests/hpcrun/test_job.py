@@ -122,6 +122,12 @@ def test_torchrun_needs_no_flags(plan):
     assert own_flags.pick("PET_NNODES", "OMP_NUM_THREADS") == [None, "40"]
 
 
+@pytest.mark.parametrize("flag", ["--standalone", "--nnodes=1"])
+def test_torchrun_that_keeps_to_its_node_waits_for_no_other(plan, flag):
+    planned = plan(env=slurm_step(1, per_node=1), command=["bash", "-c", f"torchrun {flag} a.py"])
+    assert planned.pick("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR") == [None, None, None]
+
+
 def test_threads_follow_the_allocation(plan):
     Path("nodes").write_text("esterel10-1\n" * 6)
     for env, threads in (

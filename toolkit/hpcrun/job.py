@@ -68,7 +68,9 @@ def _port(launch: "Launch", task: Task) -> int:
 
 def _prepare_torchrun(launch: "Launch", task: Task, command: "list[str]", own_gpus: int) -> int:
     """Fill in torchrun's flags, and return how many processes will share this task's cores."""
-    if task.size > 1 and "--standalone" not in command:
+    words = " ".join(command).replace("=", " ").replace("_", "-").split()  # Also in `bash -c`.
+    flags = {word: words[at + 1] for at, word in enumerate(words[:-1])}
+    if task.size > 1 and "--standalone" not in words and flags.get("--nnodes") != "1":
         launch.defaults({
             "PET_NNODES": task.size,
             "PET_NODE_RANK": task.rank,
@@ -77,9 +79,7 @@ def _prepare_torchrun(launch: "Launch", task: Task, command: "list[str]", own_gp
     launch.default("PET_MASTER_PORT", launch.get("MASTER_PORT") or _port(launch, task))
     if own_gpus:
         launch.default("PET_NPROC_PER_NODE", own_gpus)
-    line = " ".join(command).replace("=", " ").replace("_", "-")
-    asked = [*line.partition("--nproc-per-node ")[2].split(), launch.get("PET_NPROC_PER_NODE")]
-    return number(asked[0], own_gpus) or 1
+    return number(flags.get("--nproc-per-node", launch.get("PET_NPROC_PER_NODE")), own_gpus) or 1
 
 
 def _is_built_for_here(launch: "Launch") -> bool:
