@@ -103,6 +103,11 @@ def test_port_is_shared_by_a_step_and_by_no_other(plan):
     assert len({port(0), port(0, SLURM_STEP_ID=1), port(0, SLURM_JOB_ID=4243)}) == 3
 
 
+def test_elements_of_an_lsf_array_get_different_ports(plan):
+    first, second = (plan(env={"LSB_JOBID": 9, "LSB_JOBINDEX": index}) for index in (1, 2))
+    assert first.variables["PET_MASTER_PORT"] != second.variables["PET_MASTER_PORT"]
+
+
 def test_nothing_that_the_user_set_is_overridden(inside):
     mine = {"MASTER_PORT": "1234", "NCCL_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "0"}
     env = slurm_step(6, SLURM_CPUS_PER_TASK=20, **mine)

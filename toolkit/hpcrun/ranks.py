@@ -94,6 +94,7 @@ class Task:
         slots = {words[at - 1]: number(words[at]) for at in range(1, len(words), 2)}
         self._take_hosts(slots or _tally(environ.get("LSB_HOSTS", "")))
         self.node_cores = self.node_cores or number(environ.get("LSB_DJOB_NUMPROC"))
+        self.step = number(environ.get("LSB_JOBINDEX"))  # An array's elements share the job's id.
         # blaunch numbers its tasks from 1 but does not say how many there are: take one a host.
         task, hosts = number(environ.get("LSF_PM_TASKID")), self.nodes.count(",") + 1
         if 1 <= task <= hosts:
