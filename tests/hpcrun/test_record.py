@@ -56,6 +56,13 @@ def test_rank_0_appends_one_line_for_each_run(hpcrun, outline, commit):
     assert (second["job"], second["nodes"]) == (None, os.uname().nodename)
 
 
+@pytest.mark.parametrize(("visible", "count"), [("1,3", 2), ("GPU-8f6d", 1), ("", 0)])
+def test_only_the_jobs_own_gpus_are_recorded(hpcrun, outline, visible, count):
+    env = {"CUDA_VISIBLE_DEVICES": visible, **TRUE}
+    hpcrun("--record=run.json", outline, env=env, prefix=mocked(nvidia_node(range(4))))
+    assert json.loads(Path("run.json").read_text())["gpus"] == ["NVIDIA H100"] * count
+
+
 def test_commit_is_found_in_packed_refs_and_work_trees(commit, tmp_path):
     git("worktree", "add", "-b", "side", tmp_path / "side")
     git("pack-refs", "--all")

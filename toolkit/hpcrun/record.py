@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, List, Mapping, Optional
 from hpcrun import gpus, host
 from hpcrun.host import Failure
 from hpcrun.once import turn
-from hpcrun.ranks import Task
+from hpcrun.ranks import Task, number
 
 if TYPE_CHECKING:
     from hpcrun.launch import Launch
@@ -43,7 +43,7 @@ def append(path: str, launch: "Launch", options: "Options") -> None:
         "site": place.name,
         "job": place.job or None,
         "nodes": (place.job and Task(place.scheduler, environ).nodes) or os.uname().nodename,
-        "gpus": [gpu.model for gpu in gpus.present()],
+        "gpus": _gpu_models(environ),
         "driver": gpus.driver(),
         "command": without_secrets(options.command, environ),
         "folder": folder,
@@ -57,6 +57,17 @@ def append(path: str, launch: "Launch", options: "Options") -> None:
             f"cannot record the run in {path}: {error.strerror}",
             "name a file in a folder that you can write to",
         ) from None
+
+
+def _gpu_models(environ: Mapping[str, str]) -> List[str]:
+    """Without a cgroup the driver shows the whole node, and only a variable says what is ours."""
+    models, shown = [gpu.model for gpu in gpus.present()], gpus.visible(environ)
+    if shown is None:
+        return models
+    indexes = [number(name, len(models)) for name in shown]
+    if all(index < len(models) for index in indexes):
+        return [models[index] for index in indexes]
+    return models[: len(shown)]  # Named by UUID, or by the node's own numbers.
 
 
 def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]:
