@@ -5,7 +5,6 @@ import pytest
 
 from sifkit import bases
 from sifkit.bases import definition
-from sifkit.spec.model import Base
 from tests.bases.making import pin, refused, tree_of
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -64,20 +63,22 @@ def test_inputs(project):
 
 
 def test_no_runtime(monkeypatch, tmp_path):
+    (tmp_path / "my.def").touch()
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     with refused("my.def needs Apptainer or SingularityCE", hint="sifkit runtime install"):
-        bases.preflight(Base(definition="my.def"))
+        pin(tmp_path, definition="my.def")
     monkeypatch.setenv("HPCRUN_RUNTIME", "absent")
     with refused("HPCRUN_RUNTIME is 'absent'"):
-        bases.preflight(Base(definition="my.def"))
+        pin(tmp_path, definition="my.def")
 
 
 def test_no_privileges(runtime, monkeypatch, tmp_path):
     """A login node like LUMI's: no root, no user namespaces, and proot only from a module."""
+    (tmp_path / "my.def").touch()
     monkeypatch.setenv("HPCRUN_RUNTIME", str(runtime))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(os, "geteuid", lambda: 65534)
     monkeypatch.setattr(definition, "_has_user_namespaces", lambda: False)
     with refused("my.def runs commands as root", hint="proot"):
-        bases.preflight(Base(definition="my.def"))
+        pin(tmp_path, definition="my.def")

@@ -12,7 +12,6 @@ from sifkit.bases.context import context_of
 from sifkit.locking.file import HEADING
 from sifkit.provenance.reproduce import reproduce
 from sifkit.provenance.witness import examine
-from sifkit.spec.model import Base
 from tests.bases.making import pin, refused, tree_of
 from tests.provenance.studies import Study
 
@@ -76,7 +75,7 @@ def test_a_lost_base_is_built_again(
 
 
 def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
-    project, dockerfile, engine, capsys
+    project, dockerfile, engine, capsys, monkeypatch
 ):
     dockerfile(RANDOM, "ENV TEST=reproduce")
     study = Study(project, base={"dockerfile": "Dockerfile"})
@@ -87,6 +86,11 @@ def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
     assert difference.cause == "the commands in Dockerfile ran again, and gave another result"
     assert difference.files["/random"] == "content"
     assert "warning" not in capsys.readouterr().err
+
+    monkeypatch.setitem(sys.modules, "docker", None)
+    with examine(project / "a.sif") as image, refused("needs docker-py"):
+        reproduce(image, folder=project)
+    assert "Fetching" not in capsys.readouterr().err
 
 
 def test_a_failing_step_shows_what_it_said(project, dockerfile, engine):
@@ -110,16 +114,18 @@ def test_docker_is_not_given_what_needs_buildkit(project, dockerfile, engine, mo
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # docker-py leaves that socket open.
-def test_no_engine():
+def test_no_engine(project, dockerfile):
+    dockerfile()
     with refused("needs Docker or Podman, and neither answers at unix://.*absent", "DOCKER_HOST"):
-        bases.preflight(Base(dockerfile="Dockerfile"))
+        pin(project, dockerfile="Dockerfile")
     gc.collect()
 
 
-def test_no_docker_py(monkeypatch):
+def test_no_docker_py(project, dockerfile, monkeypatch):
+    dockerfile()
     monkeypatch.setitem(sys.modules, "docker", None)
     with refused("needs docker-py", hint="sifkit[docker]"):
-        bases.preflight(Base(dockerfile="Dockerfile"))
+        pin(project, dockerfile="Dockerfile")
 
 
 EVERYTHING = [

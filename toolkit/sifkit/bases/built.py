@@ -20,7 +20,8 @@ LINES_REPLAYED = 40
 
 class Built(ABC):
     @abstractmethod
-    def preflight(self, source: str) -> None: ...
+    def preflight(self, source: str) -> None:
+        """Fail as `build` does at its start, if this machine cannot run the commands."""
 
     @abstractmethod
     def inputs(self, path: Path) -> list[str]:
@@ -80,7 +81,6 @@ class Built(ABC):
 
     def _make(self, folder: Path, source: str, workshop: Workshop, *, anew: bool) -> Result:
         workshop.downloader.require_network(f"build {source}")
-        self.preflight(source)
         work = Path(tempfile.mkdtemp(dir=workshop.scratch))
         try:
             progress.note(f"Building {source}")

@@ -11,9 +11,6 @@ from sifkit.segments.writer import SegmentWriter
 
 
 class RegistryImage:
-    def preflight(self, source: str) -> None:
-        Reference.parse(source)
-
     def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
         from sifkit.bases.manifests import resolve
         from sifkit.bases.registry import Repository

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
+from sifkit.bases.built import Built
 from sifkit.bases.pinned import Pinned
 from sifkit.segments import Segment, Workshop
 from sifkit.spec.model import Base
@@ -12,8 +13,6 @@ from sifkit.spec.model import Base
 class Handler(Protocol):
     """What the module named after each kind has as its `HANDLER`."""
 
-    def preflight(self, source: str) -> None: ...
-
     def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned: ...
 
     def is_current(self, pinned: Pinned, folder: Path) -> bool: ...
@@ -21,10 +20,10 @@ class Handler(Protocol):
     def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]: ...
 
 
-def preflight(base: Base) -> None:
-    """Fail at once if this machine lacks the engine or the privileges to make `base`."""
-    [(kind, source)] = base.dump().items()
-    _handler(kind).preflight(source)
+def preflight(pinned: Pinned) -> None:
+    """Fail at once if this machine lacks the engine or the privileges to make it again."""
+    if isinstance(handler := _handler(pinned.kind), Built):
+        handler.preflight(pinned.source)
 
 
 def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) -> Pinned:

@@ -18,9 +18,6 @@ from sifkit.segments.writer import SegmentWriter
 
 
 class ExistingSif:
-    def preflight(self, source: str) -> None:
-        """Reading one needs nothing."""
-
     def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
         return describe(folder / source, source)
 

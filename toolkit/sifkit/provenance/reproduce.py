@@ -77,12 +77,16 @@ def reproduce(
 
 
 def _require_base(lock: Lock, folder: Path) -> None:
-    if lock.base and not bases.is_current(lock.base, folder):
+    """Before the downloads, which may take long."""
+    if not lock.base:
+        return
+    if not bases.is_current(lock.base, folder):
         raise SifkitError(
             f"the image's base is {lock.base.source}, and in {folder.absolute()} "
             "that is missing or is not as it was locked",
             hint="name the folder that holds the author's spec and base with --folder",
         )
+    bases.preflight(lock.base)
 
 
 def _carry(
