@@ -1,5 +1,6 @@
 """From a spec with a base to an image that runs, through the commands that users type."""
 
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -186,6 +187,8 @@ def test_lumi_keeps_the_torch_of_its_image(user, lumi, vendor):
     assert user.run("torchrun", "trainer") == f"{standins.TORCH_VERSION} 2.0"
     code = "import os; print(os.getenv('FI_MR_CACHE_MONITOR'), os.getenv('LD_PRELOAD'))"
     assert user.python(code) == "kdreg2 None"
+    versions = rf"Python 3\.12\.\d+, filelock 2\.0, torch {re.escape(standins.TORCH_VERSION)} and"
+    assert re.search(versions, sifkit("cite", user.image).stdout)
 
 
 def test_lumi_gives_another_torch_the_upstream_wheel_and_the_preload(user, lumi, vendor):

@@ -168,12 +168,14 @@ def cite(
 ) -> None:
     """Print a methods paragraph and a BibTeX entry for an image, or a CITATION.cff."""
     from sifkit.provenance.cite import Citation, bare_doi, public_url
+    from sifkit.provenance.summary import supplied_by_base
     from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         citation = Citation(
             lock=file.lock,
             identity=file.identity,
+            from_base=supplied_by_base(file),
             file_name=image.name,
             title=title or f"Software environment {file.lock.name} ({file.lock.site})",
             authors=[name.strip() for name in authors or () if name.strip()],

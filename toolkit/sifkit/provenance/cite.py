@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 import yaml
@@ -39,6 +39,7 @@ class Citation:
     identity: str
     file_name: str
     title: str
+    from_base: Mapping[str, str] = field(default_factory=dict)  # Versions, by name.
     authors: Sequence[str] = ()  # "Family, Given" is a person; any other is kept whole.
     year: int | None = None
     url: str | None = None
@@ -59,10 +60,11 @@ class Citation:
         code = (lambda words: rf"\texttt{{{escape(words)}}}") if latex else '"{}"'.format
         site = "" if lock.site == "local" else f" for the site {lock.site}"
         cited = rf"~\cite{{{self.key}}}" if latex else ""
+        count = len({*lock.versions, *self.from_base})
         sentences = [
             text(f"Computations ran in a container image ({lock.name}) built{site} with sifkit ")
             + f"{text(lock.sifkit)}{cited}.",
-            text(f"It holds {self.versions()}, among {len(lock.versions)} locked packages")
+            text(f"It holds {self.versions()}, among {count} locked packages")
             + text(f", on the base {lock.base.source}." if lock.base else "."),
             f"Its content identity (SHA-256) is {code(self.identity) if latex else self.identity}.",
         ]
@@ -113,13 +115,16 @@ class Citation:
         return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=100).rstrip()
 
     def versions(self) -> str:
-        """Python and the packages that the spec names; of many, the largest."""
+        """Python and the packages that the spec names; of many, the base's and the largest."""
         lock, wishes = self.lock, self.lock.wishes
         asked = {name_of(entry) for entry in (*wishes.conda, *wishes.pip)}
         pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins if pin.name not in PLUMBING]
         pins = [pin for pin in pins if wishes.explicit or name_of(pin.name) in asked]
-        main = sorted(pin.label for pin in sorted(pins, key=lambda p: -p.size)[:MAIN_PACKAGES])
-        *others, last = f"Python {python_version(lock)}", *main
+        given = sorted(asked & self.from_base.keys() - PLUMBING - {name_of(p.name) for p in pins})
+        labels = [f"{name} {self.from_base[name]}" for name in given]
+        labels += [pin.label for pin in sorted(pins, key=lambda pin: -pin.size)]
+        python = f"Python {python_version(lock, self.from_base)}"
+        *others, last = python, *sorted(labels[:MAIN_PACKAGES])
         return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -1,6 +1,7 @@
 """What an image holds, for `sifkit inspect`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -48,7 +49,7 @@ def summarise(image: Witness, *, with_sha256: bool) -> Summary:
     return Summary(
         name=lock.name,
         site=lock.site,
-        python=python_version(lock),
+        python=python_version(lock, supplied_by_base(image)),
         base=f"{lock.base.source} ({lock.base.digest})" if lock.base else None,
         identity=image.identity,
         sha256=image.sha256() if with_sha256 else None,
@@ -63,9 +64,9 @@ def summarise(image: Witness, *, with_sha256: bool) -> Summary:
     )
 
 
-def python_version(lock: Lock) -> str:
-    """In full, unless the base brings Python: then the lock knows only the minor version."""
-    return next((pin.version for pin in lock.conda if pin.name == "python"), lock.python)
+def python_version(lock: Lock, from_base: Mapping[str, str]) -> str:
+    """In full. Of a base's Python, the lock knows only the minor version."""
+    return lock.versions.get("python") or from_base.get("python", lock.python)
 
 
 def origin(pin: PypiPin) -> str:
@@ -88,10 +89,28 @@ def local_inputs(lock: Lock) -> list[str]:
 
 def unseen(image: Witness) -> list[str]:
     """What the bill of materials says that it could not see."""
-    bill: Any = image.json(SBOM_OBJECT)
-    try:
+    with _bill(image) as bill:
         return [str(p["value"]) for p in bill["metadata"]["properties"] if p["name"] == UNSEEN]
-    except (KeyError, TypeError):
+
+
+def supplied_by_base(image: Witness) -> dict[str, str]:
+    """The versions of a base's own Python and of all that it sees, which no lock lists in full."""
+    if not image.lock.uses_base_python:
+        return {}
+    with _bill(image) as bill:
+        base, *others = bill["components"]
+        return {
+            str(item["name"]): str(item["version"])
+            for item in (*base.get("components", ()), *others)
+            if item["name"] == "python" or item.get("purl", "").startswith("pkg:pypi/")
+        }
+
+
+@contextmanager
+def _bill(image: Witness) -> Iterator[Any]:
+    try:
+        yield image.json(SBOM_OBJECT)
+    except (KeyError, TypeError, ValueError, AttributeError):
         raise image.damaged(f"its {SBOM_OBJECT} is not as sifkit writes it") from None
 
 
