@@ -44,6 +44,7 @@ def test_odd_metadata_does_not_spoil_it(study, tmp_path):
     files = {
         f"{folder}/a.dist-info/METADATA": b"Name: A.b\r\nVersion: 1!2+c\r\nLicense: \xff\r\n",
         f"{folder}/b.egg-info": "Name: b\nVersion: 1\nLicense: UNKNOWN\n\nLicense: body",
+        f"{folder}/b.dist-info/METADATA": "Name: b\nVersion: 1\n",
         f"{folder}/c.egg-info/PKG-INFO": "Name: c\nVersion: 1\nLicense-Expression: MIT OR Zlib\n",
         f"{folder}/d.dist-info/METADATA": "Version: 1",
     }

@@ -144,7 +144,9 @@ def _projects_by_layer(tree: Tree, prefix: Prefix) -> dict[int, list[Component]]
             if (inode := tree.lookup(path + tail)) and inode.kind == Kind.FILE:
                 with tree.open(inode) as file:
                     metadata = file.read(MAX_HEADERS).decode(errors="replace")
-                found[inode.layer] += _project(metadata, prefix.path)
+                # CycloneDX allows no twins, and some packages hold an egg-info and a dist-info.
+                own = found[inode.layer]
+                own += [item for item in _project(metadata, prefix.path) if item not in own]
                 break
     return found
 
