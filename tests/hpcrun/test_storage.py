@@ -150,6 +150,12 @@ def test_bind_that_a_module_has_set_is_not_repeated(plan):
     assert planned.binds == ["/appl", "/flash", "/projappl", "/project"]
 
 
+def test_bind_variable_that_the_runtime_ignores_is_not_relied_on(inside):
+    env = {"SINGULARITY_BIND": "/pfs,/scratch", "APPTAINER_BIND": "/appl"}
+    paths = (f"/scratch/{FIRST}", "/appl/lumi")
+    assert inside(f"all(map(os.path.isdir, {paths}))", env=env, prefix=mocked(LUMI))
+
+
 def test_sifkits_cache_is_bound_for_sifkit_in_an_image(plan):
     planned = plan(prefix=mocked("mkdir /big"), env={"SIFKIT_CACHE_DIR": "/big/cache"})
     assert planned.binds == ["/big/cache"]

@@ -137,8 +137,8 @@ def _bind_storage(launch: Launch) -> None:
             " choose with --project or HPCRUN_PROJECT"
         )
     # The runtime warns of a second bind to one place, and modules set these.
-    for name in ("SINGULARITY_BIND", "SINGULARITY_BINDPATH"):
-        binds = launch.get(name).split(",")
+    for name in ("BIND", "BINDPATH"):
+        binds = launch.runtime.setting(name, launch.environ).split(",")
         launch.mounts.given += [bind for bind in binds if bind[:1] == "/" and ":" not in bind]
 
     templates = [path for area in recipe["storage"].values() for path in area["paths"]]

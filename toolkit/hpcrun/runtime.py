@@ -80,6 +80,11 @@ class Runtime:
         fuse = self.flavour == "apptainer" and os.access("/dev/fuse", os.R_OK | os.W_OK)
         return "fuse" if fuse else "extract"
 
+    def setting(self, name: str, environ: "Mapping[str, str]") -> str:
+        """The value of one of the runtime's own variables. Apptainer prefers its own spelling."""
+        own = environ.get(f"APPTAINER_{name}") if self.flavour == "apptainer" else ""
+        return own or environ.get(f"SINGULARITY_{name}", "")
+
     def flags(self) -> "list[str]":
         flags = []
         if "CAP_SYS_ADMIN" in self.lacking:
