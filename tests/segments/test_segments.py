@@ -111,3 +111,13 @@ def test_staging_does_not_follow_a_symlink_out_of_its_folder(tmp_path):
     with pytest.raises(FormatError, match="leads out"):
         sink.add_file(f"{tmp_path}/env/way/file", io.BytesIO())
     assert not (tmp_path / "file").exists()
+
+
+def test_of_two_builds_that_differ_both_link_the_first_to_finish(workshop):
+    first = []
+
+    def slow(sink):
+        first.append(workshop.segment("a", 1, lambda other: other.add_bytes("f", b"quick")))
+        sink.add_bytes("f", b"slow")
+
+    assert [workshop.segment("a", 1, slow)] == first

@@ -14,10 +14,13 @@ from sifkit.errors import SifkitError
 
 
 @contextmanager
-def atomic_output(path: Path, *, mode: int = 0o666, sync: bool = True) -> Iterator[BinaryIO]:
+def atomic_output(
+    path: Path, *, mode: int = 0o666, sync: bool = True, replace: bool = True
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the name `path` only if the block succeeds.
 
     An earlier file is replaced, never rewritten, so a job that has it mounted keeps its bytes.
+    Without `replace`, the first writer to finish keeps the name.
     What a killed writer left behind is removed by the next one.
     """
     if path.exists() and not path.is_file():
@@ -41,9 +44,17 @@ def atomic_output(path: Path, *, mode: int = 0o666, sync: bool = True) -> Iterat
             file.flush()
             if sync:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            if replace or not _link_if_free(partial, path):
+                partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _link_if_free(file: Path, name: Path) -> bool:
+    """Whether `name` now names something; not so on a file system without hard links."""
+    with suppress(OSError):
+        name.hardlink_to(file)
+    return name.exists()
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:

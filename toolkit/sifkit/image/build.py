@@ -26,7 +26,7 @@ from sifkit.packages.supplier import Supplier
 from sifkit.results import Built
 from sifkit.segments import Segment, Tree, Workshop
 from sifkit.segments.writer import Action, Entry
-from sifkit.version import LAYOUT
+from sifkit.version import LAYOUT, VERSION
 
 
 def build_image(
@@ -38,8 +38,7 @@ def build_image(
     require_tests: bool = False,
 ) -> Built:
     """`output` appears only when the image is complete, fits its site and passes its tests."""
-    lock = source.lock
-    _check_layout(source)
+    lock = _in_this_layout(source)
     supplier = Supplier.for_user(source.folder, offline=offline, secret_urls=source.secret_urls)
     with atomic_output(output) as file, Workshop.open(lock.packer, supplier.downloader) as workshop:
         parts = list(Parts(lock, supplier, workshop))
@@ -96,9 +95,7 @@ def _make_room(tree: Tree, python: bases.BasePython | None) -> None:
 def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
     """Each part's segment. The largest start first, so that all cores stay busy to the end."""
     missing = sum(not workshop.place(part.inputs).exists() for part in parts)
-    title = f"Packing {missing} packages" + f" ({len(parts) - missing} are cached)" * (
-        missing < len(parts)
-    )
+    title = f"Packing {missing} of {len(parts)} packages"
     with progress.task(title, sum(part.size for part in parts) or None) as advance:
 
         def pack(part: Part) -> Segment:
@@ -111,13 +108,16 @@ def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
     return [segment for _, segment in sorted(zip(order, segments, strict=True), key=lambda p: p[0])]
 
 
-def _check_layout(source: LockFile) -> None:
+def _in_this_layout(source: LockFile) -> Lock:
+    """The lock as the image is to hold it, naming a release that can make these bytes again."""
     lock = source.lock
-    if lock.layout != LAYOUT:
-        progress.warn(
-            f"{source.path} is for image layout {lock.layout}, and this sifkit writes {LAYOUT}: "
-            f"the content will be the same, but sifkit {lock.sifkit} gives the original bytes"
-        )
+    if lock.layout == LAYOUT:
+        return lock
+    progress.warn(
+        f"{source.path} is for image layout {lock.layout}, and this sifkit writes {LAYOUT}: "
+        f"the content will be the same, but sifkit {lock.sifkit} gives the original bytes"
+    )
+    return lock.model_copy(update={"layout": LAYOUT, "sifkit": VERSION})
 
 
 def _check_space(parts: Sequence[Part], workshop: Workshop, output: Path) -> None:

@@ -51,7 +51,9 @@ class Workshop:
         if segment := Segment.load(name, path):
             cache.touch(path)
             return segment
-        with atomic_output(path, sync=False) as file:
+        path.unlink(missing_ok=True)
+        # Two source builds can differ, and another process may be linking the first already.
+        with atomic_output(path, sync=False, replace=False) as file:
             writer = SegmentWriter(file, self.pool, self.packer.block_size, self.packer.level)
             try:
                 fill(writer)

@@ -1,0 +1,169 @@
+"""Whatever goes wrong, the old image survives and the next build succeeds and tidies up."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from sifkit.files import sha256_file
+from tests.support.commands import run
+from tests.support.tools import require_root
+
+# Holds the build just before one of its steps, until its standard input is closed.
+PAUSE = """
+import importlib, os, sys
+module, _, name = sys.argv.pop(1).partition(":")
+real = getattr(importlib.import_module(module), name)
+def pause(*arguments, **options):
+    os.write(1, b"paused\\n")
+    os.read(0, 1)
+    return real(*arguments, **options)
+setattr(sys.modules[module], name, pause)
+from sifkit.cli.main import main
+main()
+"""
+STAGES = {
+    "lock": "sifkit.locking.resolve:_system",
+    "pack": "sifkit.segments.workshop:seal",
+    "activate": "sifkit.image.variables:stage",
+    "link": "sifkit.image.link:copy_range",
+    "test": "sifkit.image.build:run_smoke_tests",
+}
+
+
+@pytest.fixture
+def project(project, own_cache):
+    project.wheel = project.index.add("app", "1", files={"app.txt": os.urandom(3 << 20)})
+    project.add_conda("active", "1", {"etc/conda/activate.d/a.sh": f"export A={own_cache}"})
+    project.write(pip=["app"], conda=["active"])
+    project.image.write_text("old")
+    return project
+
+
+def recovers(project, cache):
+    assert project.image.read_bytes() == b"old"
+    assert project.build().stdout.split()[0] == sha256_file(project.image)
+    assert sorted(os.listdir(project.folder)) == ["env.sif", "sifkit.local.lock", "sifkit.yaml"]
+    assert leftovers(cache) == []
+
+
+def leftovers(cache):
+    return [*cache.glob("scratch/*"), *cache.glob("*/*.partial"), *cache.glob("*/*.resume")]
+
+
+def hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A test run in the background ignores it.
+
+
+@contextmanager
+def building(project, *python):
+    argv = [sys.executable, *python, "build", project.spec, "-o", project.image]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(argv, text=True, preexec_fn=hear_ctrl_c, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def interrupt(process, how):
+    process.send_signal(how)
+    time.sleep(0.1)
+    _, said = process.communicate(timeout=120)
+    assert process.returncode == (130 if how == signal.SIGINT else -how), said
+    assert "Traceback" not in said
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_ctrl_c_and_then_kill_at_each_stage(project, own_cache, stage):
+    for how in (signal.SIGINT, signal.SIGKILL):
+        with building(project, "-c", PAUSE, STAGES[stage]) as process:
+            assert process.stdout.readline() == "paused\n", process.stderr.read()
+            interrupt(process, how)
+        if how == signal.SIGINT:
+            assert [*own_cache.glob("scratch/*"), *project.folder.glob(".*")] == []
+            for path in own_cache.glob("segments/*"):
+                path.is_symlink() or path.unlink()
+    recovers(project, own_cache)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_during_a_download(project, own_cache, how):
+    project.lock()
+    started, signalled = threading.Event(), threading.Event()
+
+    def stall(handler):
+        if started.is_set() or not handler.path.endswith(".whl"):
+            return False
+        handler.send_response(200)
+        handler.send_header("Content-Length", project.wheel.stat().st_size)
+        handler.end_headers()
+        handler.wfile.write(project.wheel.read_bytes()[: 1 << 20])
+        started.set()
+        return signalled.wait(120)
+
+    project.index.intercept = stall
+    with building(project, "-m", "sifkit") as process:
+        assert started.wait(120)
+        threading.Timer(0.5, signalled.set).start()
+        interrupt(process, how)
+    recovers(project, own_cache)
+
+
+@pytest.mark.parametrize(("fault", "message"), [("drop", "cannot reach"), ("swap", "has SHA-256")])
+def test_a_server_that_drops_connections_or_sends_other_bytes(project, own_cache, fault, message):
+    project.lock()
+
+    def misbehave(handler):
+        if fault == "swap" and handler.path.endswith(".whl"):
+            handler.send_response(200)
+            handler.end_headers()
+            handler.wfile.write(b"other bytes")
+        return handler.path.endswith(".whl")
+
+    project.index.intercept = misbehave
+    assert message in project.build(status=1).stderr
+    project.index.intercept = lambda handler: False
+    recovers(project, own_cache)
+
+
+FILLS_UP = """
+import shutil, types
+shutil.disk_usage = lambda _: types.SimpleNamespace(free=1 << 50)  # As under a quota.
+from sifkit.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize("full", ["cache/downloads", "cache/segments", "cache/scratch", "output"])
+def test_a_full_disk(project, own_cache, tmp_path, full):
+    require_root()
+    (folder := tmp_path / full).mkdir(exist_ok=True)
+    output = folder / "env.sif" if full == "output" else project.image
+    if full != "cache/scratch":
+        project.lock()
+    script = 'mount -t tmpfs -o size=4k none "$0" && "$@"; status=$?; ls -A "$0"; exit $status'
+    small = ("unshare", "--mount", "sh", "-c", script, folder, sys.executable)
+    result = run(*small, "-c", FILLS_UP, "build", project.spec, "-o", output, status=1)
+    assert "No space left on device" in result.stderr
+    assert "hint: free some space" in result.stderr
+    assert "Traceback" not in result.stderr
+    if full == "output":
+        assert result.stdout == ""
+        result = run(*small, "-m", "sifkit", "build", project.spec, "-o", output, status=1)
+        assert "the image needs at least" in result.stderr
+        assert "Packing" not in result.stderr
+    recovers(project, own_cache)
+
+
+def test_two_builds_at_once(project, own_cache):
+    with building(project, "-m", "sifkit") as one, building(project, "-m", "sifkit") as two:
+        results = [process.communicate(timeout=300) for process in (one, two)]
+    assert [one.returncode, two.returncode] == [0, 0], results
+    assert {printed.split()[0] for printed, _ in results} == {sha256_file(project.image)}
+    assert [*own_cache.glob("*/*.partial"), *project.folder.glob(".*")] == []
