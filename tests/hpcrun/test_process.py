@@ -112,25 +112,22 @@ def test_python_36_runs_every_feature(hpcrun, launcher, python_image):
 
 
 def test_plain_launch_loads_only_what_is_agreed(launcher, outline):
-    def loaded(*arguments):
+    def loaded(*arguments, **env):
         argv = [sys.executable, "-I", "-S", "-X", "importtime", *arguments]
-        report = run(*argv, env={"HPCRUN_RUNTIME": "/bin/true", "USER": "ada"}).stderr
+        report = run(*argv, env={"HPCRUN_RUNTIME": "/bin/true", "USER": "ada", **env}).stderr
         return {line.rpartition("|")[2].strip() for line in report.splitlines()}
 
-    ours = [
-        "environment",
-        "host",
-        "image",
-        "launch",
-        "main",
-        "mounts",
-        "options",
-        "recipes",
-        "runtime",
-        "site",
-    ]
-    agreed = {"zlib", "hpcrun", *(f"hpcrun.{name}" for name in ours)}
-    assert loaded(launcher, outline, "python") - loaded("-c", "import os") == agreed
+    def foreign(names):
+        return {name for name in names if not name.startswith("hpcrun")}
+
+    ours = "environment host image launch main mounts options recipes runtime site"
+    agreed = {"zlib", "hpcrun", *(f"hpcrun.{name}" for name in ours.split())}
+    bare = loaded("-c", "import os")
+    assert loaded(launcher, outline, "python") - bare == agreed
+
+    gpu = outline_image(Path("gpu.sif"), gpu=[{"package": "torch", "targets": ["sm_90"]}])
+    in_a_job = loaded(launcher, "--site=mn5", gpu, "python", **slurm_step())
+    assert foreign(in_a_job - bare) <= {"zlib", "_json", "grp"}
 
 
 @pytest.mark.parametrize(

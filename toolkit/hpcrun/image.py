@@ -41,10 +41,8 @@ class Image:
 
     def facts(self) -> "dict[str, Any]":
         """What sifkit recorded for the launcher; nothing if it is absent or of a later version."""
-        import json
-
         try:
-            facts = json.loads(self.run or b"{}")
+            facts = _parse_json((self.run or b"{}").decode())
         except (ValueError, RecursionError):
             raise self._damaged(f"its {RUN.decode()} is not JSON") from None
         return facts if isinstance(facts, dict) and facts.get("version") == 1 else {}
@@ -85,3 +83,20 @@ class Image:
 
     def _damaged(self, why: str) -> Failure:
         return Failure(f"{self.name} is damaged: {why}", "copy, pull or build it again")
+
+
+def _parse_json(text: str) -> "Any":
+    """`json` imports `re`, which would slow the start of every GPU image. Its scanner does not."""
+
+    class Settings:
+        strict, object_hook, object_pairs_hook = True, None, None
+        parse_int, parse_float, parse_constant = int, float, float
+
+    try:
+        from _json import make_scanner
+
+        return make_scanner(Settings)(text, 0)[0]  # type: ignore[arg-type]
+    except Exception:  # How it fails varies with the version, so let `json` judge.
+        import json
+
+        return json.loads(text)
