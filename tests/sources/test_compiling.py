@@ -88,6 +88,19 @@ def test_pure_source_fetches_no_compiler_and_sees_what_it_imports(project, index
     assert installed(project.image)["seen.py"] == b"3.0"
 
 
+def test_a_failed_build_says_what_to_add(project, index):
+    publish_backend(index)
+    tiny_project(
+        project.folder / "par", "par", prepare="import subprocess; subprocess.run('mpicc')"
+    )
+    project.write(pip=["./par"])
+    said = project.build(status=1).stderr
+    assert "error: cannot build par 1.0 from source" in said
+    assert "hint: it needs mpicc: add mpich to the spec's conda packages" in said
+    assert not project.image.exists()
+
+
+@pytest.mark.large
 def test_a_missing_program_is_named_with_its_package_until_conda_has_it(project, index):
     publish_backend(index)
     prepare = """
@@ -107,6 +120,7 @@ def test_a_missing_program_is_named_with_its_package_until_conda_has_it(project,
     assert project.versions() == {"db": "17.2"}
 
 
+@pytest.mark.large
 def test_a_base_with_its_own_python_takes_pure_sources_only(project, index, python_image):
     publish_backend(index)
     tiny_project(project.folder / "pure", "pure", prepare=f"# {index.root}")

@@ -52,7 +52,9 @@ def mirror(project, index, tmp_path, monkeypatch):
         make_conda_package(channel, name, "1", {})
     make_conda_package(channel, "pip", "1", {}, depends=["python"])
     index.add("wanted", "1.0")
-    project.write(conda=["conda-forge::bash"], pip=["wanted"], index_url=None)
+    project.write(
+        conda=["conda-forge::bash", "conda-forge/linux-64::sed"], pip=["wanted"], index_url=None
+    )
     monkeypatch.setenv("SIFKIT_CACHE_DIR", str(tmp_path / "cache"))
     return index
 
@@ -203,6 +205,17 @@ def test_a_lock_builds_behind_other_mirrors(project, index, home, tmp_path):
     assert_no_secret(locking.stderr, said, building.stderr, documents)
 
 
+@pytest.mark.large
+def test_a_folder_of_wheels_serves_offline(project, home, python_image):
+    make_wheel(home / "wheels", "carried", "1.0", files={"carried.py": f"# {project.index.root}"})
+    project.write(pip=["carried"], index_url=None)
+    env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": home / "wheels"}
+    project.lock(env=env)
+    project.build("--offline", env=env)
+    assert "carried.py" in installed(project.image)
+
+
+@pytest.mark.large
 def test_a_specs_own_credentials_fetch_its_git_project_and_build_tools(project, index, tmp_path):
     publish_backend(index)
     commit(tiny_project(tmp_path / "work", "guarded", prepare=f"# {index.root}"))

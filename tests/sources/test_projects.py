@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 
 import pytest
 
@@ -61,6 +62,12 @@ def test_a_project_that_changed_since_its_lock_is_not_built_from_it(project, ind
     assert "lib is missing, or has changed since it was locked" in result.stderr
 
 
+def test_a_project_with_a_broken_pyproject_is_named(project):
+    write(project.folder, {"lib/pyproject.toml": "[project"})
+    project.write(pip=["./lib"])
+    assert "lib/pyproject.toml is not valid TOML" in project.lock(status=1).stderr
+
+
 def test_a_project_in_a_repository_takes_its_version_from_the_tag(project, index):
     publish_backend(index)
     tiny_project(project.folder / "a b", "tagged", prepare=VERSION_FROM_GIT, table=DYNAMIC)
@@ -75,7 +82,7 @@ def test_a_project_in_a_repository_takes_its_version_from_the_tag(project, index
 def test_a_git_project_keeps_its_commit_until_an_upgrade(project, index, tmp_path):
     publish_backend(index)
     index.add("later", "1.0")
-    remote = tmp_path / "remote"
+    remote = tmp_path / uuid.uuid4().hex  # uv remembers the tags of an address.
     tiny_project(remote / "python", "remote", prepare=VERSION_FROM_GIT, table=DYNAMIC)
     first = commit(remote)
     git(remote, "tag", "0.7")

@@ -43,7 +43,7 @@ class CondaSolver:
         before: datetime | None = None,
     ) -> tuple[CondaPin, ...]:
         """Pins in order of name. Those in `keep` stay where they still fit."""
-        named = [spec.partition("::")[0] for spec in specs if "::" in spec]
+        named = [_split(spec)[0] for spec in specs if "::" in spec]
         names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
         urls = {self._address(name): Settings().channel_name(name) for name in names}
         try:
@@ -77,7 +77,7 @@ class CondaSolver:
         return bare
 
     def _aim(self, spec: str) -> str:
-        channel, _, rest = spec.rpartition("::")
+        channel, rest = _split(spec)
         return f"{self._address(channel)}::{rest}" if channel else spec
 
     def _headers(self, host: str, path: str) -> dict[str, str] | None:
@@ -169,6 +169,12 @@ class CondaSolver:
             | {"size": path.stat().st_size, "requires": _names(index.get("depends", ()))},
             file,
         )
+
+
+def _split(spec: str) -> tuple[str, str]:
+    """The channel that `spec` names, if any, and the rest of it."""
+    channel, _, rest = spec.rpartition("::")
+    return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
 
 
 def _names(depends: Sequence[str]) -> tuple[str, ...]:

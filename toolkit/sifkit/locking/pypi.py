@@ -16,6 +16,7 @@ from sifkit import cache, net
 from sifkit.errors import SifkitError, redact
 from sifkit.files import sha256_file
 from sifkit.locking.conflict import Explainer, Unreachable, mentions, name_of
+from sifkit.locking.snapshots import Snapshots
 from sifkit.locking.supplied import Supplied
 from sifkit.locking.uv import Platform, Query
 from sifkit.packages.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
@@ -28,6 +29,8 @@ from sifkit.segments import Workshop
 from sifkit.spec import Wishes
 
 Table = dict[str, Any]
+
+GIT_KEYS = {"commit": "commit-id", "revision": "requested-revision", "subdirectory": "subdirectory"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class PypiResolver:
     ) -> tuple[PypiPin, ...]:
         """Pins, in order of name, for what `wishes` need beyond what is `supplied`."""
         with cache.scratch() as work:
-            query = Query(self.supplier, work)
+            query = Query(self.supplier, Snapshots(self.workshop.scratch), work)
             query.write(wishes, platform, supplied, self.earlier, self.before)
             try:
                 packages = self._compile(query, wishes)
@@ -86,12 +89,8 @@ class PypiResolver:
         name = package["name"]
         pin = {"name": name, "version": package.get("version", UNKNOWN_VERSION)}
         if git := package.get("vcs"):
-            pin |= {"git": redact(git["url"]), "commit": git["commit-id"], "reproducible": False}
-            pin |= {
-                "revision": git.get("requested-revision"),
-                "subdirectory": git.get("subdirectory"),
-            }
-            return PypiPin.parse(pin, name)
+            pin |= {ours: git.get(theirs) for ours, theirs in GIT_KEYS.items()}
+            return PypiPin.parse(pin | {"git": redact(git["url"]), "reproducible": False}, name)
         direct = package.get("archive") or package.get("directory")
         file = direct or self._choose(package, wishes, ranks)
         index = None if direct else self._index_of(name, file, wishes)
@@ -104,11 +103,8 @@ class PypiResolver:
         sha256 = sha256 or self.supplier.downloader.fetch(name, lambda: url, None).name
         if allowed and sha256 not in allowed:
             raise self._unlisted(name)
-        pin |= {
-            "file": _file_name(file),
-            "sha256": sha256,
-            "subdirectory": file.get("subdirectory"),
-        }
+        pin |= {"file": _file_name(file), "sha256": sha256}
+        pin["subdirectory"] = file.get("subdirectory")
         if path and index != DEFAULT_INDEX:  # Else it is in a folder that the user's settings name.
             return PypiPin.parse(pin | self._place(path), name)
         pin |= {"size": file.get("size", 0)} | ({"index": index} if index else {"url": redact(url)})
@@ -152,12 +148,10 @@ class PypiResolver:
         for pin in self.earlier:
             if pin.file == file_name and pin.index in indexes:
                 return pin.index
-        if "path" in file or file["url"].startswith("file:"):
-            return next(
-                (i for i in indexes if self.supplier.find(i, name, file_name, local=True)), None
-            )
-        self.supplier.downloader.require_network(f"find the index of {name}")
-        return next((i for i in indexes if self.supplier.find(i, name, file_name)), None)
+        if not (local := "path" in file or file["url"].startswith("file:")):
+            self.supplier.downloader.require_network(f"find the index of {name}")
+        find = partial(self.supplier.find, name=name, file=file_name, local=local)
+        return next(filter(find, indexes), None)
 
     def _check_logins(self, name: str, wishes: Wishes) -> None:
         """uv takes an index that refuses a login for one that lacks the package. We do not."""
@@ -193,10 +187,7 @@ class PypiResolver:
             detail = re.sub(r"No solution found when resolving.*\n", "", detail)
             return self.explainer.conflict("pip", detail, entries, facts)
         if re.search("error sending request|Failed to fetch|Request failed", detail):
-            return Unreachable(
-                f"cannot reach a package index: {detail}",
-                hint=net.hint_for(detail),
-            )
+            return Unreachable(f"cannot reach a package index: {detail}", hint=net.hint_for(detail))
         return SifkitError(
             str(self.explainer.conflict("pip", detail, entries)),
             hint=f"check the address and the revision; {net.hint_for(detail)}"

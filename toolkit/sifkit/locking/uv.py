@@ -59,15 +59,13 @@ class Platform:
         ]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Query:
     """One resolution, as files in `work`: any user could read a command line."""
 
     supplier: Supplier
+    snapshots: Snapshots
     work: Path
-
-    def __post_init__(self) -> None:
-        self.snapshots = Snapshots(self.work)
 
     def write(
         self,

@@ -1,7 +1,5 @@
 """What to tell the user when a server cannot be reached, or says no."""
 
-import ssl
-
 from sifkit.errors import SifkitError, redact
 
 CA_HINT = "if your network has its own certificate authority, name it in SSL_CERT_FILE"
@@ -15,6 +13,8 @@ class Vanished(SifkitError):
 
 def unreachable(url: str, error: Exception) -> SifkitError:
     """Word a failed request by its root cause, not by the layers that wrap it."""
+    import ssl
+
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,9 +36,13 @@ class Route:
     @cached_property
     def ca_bundle(self) -> str | None:
         """One file with the system's authorities and all of the user's: each library takes one."""
+        import ssl
+
         system = ssl.get_default_verify_paths().openssl_cafile
         named = [*self.certificates, *(os.environ.get(name, "") for name in CA_VARIABLES)]
-        if not (own := list(filter(os.path.isfile, named))):
+        if not (
+            own := [path for path in named if os.path.isfile(path) and os.access(path, os.R_OK)]
+        ):
             return system if os.path.isfile(system) else None
         if not os.path.isfile(system):
             from requests.utils import DEFAULT_CA_BUNDLE_PATH as system

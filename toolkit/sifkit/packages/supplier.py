@@ -47,6 +47,8 @@ class Supplier:
             if not path.is_file() or sha256_file(path) != pin.sha256:
                 raise changed_since_locked(path)
             return path
+        if self.downloader.offline and (nearby := self._on_disk(pin)):
+            return nearby
         if url := cache.recall(self._address_key(pin)):
             try:
                 return self.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
@@ -110,6 +112,12 @@ class Supplier:
             ValueError,
         ) as error:
             raise net.unreachable(url, error) from None
+
+    def _on_disk(self, pin: PypiPin) -> Path | None:
+        """An index or folder of wheels on this machine serves without a network."""
+        url = pin.index and self.find(pin.index, pin.name, pin.file or "", local=True)
+        path = net.local_path(url) if url and url.startswith("file:") else None
+        return path if path and path.is_file() and sha256_file(path) == pin.sha256 else None
 
     def _locate(self, pin: PypiPin) -> str:
         if url := self.find(pin.index or DEFAULT_INDEX, pin.name, pin.file or ""):

@@ -1,6 +1,7 @@
 """The settings of pip, uv and conda, in one form."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -127,8 +128,8 @@ def check_url(url: str, origin: object) -> str:
 
 def load(path: Path, parse: Callable[[str], T]) -> T:
     """A missing or unreadable file counts as empty."""
-    content = path.read_bytes() if os.path.isfile(path) and os.access(path, os.R_OK) else b""
-    return parse(content.decode("utf-8-sig", "replace"))
+    is_there = os.path.isfile(path) and os.access(path, os.R_OK)
+    return parse(path.read_text("utf-8-sig", "replace") if is_there else "")
 
 
 @contextmanager
@@ -137,9 +138,12 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     faults += (ValueError, TypeError, AttributeError, LookupError, RecursionError)
     try:
         yield
-    except faults:
+    except faults as error:
+        line = re.search(r"\bline:? +(\d+)", str(error))
         raise FormatError(
-            f"cannot understand the settings in {path}", hint="correct that file, or move it away"
+            f"cannot understand the settings in {path}"
+            + (f", near line {line[1]}" if line else ""),
+            hint="correct that file, or move it away",
         ) from None
 
 

@@ -41,6 +41,7 @@ HOST_PROGRAMS = """
 """
 # Modules that old setup.py files take for granted, and what still has them.
 RETIRED = {"pkg-resources": "setuptools<81"}
+FOR_PEOPLE = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
 FOR_RUN_TIME_ONLY = re.compile(r"PATH|HOME|TMPDIR|LD_.*|PYTHON.*")
 
 
@@ -144,7 +145,8 @@ class Bench:
                 hint="set SIFKIT_CACHE_DIR to another folder",
             )
         packages, compilers = self._pins(needs)
-        conda, tools = self._stage(packages, UNWANTED), self._stage(compilers, toolchain.NOT_NEEDED)
+        conda = self._stage(packages, FOR_PEOPLE)
+        tools = self._stage(compilers, f"{FOR_PEOPLE}|{toolchain.NOT_NEEDED}")
         venv, commands, host = folder / "venv", folder / "commands", folder / "host"
         for path in (venv / "bin", commands, host, folder / "home", folder / "tmp"):
             path.mkdir(parents=True)
@@ -183,12 +185,12 @@ class Bench:
         staged = [str(path) for path in (venv, conda, tools)]
         return Workspace(needs, folder, *prefixes, variables, staged)
 
-    def _stage(self, pins: Sequence[CondaPin], unwanted: re.Pattern[str]) -> Path:
+    def _stage(self, pins: Sequence[CondaPin], unwanted: str) -> Path:
         """Each set of packages is unpacked once, and shared by the builds that need it."""
         folder = self.scratch.resolve() / cache.key([pin.sha256 for pin in pins])[:16]
         with self._staging:
             if not (folder / ".staged").exists():
                 folder.mkdir(exist_ok=True)
-                stage(pins, folder, self.python, self.supplier, unwanted)
+                stage(pins, folder, self.python, self.supplier, re.compile(unwanted))
                 (folder / ".staged").touch()
         return folder

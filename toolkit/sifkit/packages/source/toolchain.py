@@ -4,14 +4,12 @@ Until a build is known to need a compiler, each of its names is an alarm that no
 fails. So pure Python downloads no compiler, and an optional extension is never silently left out.
 """
 
-import re
 import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from sifkit.packages.conda import UNWANTED
 from sifkit.packages.pins import CondaPin
 
 TRIPLET = "x86_64-conda-linux-gnu"
@@ -23,8 +21,8 @@ DRIVERS = {
 }
 USUAL_GCC = 13  # Later ones refuse much older C, and CUDA 12's nvcc refuses them.
 USUAL_GLIBC = "2.28"  # Builds run their own test programs, on hosts as old as RHEL 8.
-NOT_NEEDED = re.compile(
-    rf"{UNWANTED.pattern}|(.*/)?share/(doc|i18n|info|locale|man|zoneinfo)/.*|.*/gconv/.*"
+NOT_NEEDED = (
+    r"(.*/)?share/(i18n|locale|zoneinfo)/.*|.*/gconv/.*"
     r"|.*lib(a|hwa|l|t|ub)san[._].*|.*-(lto-dump|dwp|gprofng.*|ld\.gold)"
 )
 
