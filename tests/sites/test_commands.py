@@ -9,7 +9,7 @@ import pytest
 
 from hpcrun import bundle
 from sifkit.sites import load_site
-from sifkit.sites.launcher import launcher_script, recipes_module
+from sifkit.sites.launcher import recipes_module
 from tests.hpcrun.support import Plan, outline_image
 from tests.support.commands import run, sifkit
 from tests.support.tools import ROOT
@@ -82,7 +82,7 @@ def test_wheel_ships_the_one_file_launcher_and_the_recipes(tmp_path, flags):
     run(Path(sys.executable).with_name("uv"), "build", *flags, "--out-dir", tmp_path, ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         (script,) = [item for item in wheel.infolist() if item.filename.endswith("/scripts/hpcrun")]
-        assert wheel.read(script).decode() == launcher_script()
+        assert wheel.read(script).decode() == bundle.one_file({})
         assert script.external_attr >> 16 & 0o111
         assert "sifkit/sites/recipes/lumi.yaml" in wheel.namelist()
 
