@@ -53,8 +53,8 @@ def test_runs_commands_and_follows_edits(project, dockerfile, engine):
 def test_a_lost_base_is_built_again(
     project, dockerfile, engine, empty_cache, podman_service, capsys
 ):
-    dockerfile(RANDOM, "ENV TEST=lost")
-    pinned = pin(project, dockerfile="Dockerfile", upgrade=True)
+    dockerfile(f"{RANDOM} # lost")
+    pinned = pin(project, dockerfile="Dockerfile")
     original = tree_of(pinned).read_bytes("/random")
     shutil.rmtree(empty_cache)
     with refused("cannot build Dockerfile while offline"):
@@ -64,10 +64,9 @@ def test_a_lost_base_is_built_again(
     with refused("is missing or has changed", hint="lock again"):
         tree_of(pinned, project)
 
-    dockerfile(RANDOM, "ENV TEST=lost")
+    dockerfile(f"{RANDOM} # lost")
     with docker.APIClient(podman_service) as client:
         client.remove_image(pinned.digest, force=True)
-    pin(project, dockerfile="Dockerfile", upgrade=True)
     rebuilt = tree_of(pinned, project).read_bytes("/random")
     assert rebuilt != original
     assert "had to be built again" in capsys.readouterr().err
@@ -77,7 +76,7 @@ def test_a_lost_base_is_built_again(
 def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
     project, dockerfile, engine, capsys, monkeypatch
 ):
-    dockerfile(RANDOM, "ENV TEST=reproduce")
+    dockerfile(RANDOM)
     study = Study(project, base={"dockerfile": "Dockerfile"})
     study.data["base"] = pin(project, dockerfile="Dockerfile").dump()
     with examine(study.build(project / "a.sif")) as image:

@@ -1,5 +1,6 @@
 """From a spec with a base to an image that runs, through the commands that users type."""
 
+import gc
 import re
 import sys
 import tomllib
@@ -11,7 +12,8 @@ import yaml
 from sifkit.sites import load_site
 from tests.bases import standins
 from tests.bases.making import write_sif
-from tests.support.commands import run, sifkit
+from tests.support.commands import run
+from tests.support.in_process import sifkit
 from tests.support.rootfs import layer, system_layer
 from tests.support.wheels import Index
 
@@ -138,11 +140,13 @@ def test_each_kind_gives_an_image_that_runs(user, kind, request):
     assert user.image.read_bytes() == first
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # docker-py leaves a dead socket open.
 def test_the_engine_is_needed_only_to_run_commands(user, system_image, engine):
     step = "RUN cat /proc/sys/kernel/random/uuid > /for-each-build"
     (user.folder / "Dockerfile").write_text(f"FROM {system_image}\n{step}\n# {user.folder}\n")
     spec, absent = {"base": "Dockerfile"}, {"DOCKER_HOST": f"unix://{user.folder}/absent"}
     assert "needs Docker or Podman" in user.make("lock", spec, env=absent, status=1)
+    gc.collect()
     user.make("lock", spec)
     first = user.lock["base"]
     user.make("lock", spec | {"pip": ["filelock"]}, env=absent)

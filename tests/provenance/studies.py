@@ -18,7 +18,8 @@ from sifkit.packages import local
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import DEFAULT_PACKER, Workshop
 from sifkit.version import LAYOUT
-from tests.support.commands import run, sifkit
+from tests.support.commands import run
+from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel
 
 PYTHON = "3.6"  # It gets no bytecode, so needs no interpreter.

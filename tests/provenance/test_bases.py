@@ -13,7 +13,7 @@ from sifkit.provenance.witness import examine
 from sifkit.segments import DEFAULT_PACKER, Workshop
 from sifkit.spec.model import Base
 from tests.provenance.studies import Study, bill, flatten, report
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
 from tests.support.registry import Registry, serve
 from tests.support.rootfs import layer, program, system_layer
 

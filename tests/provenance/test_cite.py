@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sifkit.errors import SifkitError
 from sifkit.provenance.cite import Citation, bare_doi, escape, public_url
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
 
 DETAILS = [
     *("--author", "Família, Given", "--author", "Research and Development #2"),

@@ -6,7 +6,7 @@ from sifkit.provenance.diff import Change, compare
 from sifkit.provenance.summary import spec_text
 from sifkit.spec import read_spec
 from tests.provenance.studies import NOISE, Study, damaged, report
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
 
 SPEC = """\
 name: "no"

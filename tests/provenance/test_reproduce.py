@@ -16,7 +16,7 @@ from sifkit.provenance.reproduce import DOCUMENTS, reproduce
 from sifkit.provenance.witness import examine
 from sifkit.segments import Packer
 from tests.provenance.studies import NOISE, PROSE, PYTHON, damaged, report
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel
 
 PROGRAMS = [Path(shutil.which(name)).read_bytes() for name in ("env", "cat")]

@@ -11,7 +11,8 @@ from sifkit.formats.index import INDEX_OBJECT, open_image
 from sifkit.provenance.verify import HEADER, INDEX, find_faults
 from sifkit.provenance.witness import examine
 from tests.provenance.studies import damaged, extent, flip
-from tests.support.commands import run, sifkit
+from tests.support.commands import run
+from tests.support.in_process import sifkit
 from tests.support.tools import require
 
 UNREADABLE = "unreadable"
