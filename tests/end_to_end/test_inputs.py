@@ -1,12 +1,17 @@
 """Every kind of input builds an image that imports its packages at the pinned versions."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import rattler
 
+import sifkit
 from sifkit.conda import install_programs
 from tests.spec.samples import WAYS_TO_SAVE, make_wheel, uv, write
-from tests.support.commands import sifkit
+from tests.support.commands import run
 
+HPCRUN = Path(sys.executable).with_name("hpcrun")
 # Neither is the newest release, so only a pin that was kept can give it.
 PINS = {"idna": "3.7", "six": "1.16.0"}
 REQUIREMENTS = "idna==3.7\nsix==1.16.0\n"
@@ -121,27 +126,28 @@ def conda_environment(folder, prefix):
         conda_environment,
     ],
 )
-def test_an_input_builds_with_its_pins(make, conda_prefix, apptainer, tmp_path):
-    image = tmp_path / "image.sif"
+def test_an_input_builds_with_its_pins(make, conda_prefix, apptainer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "project").mkdir()
-    sifkit("build", make(folder, conda_prefix), "-o", image, cwd=tmp_path)
+    sifkit.build(make(folder, conda_prefix), output="image.sif")
     script = "import idna, six, sys; print(sys.version[:4], idna.__version__, six.__version__)"
-    shown = sifkit("run", image, "python", "-c", script, env={"HPCRUN_RUNTIME": apptainer})
+    shown = run(HPCRUN, "image.sif", "python", "-c", script, env={"HPCRUN_RUNTIME": apptainer})
     assert shown.stdout.split() == ["3.12", *PINS.values()]
+    Path("image.sif").unlink()
 
 
-@pytest.mark.parametrize(
-    ("name", "clean", "untidy"),
-    [
-        ("requirements.txt", REQUIREMENTS, "SIX == \\\n  1.16.0  # why\n\nIdna==3.7\n"),
-        ("environment.yml", ENVIRONMENT, ENVIRONMENT.replace("idna=3.7", "pip\n  - IDNA = 3.7")),
-    ],
-)
-def test_a_file_as_people_save_it_gives_the_same_lock(name, clean, untidy, tmp_path):
-    saved = WAYS_TO_SAVE["PowerShell"](untidy.replace("\n", " \n"))
-    for folder, content in {"clean": clean, "saved": saved}.items():
-        write(tmp_path / folder, {name: content})
-        sifkit("lock", name, "-o", "study.lock", cwd=tmp_path / folder)
-    assert (tmp_path / "saved/study.lock").read_text() == (
-        tmp_path / "clean/study.lock"
-    ).read_text()
+def test_files_as_people_save_them_give_the_same_lock(tmp_path):
+    environment = ENVIRONMENT.replace("six==1.16.0", "-r r.txt")
+    clean = {"environment.yml": environment, "r.txt": REQUIREMENTS}
+    untidy = {
+        "environment.yml": environment.replace("idna=3.7", "pip\n  - IDNA = 3.7"),
+        "r.txt": "SIX == \\\n  1.16.0  # why\n\nIdna==3.7\n",
+    }
+    save = WAYS_TO_SAVE["PowerShell"]
+    saved = {name: save(text.replace("\n", " \n")) for name, text in untidy.items()}
+    locks = []
+    for folder, files in {tmp_path / "clean": clean, tmp_path / "saved": saved}.items():
+        write(folder, files)
+        sifkit.lock(folder / "environment.yml", output=folder / "study.lock")
+        locks.append((folder / "study.lock").read_text())
+    assert locks[0] == locks[1]

@@ -74,8 +74,8 @@ def test_inherited_descriptor_arrives(inside):
 
 @pytest.mark.parametrize(
     ("on_host", "given"),
-    [(AWKWARD[:8], AWKWARD), (AWKWARD, AWKWARD), ([NOT_UTF8], [*AWKWARD, NOT_UTF8])],
-    ids=["plain", "backslash", "not-utf8"],
+    [(AWKWARD[:8], AWKWARD), ([*AWKWARD, NOT_UTF8], [*AWKWARD, NOT_UTF8])],
+    ids=["as-they-are", "through-a-script"],
 )
 def test_values_and_arguments_keep_their_bytes(inside, on_host, given):
     host = {f"HOST{at}": value for at, value in enumerate(on_host)}
@@ -106,13 +106,13 @@ def test_certificates_that_only_the_host_has(inside, tmp_path):
 
 
 @pytest.mark.parametrize("command", [[], ["bash", "-i"], ["bash", "-l"]])
-def test_shell_has_the_images_python(hpcrun, runtime, python_image, command):
+def test_shell_has_the_images_python(hpcrun, python_image, command):
     home = Path.home()
     (home / "conda").mkdir()
     (home / "conda/python").symlink_to("/bin/sh")
     for name in (".bashrc", ".bash_profile"):
         (home / name).write_text(f"export PATH={home}/conda:$PATH\n")
-    env = {"HPCRUN_RUNTIME": runtime, "BASH_ENV": home / ".bashrc"}
+    env = {"BASH_ENV": home / ".bashrc"}
     result = hpcrun(python_image, *command, env=env, input="command -v python\n")
     assert result.stdout == "/opt/env/bin/python\n"
 

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcrun import ranks
+from sifkit.sites import load_site
+from sifkit.sites.launcher import launcher_script
 from tests.hpcrun.support import mocked, nvidia_node, outline_image, slurm_step
-from tests.support.commands import sifkit
+from tests.support.commands import run
 
 RANKS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR")
 WHOLE_LUMI_NODE = {
@@ -207,11 +209,12 @@ def test_pinning_takes_effect_if_the_cores_can_be_had(apptainer, python_image):
     Path("two.yaml").write_text(
         f"job: {{slots: [{{bus: c1, cores: {last}-{last}}}, {{bus: c6, cores: 9000-9000}}]}}"
     )
+    Path("hpcrun").write_text(launcher_script([load_site("two.yaml")]))
     for rank, expected in enumerate([[last], allowed]):
         env = slurm_step(rank, per_node=2, SLURM_CPUS_ON_NODE=2, ROCR_VISIBLE_DEVICES="0,1")
         code = "import os; print(sorted(os.sched_getaffinity(0)))"
-        result = sifkit(
-            "run", "--site", "two.yaml", python_image, "python", "-c", code,
+        result = run(
+            "sh", "hpcrun", "--site=two", python_image, "python", "-c", code,
             env=env | {"HPCRUN_RUNTIME": apptainer},
         )  # fmt: skip
         assert result.stdout == f"{expected}\n"

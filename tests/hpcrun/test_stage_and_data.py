@@ -9,10 +9,10 @@ from tests.support.tools import require
 ECHO = {"HPCRUN_RUNTIME": "/bin/echo"}
 
 
-def test_racing_ranks_run_from_one_copy(launcher, runtime, python_image, tmp_path):
+def test_racing_ranks_run_from_one_copy(launcher, apptainer, python_image, tmp_path):
     rank = '"$0" --stage "$1" sh -c \'echo $SINGULARITY_CONTAINER\''
     script = f"for rank in 1 2 3 4; do {rank} & done; wait"
-    result = run("sh", "-c", script, launcher, python_image, env={"HPCRUN_RUNTIME": runtime})
+    result = run("sh", "-c", script, launcher, python_image, env={"HPCRUN_RUNTIME": apptainer})
     (copy,) = (tmp_path / "tmp").rglob("*.sif*")
 
     assert result.stdout == f"{copy}\n" * 4

@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+from tests.support.tools import require
+
 # A build backend that needs no download: its editable wheel points at the checkout.
 BACKEND = """
 import os, zipfile
@@ -21,31 +23,37 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
 PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
-def test_checkout_runs_live_on_top_of_the_image(hpcrun, inside, runtime, python_image):
+def test_checkout_runs_live_on_top_of_the_image(hpcrun, python_image):
+    """Made under one runtime, and used under the other."""
     Path("src").mkdir()
     Path("backend.py").write_text(BACKEND)
     Path("pyproject.toml").write_text(PROJECT)
     install = ["pip", "install", "--no-index", "--no-build-isolation", "-e", "."]
-    result = hpcrun("--venv", "my env", python_image, *install, env={"HPCRUN_RUNTIME": runtime})
-    Path("src/live.py").write_text("import numpy; where = numpy.__file__")
-    prefix, where = inside("sys.prefix, __import__('live').where", "--venv", "my env")
+    made = hpcrun("--venv", "my env", python_image, *install)
+    Path("src/live.py").write_text("import numpy, sys; print(sys.prefix, numpy.__file__, sep=':')")
+    env = {"HPCRUN_RUNTIME": require("singularity", "singularityce")}
+    used = hpcrun("--venv", "my env", python_image, "python", "-m", "live", env=env)
+    prefix, where = used.stdout.split(":")
 
-    assert "made the environment" in result.stderr
+    assert "made the environment" in made.stderr
     assert prefix == str(Path("my env").absolute())
     assert where.startswith("/opt/env/")
-    assert inside.messages == ""
+    assert used.stderr == ""
     assert len(list(Path("my env").rglob("*"))) < 100
 
 
 def test_change_of_image_is_noticed(hpcrun, python_image):
     Path("venv.py").touch()
-    hpcrun("--venv", "dev", python_image, "true")
+    env = {"HPCRUN_RUNTIME": require("singularity", "singularityce")}
+    hpcrun("--venv", "dev", python_image, "true", env=env)
     other = Path(shutil.copy(python_image, "other.sif"))
     with other.open("r+b") as file:
         file.seek(-3, os.SEEK_END)  # In the index.
         file.write(b"~")
     assert "image under dev has changed" in hpcrun("--venv", "dev", other, "true").stderr
-    assert hpcrun("--venv", "dev", other, "true").stderr == ""
+    assert (
+        hpcrun("--venv", "dev", other, env={"HPCRUN_RUNTIME": "/bin/false"}, status=1).stderr == ""
+    )
     other.unlink()
 
     next(Path("dev/lib").iterdir()).rename("dev/lib/python3.8")
