@@ -152,3 +152,9 @@ def test_variables_are_filled_in_and_never_shown(read, refusal, monkeypatch):
     url = "https://me:${MY_TOKEN}@example.org/simple"
     assert read({"r.txt": f"-i {url}"}).spec.index_url == "https://me:hunter2@example.org/simple"
     assert "hunter2" not in refusal({"r.txt": f"-r {url}\n-i a {url}\nhg+{url}"})
+
+
+def test_python_among_pip_packages_overrules_no_other(read, refusal):
+    environment = "dependencies:\n- python=3.10\n- pip:\n  - python==3.11"
+    assert ":4: Python is named twice" in refusal({"environment.yml": environment})
+    assert read({"r.txt": "python==3.9 ; sys_platform == 'win32'"}).spec.python is None

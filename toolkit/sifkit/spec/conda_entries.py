@@ -87,8 +87,8 @@ def python_version(text: Text, *, pep440: bool = False) -> str:
     return spec[2:] if pep440 and re.fullmatch(r"==\d+\.\d+", spec) else spec
 
 
-def set_python(draft: Draft, text: Text) -> None:
-    version = python_version(text)
+def set_python(draft: Draft, text: Text, *, pep440: bool = False) -> None:
+    version = python_version(text, pep440=pep440)
     earlier = draft.values.get("python", version)
     if earlier != version:
         raise text.at.fault(f"Python is named twice, as {earlier} and as {version}; keep one")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from sifkit.formats.text import Source, Text
-from sifkit.spec.conda_entries import python_version
+from sifkit.spec.conda_entries import set_python
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
-from sifkit.spec.pip_entries import add_entry, local_path, parse_entry
+from sifkit.spec.pip_entries import add_entry, holds_on_linux, local_path, parse_entry
 from sifkit.spec.placeholders import expand_variables
 
 SHORT = {
@@ -55,8 +55,9 @@ def _read_requirement(draft: Draft, text: Text, options: Text, constraint: bool)
     if constraint:
         draft.add_package("constraints", str(entry), text.at)
     elif entry.name == "python" and entry.versions:
-        draft.values["python"] = python_version(Text(entry.versions, text.at), pep440=True)
-        draft.notice(text.at, f"took '{text}' as the version of Python")
+        if holds_on_linux(entry.marker, text.at):
+            set_python(draft, Text(entry.versions, text.at), pep440=True)
+            draft.notice(text.at, f"took '{text}' as the version of Python")
     elif str(entry) == "pkg-resources==0.0.0":
         draft.notice(text.at, f"left out '{text}', which Debian's pip lists but no index has")
     else:
