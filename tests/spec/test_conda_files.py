@@ -179,3 +179,9 @@ def test_conda_list_export(read, refusal):
     spec = read({"requirements.txt": TEXTS["packages.txt"]}).spec
     assert (spec.conda, spec.pip) == (("numpy=2.1.0=py312h1_0",), ("six==1.17.0",))
     assert "win-64" in refusal({"a.txt": TEXTS["packages.txt"].replace("linux-64", "win-64")})
+
+
+def test_entries_that_are_not_indented_under_pip_earn_a_notice(read):
+    (notice,) = read({"environment.yml": "dependencies:\n- pip:\n- six"}).notices
+    assert ":2: 'pip:' is empty" in notice
+    assert read({"environment.yml": "dependencies:\n- six\n- pip:"}).notices == ()

@@ -18,6 +18,7 @@ ONLY_ON = {
     "another processor": r"ld_impl_linux-(aarch64|ppc64le)",
 }
 PREFIXES = {"Windows": r"[A-Za-z]:[\\/]", "macOS": r"/Users/|/opt/homebrew/"}
+EMPTY_PIP = "'pip:' is empty, so conda supplies what follows; indent the entries that are for pip"
 PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # None, noarch or a pattern.
 
 
@@ -57,12 +58,15 @@ def _pass_over(draft: Draft, key: Text, document: dict[Text, Any]) -> None:
 
 def _read_dependencies(draft: Draft, value: object, key: Text) -> list[CondaEntry]:
     packages = []
-    for item in items(value):
+    entries = items(value)
+    for position, item in enumerate(entries, 1):
         for section, content in item.items() if isinstance(item, dict) else [(None, item)]:
             with draft.entry(key.at):
                 if section is None or SELECTORS.get(section):
                     packages.append(add_conda(draft, scalar(content, key)))
                 elif section.lower() == "pip":
+                    if content is None and position < len(entries):
+                        draft.notice(section.at, EMPTY_PIP)
                     lines = (scalar(line, section) for line in items(content))
                     draft.each(lines, requirements.read_line)
                     draft.add_package("conda", "pip", section.at)  # As conda does.
