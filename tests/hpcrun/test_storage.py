@@ -122,6 +122,11 @@ def test_working_folder_that_would_hide_the_image_is_announced(inside):
     assert "starting in /, because binding /usr" in inside.messages
 
 
+def test_host_folder_does_not_hide_the_default_base(plan):
+    planned = plan(prefix=mocked("mount -t tmpfs none /opt; mkdir /opt/base; cd /opt/base"))
+    assert (planned.binds, planned.after("--pwd")) == ([], ["/"])
+
+
 @pytest.mark.parametrize("name", ['a,b "c"', "a:b c"])
 def test_paths_with_commas_colons_and_spaces(inside, tmp_path, name):
     folder = tmp_path / name

@@ -5,9 +5,10 @@ import os
 from hpcrun.host import Failure, absolute, is_utf8
 
 RUNTIME_BINDS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp")
+PREFIXES = ("/opt/env", "/opt/base")
 # A host folder bound over one of these, or over a parent, would hide the image's own software.
 IMAGE_FOLDERS = (
-    "/opt/env", "/.singularity.d", "/etc", "/bin", "/sbin", "/lib", "/lib64",
+    *PREFIXES, "/.singularity.d", "/etc", "/bin", "/sbin", "/lib", "/lib64",
     "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin",
 )  # fmt: skip
 
@@ -17,7 +18,8 @@ def within(path: str, folder: str) -> bool:
 
 
 def hides_image(path: str) -> bool:
-    return within(path, "/opt/env") or any(within(folder, path) for folder in IMAGE_FOLDERS)
+    in_prefix = any(within(path, prefix) for prefix in PREFIXES)
+    return in_prefix or any(within(folder, path) for folder in IMAGE_FOLDERS)
 
 
 def spellings(path: str) -> "list[str]":
