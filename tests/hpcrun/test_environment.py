@@ -27,7 +27,8 @@ def test_host_packages_do_not_shadow_the_images(inside, tmp_path):
     where = "__import__('importlib.util').util.find_spec('numpy').origin"
 
     assert inside(where, env={"PYTHONPATH": tmp_path / "modules"}).startswith("/opt/env/")
-    assert inside(where, "--env", f"PYTHONPATH={tmp_path}/modules").startswith(str(tmp_path))
+    elsewhere = mocked("mkdir /code; touch /code/numpy.py")
+    assert inside(where, "--env", "PYTHONPATH=/code", prefix=elsewhere) == "/code/numpy.py"
 
 
 def test_host_toolchain_stays_outside_and_the_scheduler_gets_in(inside):

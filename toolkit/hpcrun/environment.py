@@ -87,6 +87,14 @@ def expose_named_folders(launch: "Launch") -> None:
                 host.warn(f"{name} names {folder}, which cannot be made: {error.strerror}")
 
 
+def expose_own_code(launch: "Launch") -> None:
+    """Bind what `--env PYTHONPATH` names, except where it is likely to mean the image's folder."""
+    for entry in filter(os.path.exists, launch.forced.get("PYTHONPATH", "").split(":")):
+        path = host.absolute(entry)
+        if not (path.startswith(("/usr/", "/opt/")) or launch.is_bound_by_user(path)):
+            launch.mounts.expose(path)
+
+
 def use_node_caches(launch: "Launch") -> None:
     """Each image gets its own, or numba would mistake one image's files for another's."""
     settings = os.path.expanduser("~/.config/matplotlib/matplotlibrc")

@@ -100,6 +100,7 @@ def plan(launch: Launch, options: "Options") -> "list[str]":
     _bind_storage(launch)
     _enter_folders(launch)
     environment.expose_named_folders(launch)
+    environment.expose_own_code(launch)
     environment.carry_certificates(launch)
     environment.use_node_caches(launch)
     launch.defaults(launch.place.recipe["variables"])
