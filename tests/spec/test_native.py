@@ -164,3 +164,8 @@ def test_a_later_format_asks_for_an_upgrade(refusal):
 def test_a_spec_from_a_lock_is_checked_too(fields):
     with pytest.raises(FormatError, match=r"cannot name a variable|absolute path"):
         Spec.parse({"name": "a", **fields}, "lock")
+
+
+def test_additions_reach_a_recipe_whose_name_has_capitals(read):
+    spec = read({"sifkit.yaml": "sites: {Orion: {pip: [six]}}"}).spec
+    assert spec.for_site(["Orion"]).pip == ("six",)

@@ -80,7 +80,7 @@ class Spec(Wishes):
     def for_site(self, names: Sequence[str]) -> Wishes:
         """Add what `sites` holds for `names`: lists grow, tables merge, values are replaced."""
         merged = {key: getattr(self, key) for key in Wishes.model_fields}
-        for additions in (self.sites[name] for name in names if name in self.sites):
+        for additions in (self.sites[name] for name in map(str.lower, names) if name in self.sites):
             for key in additions.dump():
                 value = getattr(additions, key)
                 if isinstance(value, tuple):
