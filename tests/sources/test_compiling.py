@@ -69,23 +69,28 @@ def test_an_extension_is_compiled_for_the_image_and_only_once(project, index, tm
     assert "later.py" in installed(project.image)
 
 
-def test_pure_source_fetches_no_compiler_and_sees_what_it_imports(project, index, tmp_path):
+def test_pure_source_fetches_no_compiler(project, index, tmp_path):
     publish_backend(index)
-    index.add("undeclared", "2.0")
-    prepare = "import undeclared; open('seen.py', 'w').write(undeclared.VERSION)"
-    publish_source(index, tiny_project(tmp_path / "pure", "pure", prepare=prepare), "pure")
-    project.write(pip=["pure", "undeclared==2.0"])
+    publish_source(index, tiny_project(tmp_path / "pure", "pure"), "pure")
+    project.write(pip=["pure"])
     project.lock()
     # With a hash that no file has, any use of the compiler would fail.
     compiler = pins(project, "toolchain")["gcc_impl_linux-64"]["sha256"]
     project.lock_path().write_text(project.lock_path().read_text().replace(compiler, "0" * 64))
     project.build("--locked")
-    assert installed(project.image)["seen.py"] == b"2.0"
+    assert "pure.py" in installed(project.image)
 
-    index.add("undeclared", "3.0")
-    project.write(pip=["pure", "undeclared==3.0"])
-    project.build()
-    assert installed(project.image)["seen.py"] == b"3.0"
+
+@pytest.mark.large
+def test_a_source_is_built_again_when_what_it_imports_changes(project, index, tmp_path):
+    publish_backend(index)
+    prepare = "import undeclared; open('seen.py', 'w').write(undeclared.VERSION)"
+    publish_source(index, tiny_project(tmp_path / "pure", "pure", prepare=prepare), "pure")
+    for version in ("2.0", "3.0"):
+        index.add("undeclared", version)
+        project.write(pip=["pure", f"undeclared=={version}"])
+        project.build()
+        assert installed(project.image)["seen.py"] == version.encode()
 
 
 def test_a_failed_build_says_what_to_add(project, index):

@@ -52,6 +52,7 @@ def test_an_editable_project_becomes_a_copy_and_its_folder_stays_clean(project, 
     assert installed(project.image)["mine.py"] == b"EDITION = 2\n"
 
 
+@pytest.mark.large
 def test_a_project_that_changed_since_its_lock_is_not_built_from_it(project, index):
     publish_backend(index)
     tiny_project(project.folder / "lib", "drifting")
