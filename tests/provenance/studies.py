@@ -1,4 +1,4 @@
-"""Locks of a few tiny packages, which build in a moment since they hold no Python."""
+"""Locks of a few tiny packages, which build in a moment since their Python is a stub."""
 
 import json
 import random
@@ -36,6 +36,7 @@ class Study:
         self.data = {"version": 1, "sifkit": "0.1.0", "layout": LAYOUT, "python": PYTHON}
         self.data |= {"spec": {"name": name, **spec}, "target": {"lineage": ["local"]}}
         self.data |= {"packer": DEFAULT_PACKER.dump(), "conda": [], "pypi": [], "files": []}
+        self.conda("python", f"{PYTHON}.15", {"share/python": "a stand-in"})
 
     def conda(self, name, version, files=None):
         channel = self.folder.parent / "channel"

@@ -31,14 +31,15 @@ def test_inspect_needs_no_runtime(tiny_image):
     facts = report("inspect", tiny_image, "--sha256", env={"PATH": ""})
     assert facts["version"] == 1
     assert [facts[key] for key in ("name", "site", "python", "base")] == [
-        "study", "local", "3.6", None,
+        "study", "local", "3.6.15", None,
     ]  # fmt: skip
     assert facts["sha256"] == sha256_file(tiny_image)
     assert facts["identity"] == sifkit("verify", tiny_image).stdout.strip()
     assert facts["variables"]["SEED"] == "a b"
     sizes = {(item["kind"], item["name"]): item["size"] for item in facts["packages"]}
     assert list(sizes) == [
-        ("conda", "libsolver"), ("conda", "solver"), ("pypi", "fit-tools"), ("files", "/opt/data"),
+        ("conda", "python"), ("conda", "libsolver"), ("conda", "solver"),
+        ("pypi", "fit-tools"), ("files", "/opt/data"),
     ]  # fmt: skip
     assert sizes["conda", "solver"] == pytest.approx(len(NOISE), abs=8192)
 
@@ -91,6 +92,7 @@ def test_a_reader_locks_the_nearest_match_for_another_site(paper_image, tmp_path
 
 def test_diff_compares_an_image_with_a_lock(tiny_image, index, tmp_path, golden):
     other = Study(tmp_path / "author", variables={"SEED": "2", "NEW": "\x1b[2J"})
+    other.data["conda"][0]["version"] = "3.6.16"
     other.conda("solver", "1.2")
     other.conda("fit-tools", "2.0")
     other.data["conda"][-1]["channel"] = "conda-forge"

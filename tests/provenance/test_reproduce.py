@@ -27,6 +27,10 @@ def again(image, **options):
         return reproduce(file, **{"folder": image.parent, **options})
 
 
+def refill_last(fill):
+    return lambda parts: [*parts[:-1], replace(parts[-1], fill=fill)]
+
+
 def test_an_image_reproduces_without_its_authors_folder(tiny_image, tmp_path):
     printed = sifkit("reproduce", tiny_image, "-o", tmp_path / "new.sif").stdout
     assert printed.startswith("identical")
@@ -50,7 +54,7 @@ def test_whatever_local_files_hold_is_carried_over_byte_for_byte(study, tmp_path
     shutil.rmtree(study.folder)
 
     result = again(image)
-    assert (result.verdict, result.sha256, result.rebuilt) == ("identical", sha256_file(image), 1)
+    assert (result.verdict, result.sha256, result.rebuilt) == ("identical", sha256_file(image), 2)
     assert result.carried["mine 0.1"] == "a local wheel"
 
 
@@ -59,7 +63,7 @@ def test_a_wheel_built_from_source_is_carried_over_not_built(study, tmp_path):
     source = {"git": "https://example.invalid/mine", "commit": "0" * 40, "reproducible": False}
     study.data["pypi"].append({"name": "mine", "version": "1", **source})
     fill = partial(install_wheel, wheel, wheel.name, Prefix("/opt/env", PYTHON))
-    result = again(study.forge(tmp_path / "a.sif", alter=lambda p: [replace(p[0], fill=fill)]))
+    result = again(study.forge(tmp_path / "a.sif", alter=refill_last(fill)))
     assert (result.verdict, result.carried) == ("identical", {"mine 1": "built from source"})
 
 
@@ -68,10 +72,8 @@ def test_no_cached_segment_is_trusted(study, tmp_path, monkeypatch):
     parts = build.Parts
 
     def poisoned(*arguments):
-        return [
-            replace(part, fill=lambda sink: sink.add_bytes("/opt/env/share/tool", b"poison"))
-            for part in parts(*arguments)
-        ]
+        poison = refill_last(lambda sink: sink.add_bytes("/opt/env/share/tool", b"poison"))
+        return poison(list(parts(*arguments)))
 
     with monkeypatch.context() as patch:
         patch.setattr(build, "Parts", poisoned)
@@ -109,7 +111,7 @@ def test_files_that_differ_are_listed_by_package(study, tmp_path):
         sink.add_bytes("/opt/env/b", b"2", 0o755)
         sink.add_symlink("/opt/env/c", "a")
 
-    image = study.forge(tmp_path / "a.sif", alter=lambda p: [p[0], replace(p[1], fill=fill)])
+    image = study.forge(tmp_path / "a.sif", alter=refill_last(fill))
     assert sifkit("reproduce", image, status=1).stdout.partition("\n\n")[2].splitlines() == [
         "tool 1",
         "  likely cause: the image was not built from the lock that it holds, "

@@ -49,7 +49,7 @@ def test_odd_metadata_does_not_spoil_it(study, tmp_path):
         f"{folder}/d.dist-info/METADATA": "Version: 1",
     }
     study.conda("odd", "1", files)
-    [package] = bill(study.build(tmp_path / "a.sif"))["components"]
+    [_, package] = bill(study.build(tmp_path / "a.sif"))["components"]
     assert [(item["purl"], item.get("licenses")) for item in package["components"]] == [
         ("pkg:pypi/a-b@1%212%2Bc", [{"license": {"name": "\ufffd"}}]),
         ("pkg:pypi/b@1", None),
