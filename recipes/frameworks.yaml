@@ -55,6 +55,14 @@ torch:
     pypi: cu130
     indexes: {cu126: from-maxwell, cu130: from-turing, cu132: from-turing, rocm7.2: instinct}
 
+# What PyPI's build of torch requires, with or without a suffix such as -cu12.
+needs_of_torch: [
+  triton, cuda-bindings, cuda-pathfinder, cuda-toolkit, nvidia-cublas, nvidia-cuda-cupti,
+  nvidia-cuda-nvrtc, nvidia-cuda-runtime, nvidia-cudnn, nvidia-cufft, nvidia-cufile, nvidia-curand,
+  nvidia-cusolver, nvidia-cusparse, nvidia-cusparselt, nvidia-nccl, nvidia-nvjitlink,
+  nvidia-nvshmem, nvidia-nvtx,
+]
+
 # JAX and CuPy have one variant for each major version of a toolkit. Best first.
 variants:
   - {toolkit: cuda, version: "13", kernels: from-turing, jax_extra: cuda13, cupy: cupy-cuda13x}

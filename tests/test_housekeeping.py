@@ -10,19 +10,20 @@ from tests.support.commands import sifkit
 def segments(tmp_path, monkeypatch):
     """Three entries of 1 MB, the last being the most recently used."""
     monkeypatch.setenv("SIFKIT_CACHE_DIR", str(tmp_path))
-    for age, name in enumerate(["old", "middle", "new"]):
+    for age, name in enumerate(["a" * 64, "b" * 64, "c" * 64]):
         (path := cache.folder("segments") / name).write_bytes(bytes(10**6))
         os.utime(path, (age, age))
     return tmp_path / "segments"
 
 
 def test_prune_keeps_the_most_recently_used_and_no_stranger_is_touched(segments, tmp_path):
-    (tmp_path / "thesis.tex").touch()
+    for folder in ("scratch/results", "downloads", "conda"):
+        (cache.folder(folder) / "thesis.tex").touch()
     assert "3.0 MB in 3 files" in sifkit("cache", "info").stdout
     assert sifkit("cache", "prune", "--max-size", "2.5MB").stdout == "freed 1.0 MB\n"
-    assert sorted(os.listdir(segments)) == ["middle", "new"]
+    assert sorted(os.listdir(segments)) == ["b" * 64, "c" * 64]
     sifkit("cache", "prune", "--all")
-    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["thesis.tex"]
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["thesis.tex"] * 3
 
 
 def test_prune_leaves_a_running_build_alone(segments):

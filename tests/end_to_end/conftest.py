@@ -13,6 +13,7 @@ def own_cache(python_image, tmp_path, monkeypatch):
         for path in shared.glob(f"{area}/*"):
             if not path.suffix:
                 (own / area / path.name).symlink_to(path)
-    (own / "conda").symlink_to(shared / "conda")
+    (own / "resolvers").mkdir()
+    (own / "resolvers/conda").symlink_to(shared / "resolvers/conda")
     monkeypatch.setenv("SIFKIT_CACHE_DIR", str(own))
     return own

@@ -123,8 +123,6 @@ def test_a_lock_elsewhere_finds_the_specs_files_and_notices_a_change(project, tm
     assert "layout 99" in result.stderr
     assert "gives the original bytes" in result.stderr
     assert (tmp_path / "env-local.sif").exists()
-    note.write_text(str(tmp_path))
-    project.lock("-o", tmp_path / "other.lock")
     note.write_text("third")
     result = sifkit("build", tmp_path / "other.lock", cwd=tmp_path, status=1)
     assert "note is missing, or has changed since it was locked" in result.stderr
@@ -152,3 +150,16 @@ def test_several_sites_go_to_a_folder(project):
 def test_bad_arguments_are_named(project, arguments, message):
     project.write()
     assert message in sifkit("build", *arguments, cwd=project.folder, status=1).stderr
+
+
+def test_files_may_go_into_system_folders_and_over_modules(project, apptainer):
+    project.index.add("patched", "1")
+    (project.folder / "patch.py").write_text("VERSION = '9'\n")
+    module = "/opt/env/lib/python3.12/site-packages/patched.py"
+    places = [{"patch.py": place} for place in (module, "/bin/a", "/lib64/b")]
+    project.write(pip=["patched"], files=places)
+    project.build()
+    show = "cat /bin/a /lib64/b; python -c 'import patched; print(patched.VERSION)'"
+    assert project.run(apptainer, "/bin/sh", "-c", show) == "VERSION = '9'\n" * 2 + "9\n"
+    project.write(files={"patch.py": "/opt/env/bin"})
+    assert "would replace the folder /opt/env/bin" in project.build(status=1).stderr

@@ -13,7 +13,9 @@ MODULE = "def f(x):\n    return x in {'a', 'b', 'c', 'd'}, '\\N{SNOWMAN}', {x: '
 
 def test_two_machines_with_empty_caches_agree(project, tmp_path):
     project.index.add("app", "1", files={f"app/m{n}.py": MODULE for n in range(600)})
-    project.add_conda("active", "1", {"etc/conda/activate.d/a.sh": "export A=$CONDA_PREFIX"})
+    project.add_conda(
+        "active", "1", {"etc/conda/activate.d/a.sh": 'export A="file://${CONDA_PREFIX// /%20}"'}
+    )
     (project.folder / "data").mkdir()
     (project.folder / "data/blåbær").write_text("text")
     project.write(pip=["app"], conda=["active"], files={"data": "/data"})

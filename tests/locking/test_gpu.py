@@ -28,6 +28,7 @@ def lock(project):
     add("jax", "0.9.0", extras=["cuda12", "cuda13"], requires=plugins)
     for name in ("jax-cuda12-plugin", "jax-cuda13-plugin", "cupy-cuda12x", "cupy-cuda13x"):
         add(name, "0.9.0")
+    add("nvidia-dali", "0.9.0")
 
     def lock(site, *pip, **keys):
         recipe = {"version": 1, "name": site, "extends": site}
@@ -61,7 +62,8 @@ def test_each_site_gets_a_torch_that_fits(lock, site, wish, keys, torch):
 
 
 def test_a_frozen_list_loses_the_cuda_of_the_build_that_it_leaves(lock):
-    versions = lock("mn5", "torch==2.14.1", RUNTIMES["13"], "triton==3")
+    versions = lock("mn5", "torch==2.14.1", RUNTIMES["13"], "triton==3", "nvidia-dali==0.9.0")
+    assert "nvidia-dali" in versions
     assert versions["torch"] == "2.14.1+cu126"
     assert "nvidia-cuda-runtime" not in versions
 
@@ -113,3 +115,23 @@ def test_all_sites_are_told_apart_and_one_refusal_stops_no_other(lock, project):
     assert "lumi: CPU builds, as the spec asks" in result.stderr
     assert "abaca: C and C++ compilers, which Triton" in result.stderr
     assert project.lock_path("abaca").exists()
+
+
+def test_cpu_only_drops_jaxs_plugins(lock):
+    assert "jax-cuda12-plugin" not in lock("mn5", "jax[cuda12]", gpu=False)
+
+
+def test_a_conda_framework_is_never_silently_for_the_cpu(lock, project, capsys):
+    project.add_conda("jaxlib", "2", {"a": ""}, build="cpu_0")
+    project.add_conda("jaxlib", "1", {"a": ""}, build="cuda126_0", depends=["__cuda"])
+    assert lock("mn5", conda=["jaxlib"])["jaxlib"] == "1"
+    assert "warning" not in capsys.readouterr().err
+    assert lock("lumi", conda=["jaxlib"])["jaxlib"] == "2"
+    assert "conda has only a CPU build of jaxlib 2" in capsys.readouterr().err
+
+
+def test_allow_unfit_does_not_hide_an_index_that_is_down(lock, project):
+    project.index.intercept = lambda handler: handler.path.startswith("/cu126")
+    with pytest.raises(SifkitError, match="must come from PyTorch's cu126 index") as failure:
+        lock("nef", "torch==2.9.1", allow_unfit=True)
+    assert "torch==2.7.*" in failure.value.hint

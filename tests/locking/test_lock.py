@@ -123,6 +123,7 @@ def test_an_edited_local_file_makes_the_lock_stale_but_our_own_results_do_not(pr
     api.lock(project.spec)
     first = project.lock_path().read_text()
     project.image.touch()
+    (project.folder / "copy.lock").write_text(first)
     api.lock(project.spec)
     assert project.lock_path().read_text() == first
     (project.folder / "train.py").touch()
@@ -164,3 +165,34 @@ def test_any_bytes_give_a_lock_or_a_clear_error(text, position, length, junk):
         assert "a.lock" in str(error)  # noqa: PT017
     else:
         assert parse_lock(render(lock).encode(), "again") == lock
+
+
+def test_condas_own_way_of_naming_a_build_is_understood(project):
+    project.add_conda("exact", "1", {"a": ""})
+    project.write(conda=["exact=1=0", "libblas=*=*openblas"])
+    api.lock(project.spec)
+    assert {"exact", "libopenblas"} <= project.versions("conda").keys()
+
+
+def test_an_earlier_pin_is_no_conflict(project):
+    for version in ("1", "2", "3"):
+        project.add_conda("shared", version, metadata("shared", version), depends=["python"])
+        project.index.add("shared", version)
+    project.index.add("app", "1", requires=["shared>1"])
+    project.write(conda=["shared=1"])
+    api.lock(project.spec)
+    project.write(conda=["shared<3"], pip=["app"])
+    assert api.lock(project.spec)[0].versions["shared"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.rpartition("[[pypi]]")[0], "is cut short"),
+        (lambda text: text.replace('python = "3.12"', 'python = "3.9"'), "no such package"),
+        (lambda text: text.replace('"requirements"', '"../up"'), "part of a file name"),
+    ],
+)
+def test_a_damaged_lock_is_not_taken_for_another(text, damage, message):
+    with pytest.raises(SifkitError, match=message):
+        parse_lock(damage(text).encode(), "a.lock")

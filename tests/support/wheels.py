@@ -34,9 +34,9 @@ def make_wheel(folder, name, version, *, requires=(), extras=(), files=None, scr
     return path
 
 
-def make_conda_package(channel, name, version, files, *, depends=(), placeholders=None):
+def make_conda_package(channel, name, version, files, *, build="0", depends=(), placeholders=None):
     """Add a package to a channel's folder. `placeholders` maps a file to (prefix, mode)."""
-    index = {"name": name, "version": version, "build": "0", "build_number": 0}
+    index = {"name": name, "version": version, "build": build, "build_number": 0}
     index |= {"depends": list(depends), "subdir": "linux-64", "license": "MIT"}
     content = {
         path: data.encode() if isinstance(data, str) else data for path, data in files.items()
@@ -51,7 +51,7 @@ def make_conda_package(channel, name, version, files, *, depends=(), placeholder
         if not Path(channel, subdir, "repodata.json").exists():
             empty = {"info": {"subdir": subdir}, "packages": {}, "packages.conda": {}}
             Path(channel, subdir, "repodata.json").write_text(json.dumps(empty))
-    path = Path(channel, "linux-64", f"{name}-{version}-0.tar.bz2")
+    path = Path(channel, "linux-64", f"{name}-{version}-{build}.tar.bz2")
     with tarfile.open(path, "w:bz2") as tar:
         for member, data in (
             {k: json.dumps(v).encode() for k, v in info.items()} | content

@@ -60,7 +60,7 @@ def build(
     if locking.is_lock(Path(source)):
         locks = [_read_lock(Path(source), sites)]
     else:
-        options = locking.Options(locked=locked, offline=offline)
+        options = locking.Options(locked=locked, offline=offline, allow_unfit=allow_unfit)
         locks = list(_update_locks(Path(source), sites, None, options, extras, groups, environment))
     results = []
     for file in locks:
@@ -125,6 +125,7 @@ def _read_lock(path: Path, sites: Sequence[str]) -> LockFile:
             f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",
             hint="leave out --site, or build from the spec",
         )
+    locking.require_local_inputs(file)
     return file
 
 

@@ -3,7 +3,7 @@
     segments/    packed packages and base layers, by the hash of what they were made from
     downloads/   files by their SHA-256
     memos/       small results that are slow to work out again
-    uv/ conda/   the resolvers' own caches
+    resolvers/   the resolvers' own caches
     scratch/     one folder for each piece of work in progress
 
 Entries appear atomically and are checked when they are read, so any of them can be lost.
@@ -25,6 +25,8 @@ from sifkit.errors import SifkitError
 from sifkit.files import atomic_output, hold
 
 T = TypeVar("T")
+
+SCRATCH_PREFIX = "sifkit-"
 
 
 def root() -> Path:
@@ -95,7 +97,7 @@ def memo(name: str, compute: Callable[[], T]) -> T:
 def scratch() -> Iterator[Path]:
     """A private folder that is removed afterwards or, if this process is killed, by the next."""
     with in_use():
-        path = Path(tempfile.mkdtemp(dir=folder("scratch")))
+        path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder("scratch")))
         descriptor = os.open(path, os.O_RDONLY)
         try:
             hold(descriptor, fcntl.LOCK_EX)

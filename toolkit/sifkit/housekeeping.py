@@ -14,7 +14,9 @@ from sifkit.errors import SifkitError
 
 DEFAULT_CAP = "50GB"
 ONE_BY_ONE = ("segments", "downloads", "memos")
-AS_A_WHOLE = ("uv", "conda")  # Their owners know what belongs together; we do not.
+AS_A_WHOLE = ("resolvers/uv", "resolvers/conda")  # Only their owners know what belongs together.
+# SIFKIT_CACHE_DIR may name a folder that has a `downloads` or a `scratch` of the user's own.
+OUR_NAMES = re.compile(r"\.?[0-9a-f]{64}(\.resume|\.[0-9a-f]{8}\.partial)?|[0-9a-f]{12}\.log")
 
 
 class Entry(NamedTuple):
@@ -40,7 +42,11 @@ def entries() -> Iterator[Entry]:
         folder = cache.root() / area
         statuses = list(_files(folder))
         if area in ONE_BY_ONE:
-            yield from (Entry(s.st_mtime, s.st_size, area, path) for path, s in statuses)
+            yield from (
+                Entry(status.st_mtime, status.st_size, area, path)
+                for path, status in statuses
+                if path.parent == folder and OUR_NAMES.fullmatch(path.name)
+            )
         elif statuses:
             newest = max(status.st_mtime for _, status in statuses)
             yield Entry(newest, sum(status.st_size for _, status in statuses), area, folder)
@@ -66,7 +72,7 @@ def prune(max_size: int) -> int | None:
 
 def _evict(max_size: int, spare_seconds: float) -> int:
     limit = time.time() - spare_seconds if spare_seconds else float("inf")
-    for folder in (cache.root() / "scratch").glob("*"):
+    for folder in (cache.root() / "scratch").glob(f"{cache.SCRATCH_PREFIX}*"):
         if folder.lstat().st_mtime < limit:
             cache.remove(folder)
     found = sorted(entries())

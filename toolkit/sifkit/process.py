@@ -9,6 +9,7 @@ from pathlib import Path
 from sifkit.errors import SifkitError, redact
 
 CORES = len(os.sched_getaffinity(0))
+IMAGE_UMASK, USERS_UMASK = 0o022, -1  # What a program creates may end up in an image.
 
 
 class CommandError(SifkitError):
@@ -25,9 +26,11 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stdin: str = "",
+    umask: int = IMAGE_UMASK,
 ) -> str:
     """Run a program quietly and return its standard output; a failure replays all it said."""
-    output = run_binary(argv, env=env, cwd=cwd, stdin=stdin.encode("utf-8", "surrogateescape"))
+    given = stdin.encode("utf-8", "surrogateescape")
+    output = run_binary(argv, env=env, cwd=cwd, stdin=given, umask=umask)
     return output.decode("utf-8", "surrogateescape")
 
 
@@ -37,6 +40,7 @@ def run_binary(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stdin: bytes = b"",
+    umask: int = IMAGE_UMASK,
 ) -> bytes:
     words = [os.fspath(word) for word in argv]
     try:
@@ -46,7 +50,7 @@ def run_binary(
             cwd=cwd,
             input=stdin,
             capture_output=True,
-            umask=0o022,  # What a program creates may end up in an image.
+            umask=umask,
         )
     except OSError as error:
         raise SifkitError(

@@ -1,1 +1,1 @@
-"""Binary formats. Nothing here knows about packages or sites."""
+"""File formats. Nothing here knows about packages or sites."""

@@ -73,8 +73,14 @@ def assemble(
         python = bases.survey(tree, lock.base.variables).python if lock.uses_base_python else None
         _make_room(tree, python)
     first = len(tree.segments) + len(lock.system)
-    for segment in _pack(parts, workshop):
+    for part, segment in zip(parts, _pack(parts, workshop), strict=True):
+        was_folder = part.kind == "files" and tree.listdir(part.name)
         tree.add(segment)
+        if was_folder and not tree.listdir(part.name):
+            raise SifkitError(
+                f"a file under `files` would replace the folder {part.name}",
+                hint=f"give its whole path: {part.name}/NAME",
+            )
     owners = dict(enumerate(lock.conda, first))
     variables = image_variables(lock, tree, owners, supplier, fresh=workshop.is_fresh)
     last = skeleton(lock, tree, python, runtime_files(lock, variables))

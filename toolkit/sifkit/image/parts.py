@@ -14,7 +14,7 @@ from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.conda import install_conda
 from sifkit.packages.pins import CondaPin, PypiPin
-from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
+from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.packages.staging import INTERPRETER_PACKAGES, stage_interpreter
 from sifkit.packages.supplier import Supplier, changed_since_locked
 from sifkit.packages.wheel import install_wheel
@@ -70,7 +70,7 @@ class Parts:
             yield Part("pypi", wheel.name, wheel.version, wheel.size, inputs, fill)
         for copy in self._lock.files:
             fill = partial(self._files, copy)
-            yield Part("files", copy.target, "", 0, [copy.target, copy.sha256], fill)
+            yield Part("files", copy.target, "", 0, [self._place(copy), copy.sha256], fill)
 
     def _system(self, pin: CondaPin, sink: Sink) -> None:
         install_conda(CondaArchive(self._supplier.conda(pin)), Prefix(SYSTEM, ""), sink)
@@ -101,9 +101,16 @@ class Parts:
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._supplier.folder / copy.source
         if source.exists():
-            local.copy(source, copy.target, sink)
+            local.copy(source, self._place(copy), sink)
         if not source.exists() or local.digest(source) != copy.sha256:  # Last: it may be edited.
             raise changed_since_locked(source)
+
+    def _place(self, copy: FilePin) -> str:
+        """The default base's /bin and the like are links, which are made last."""
+        for link, folder in () if self._lock.base else SYSTEM_FOLDERS.items():
+            if f"{copy.target}/".startswith(f"{link}/"):
+                return folder + copy.target.removeprefix(link)
+        return copy.target
 
     def _bytecode(self, sink: Sink) -> Bytecode | None:
         if release(self._lock.python) < OLDEST_WITH_BYTECODE:

@@ -1,5 +1,6 @@
 """The files that no package supplies, and that turn packages into a system a runtime can start."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from sifkit.formats import ldcache
 from sifkit.formats.squashfs import Kind, layout
 from sifkit.image.parts import Part
 from sifkit.locking import Lock
-from sifkit.packages.prefix import ENVIRONMENT, SYSROOT, SYSTEM, Prefix
+from sifkit.packages.prefix import ENVIRONMENT, SYSROOT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.segments import Tree
 from sifkit.segments.writer import SegmentWriter
 
@@ -29,11 +30,8 @@ IF_MISSING = {
 }
 CA_BUNDLE = f"{SYSTEM}/ssl/cacert.pem"
 DEFAULT_BASE_LINKS = {
-    "/bin": "usr/bin",
-    "/sbin": "usr/sbin",
-    "/lib": "usr/lib",
-    "/lib64": f"{SYSROOT}/lib64",
-    "/usr/lib64": f"{SYSROOT}/usr/lib64",
+    # Relative, since a runtime follows these from outside when it binds something into them.
+    **{link: posixpath.relpath(to, posixpath.dirname(link)) for link, to in SYSTEM_FOLDERS.items()},
     "/usr/lib/locale": f"{SYSROOT}/usr/lib64/locale",
     "/usr/sbin/ldconfig": f"{SYSROOT}/sbin/ldconfig",
     "/usr/share/zoneinfo": f"{SYSTEM}/share/zoneinfo",

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from functools import partial
+from urllib.parse import quote
 
 from sifkit import cache, process, progress
 from sifkit.locking import Lock
@@ -80,22 +81,26 @@ def _run_scripts(
     """What the scripts export when their packages are real; in PATH, "{}" is the system's part."""
     with cache.scratch() as work, progress.task("Capturing conda's activation"):
         prefix = stage(pins, work.resolve() / "env", python, supplier).path
-        host_path, home = os.defpath, f"{work}/home"
         paths = [f"{prefix}{SCRIPTS.removeprefix(ENVIRONMENT)}/{name}" for name in scripts]
         output = process.run(
             ["bash", "--norc", "--noprofile", "-c", ACTIVATE, "bash", *paths],
-            env={"CONDA_PREFIX": prefix, "PATH": f"{prefix}/bin:{host_path}", "HOME": home},
+            env={"CONDA_PREFIX": prefix, "PATH": f"{prefix}/bin:{os.defpath}", "HOME": str(work)},
             cwd=work,
         )
     before, _, after = output.partition("\0\0")
     if not after:
         progress.warn(f"one of {', '.join(scripts)} ends its shell, so they set no variables")
-    changes = (item.partition("=") for item in sorted({*after.split("\0")} - {*before.split("\0")}))
-    return {
-        name: (value.replace(host_path, "{}") if name == "PATH" else value).replace(
-            prefix, ENVIRONMENT
-        )
-        for name, _, value in changes
-        if name.isidentifier() and name != "_" and not name.startswith(BOOKKEEPING)
-        if home not in value
-    }
+    exported = {}
+    for item in sorted({*after.split("\0")} - {*before.split("\0")}):
+        name, _, value = item.partition("=")
+        if name.isidentifier() and name != "_" and not name.startswith(BOOKKEEPING):
+            value = value.replace(os.defpath, "{}") if name == "PATH" else value
+            for spelling in (prefix, prefix.replace(" ", "%20"), quote(prefix)):
+                value = value.replace(spelling, ENVIRONMENT)
+            if work.name in value:
+                progress.warn(
+                    f"activation sets {name} to a path of this machine, so it is left out"
+                )
+            else:
+                exported[name] = value
+    return exported

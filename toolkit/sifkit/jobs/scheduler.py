@@ -74,13 +74,10 @@ def _submit_file(job: Job, script: str) -> str:
 
 def _run(argv: Sequence[str], script: str = "") -> str:
     """Run a submit command with the user's umask and environment, which the job inherits."""
-    umask = os.umask(0o077)
-    os.umask(umask)
     unwanted = {"SIFKIT_RESTART", *slurm.overriding_variables(script)}
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
     try:
-        with_umask = ["/bin/sh", "-c", f'umask {umask:o}; exec "$@"', "sh", *argv]
-        return process.run(with_umask, env=environment, stdin=script)
+        return process.run(argv, env=environment, stdin=script, umask=process.USERS_UMASK)
     except process.CommandError as error:
         raise SifkitError(
             f"{argv[0]} refused the job:\n{error.output}",

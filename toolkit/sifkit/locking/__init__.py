@@ -2,7 +2,7 @@
 
 from sifkit.locking.file import LockFile, is_lock, parse_lock, read_lock
 from sifkit.locking.model import Lock
-from sifkit.locking.update import Options, default_path, update_lock
+from sifkit.locking.update import Options, default_path, require_local_inputs, update_lock
 
 __all__ = [
     "Lock",
@@ -12,5 +12,6 @@ __all__ = [
     "is_lock",
     "parse_lock",
     "read_lock",
+    "require_local_inputs",
     "update_lock",
 ]

@@ -78,7 +78,8 @@ class CondaSolver:
 
     def _aim(self, spec: str) -> str:
         channel, rest = _split(spec)
-        return f"{self._address(channel)}::{rest}" if channel else spec
+        rest = str(rattler.MatchSpec(rest, strict=False))  # Takes conda's NAME=VERSION=BUILD.
+        return f"{self._address(channel)}::{rest}" if channel else rest
 
     def _headers(self, host: str, path: str) -> dict[str, str] | None:
         for (known, start), login in self._logins.items():
@@ -120,7 +121,7 @@ class CondaSolver:
         with self.supplier.downloader.route.exported():
             client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
         return rattler.Gateway(
-            cache.folder("conda"),
+            cache.folder("resolvers/conda"),
             rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
             client=client,
         )

@@ -17,6 +17,10 @@ class Conflict(SifkitError):
         self.detail = detail
 
 
+class Unfit(SifkitError):
+    """What the spec asks for cannot run on the site's GPUs."""
+
+
 class Unreachable(SifkitError):
     """An index did not answer."""
 

@@ -1,10 +1,10 @@
 """Builds for NVIDIA's GPUs."""
 
 import re
+from contextlib import suppress
 
-from sifkit.errors import SifkitError
 from sifkit.locking import frameworks, torch
-from sifkit.locking.conflict import Unreachable, name_of
+from sifkit.locking.conflict import Conflict, Unfit, Unreachable, name_of
 from sifkit.locking.environment import Environment, Solver
 from sifkit.locking.frameworks import Choice, Variant
 from sifkit.packages.pins import PypiPin
@@ -15,7 +15,13 @@ from sifkit.spec import Wishes
 
 def choose_cuda(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | None) -> Choice:
     environment, notes = solver.solve(wishes), []
-    if variant and (jax := environment.from_pypi("jax")) and not environment.holds("jax-cuda"):
+    if for_cpu := frameworks.unasked_cpu_builds(environment, wishes):
+        # The solver prefers the newest version, even if its only build is for the CPU.
+        specs = (*wishes.conda, *(f"{pin.name} * cuda*" for pin in for_cpu))
+        with suppress(Conflict):
+            environment = solver.solve(with_cuda := wishes.model_copy(update={"conda": specs}))
+            wishes = with_cuda
+    if variant and (jax := environment.from_pypi("jax")) and not environment.holds("jax-cuda.*"):
         wishes = frameworks.adding(wishes, pip=[f"jax[{variant.jax_extra}]"])
         environment = solver.solve(wishes.model_copy(update={"no_deps": False}))
         notes.append(f"{jax.label} with CUDA {variant.version}, the newest that fits")
@@ -64,14 +70,15 @@ def _refuse_newer_cuda(solver: Solver, environment: Environment, gpus: Gpus) -> 
         names = {pin.name for pin in unfit}
         lines = [solver.explainer.where(e) for e in solver.wishes.pip if name_of(e) in names]
         labels, served = ", ".join(pin.label for pin in unfit), newest_cuda(driver)[0]
-        raise SifkitError(
+        raise Unfit(
             "; ".join([
                 f"{solver.explainer.site}'s driver {driver} is too old for "
                 f"CUDA {max(unfit.values())}, which these need: {labels}",
                 *lines,
             ]),
             hint=f"ask for their CUDA {served} builds (-cu{served}, cuda{served}); "
-            "or state a newer `driver` in sifkit.yaml, if the site has one",
+            "or state a newer `driver` in sifkit.yaml, if the site has one; "
+            "or set `allow_unfit: true`",
         )  # fmt: skip
 
 

@@ -1,6 +1,8 @@
 """Solve one set of wishes: the base, then conda, then pip on top of what those two supply."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
@@ -47,9 +49,10 @@ class Environment:
         return next((pin for pin in self.pypi if pin.name == name), None)
 
     def holds(self, pattern: str) -> bool:
-        """Whether the name of any package, the base's too if its Python is used, has `pattern`."""
+        """Whether the name of any package, the base's too if its Python is used, is `pattern`."""
         inherited = self.survey.distributions if self.survey and self.interpreter else ()
-        return any(pattern in p.name for pins in (self.conda, self.pypi, inherited) for p in pins)
+        names = (pin.name for pins in (self.conda, self.pypi, inherited) for pin in pins)
+        return any(re.fullmatch(pattern, name) for name in names)
 
 
 @dataclass
@@ -150,8 +153,10 @@ class Solver:
         kept = self.earlier.conda if self.earlier else ()
         whole = {name for pin in kept for name in pin.requires} <= {pin.name for pin in kept}
         inputs = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
-        as_written = wishes.python == self.wishes.python
-        if as_written and self._same(*inputs) and whole and _has_python(kept):
+        as_written = (wishes.python, wishes.conda) == (self.wishes.python, self.wishes.conda)
+        base = self._bases[wishes.base][0] if wishes.base else None
+        same_base = self.earlier and self.earlier.base == base
+        if as_written and same_base and self._same(*inputs) and whole and _has_python(kept):
             return kept
         if wishes.explicit:
             pin = self._conda_solver.pin_address
@@ -185,9 +190,10 @@ class Solver:
         try:
             pypi = self._pip(wishes, platform, supplied, conda)
         except Conflict as conflict:
-            if not (retry and (moved := self._give_way(wishes, platform, supplied, conflict))):
-                raise
-            return self._with_pip(wishes, glibc, moved, retry=False)
+            for moved in self._give_way(wishes, platform, supplied, conflict) if retry else ():
+                with suppress(Conflict):
+                    return self._with_pip(wishes, glibc, moved, retry=False)
+            raise
         names = {pin.name for pin in pypi}
         replaced = {item.provider for item in supplied if item.name in names}
         return tuple(pin for pin in conda if pin.name not in replaced), pypi
@@ -205,18 +211,21 @@ class Solver:
 
     def _give_way(
         self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied], conflict: Conflict
-    ) -> tuple[CondaPin, ...] | None:
-        """Solve conda again for the versions that pip needs, as when numba needs an older numpy."""
+    ) -> Iterator[tuple[CondaPin, ...]]:
+        """Other conda solutions that pip may accept, as when numba needs an older numpy."""
         blamed = {s.name: s for s in supplied if s.fixed and mentions(conflict.detail, s.name)}
         if not blamed or wishes.explicit:
-            return None
-        try:
+            return
+        specs = [*wishes.conda, "pip", f"python =={platform.python}"]
+        with suppress(Conflict):  # Perhaps only an earlier lock's pins are in the way.
+            if self.earlier:
+                yield self._solve(
+                    specs, wishes, platform.glibc, {s.provider for s in blamed.values()}
+                )
+        with suppress(SifkitError):
             wanted = self._pip(wishes, platform, [s for s in supplied if s.name not in blamed])
             pins = [f"{blamed[p.name].provider} =={p.version}" for p in wanted if p.name in blamed]
-            specs = [*wishes.conda, "pip", f"python =={platform.python}", *pins]
-            return self._solve(specs, wishes, platform.glibc)
-        except SifkitError:
-            return None
+            yield self._solve([*specs, *pins], wishes, platform.glibc)
 
     def _pip(
         self,
@@ -236,12 +245,15 @@ class Solver:
         )
         return resolver.resolve(wishes, platform, supplied) if wishes.pip else ()
 
-    def _solve(self, specs: Sequence[str], wishes: Wishes, glibc: str) -> tuple[CondaPin, ...]:
+    def _solve(
+        self, specs: Sequence[str], wishes: Wishes, glibc: str, forget: Container[str] = ()
+    ) -> tuple[CondaPin, ...]:
+        kept = self.earlier.conda if self.earlier else ()
         return self._conda_solver.solve(
             specs,
             self._machine(glibc),
             channels=wishes.channels,
-            keep=self.earlier.conda if self.earlier else (),
+            keep=[pin for pin in kept if pin.name not in forget],
             before=self.before,
         )
 

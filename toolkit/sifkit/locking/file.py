@@ -14,8 +14,10 @@ from sifkit.errors import FormatError, SifkitError
 from sifkit.files import write_atomically
 from sifkit.locking.model import Lock
 from sifkit.model import require_version
+from sifkit.packages.local import LOCK_MARK
 
-HEADING = "# A sifkit lock. To change it, edit the spec and run `sifkit lock`.\n"
+HEADING = f"{LOCK_MARK} To change it, edit the spec and run `sifkit lock`.\n"
+ENDING = "\n[end]\n"  # Without it, a lock that was cut short would pass for a smaller one.
 PIN_LISTS = ("system", "interpreter", "toolchain", "conda", "pypi", "files")
 MAX_SIZE = 1 << 24
 HINT = "restore it from version control, or delete it and run `sifkit lock`"
@@ -39,7 +41,7 @@ def render(lock: Lock, folder: str = ".") -> str:
     """TOML with one table for each package, so that a change to it is a small diff."""
     data: dict[str, Any] = lock.dump() | ({} if folder == "." else {"folder": folder})
     pins = [(name, pin) for name in PIN_LISTS for pin in data.pop(name, ())]
-    return HEADING + tomli_w.dumps(data) + "".join(_render_pin(*item) for item in pins)
+    return HEADING + tomli_w.dumps(data) + "".join(_render_pin(*item) for item in pins) + ENDING
 
 
 def _render_pin(list_name: str, pin: dict[str, Any]) -> str:
@@ -52,7 +54,7 @@ def is_lock(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         head = _decode(file.read(4096), "ignore")
-    return HEADING[:16] in head or bool(re.search(r'(?ms)^sifkit *= *".*^layout *= *\d', head))
+    return LOCK_MARK in head or bool(re.search(r'(?ms)^sifkit *= *".*^layout *= *\d', head))
 
 
 def read_lock(path: Path) -> LockFile:
@@ -77,6 +79,8 @@ def _load(content: bytes, source: object) -> dict[str, Any]:
             raise SifkitError(f"{source} has an unfinished merge in it", hint=HINT) from None
         raise FormatError(f"{source} is not a sound lock: {error}", hint=HINT) from None
     require_version(data, 1, source)
+    if data.pop("end", None) != {}:
+        raise FormatError(f"{source} is cut short: its last line is not [end]", hint=HINT)
     return data
 
 

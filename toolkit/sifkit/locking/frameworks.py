@@ -14,9 +14,13 @@ from packaging.specifiers import SpecifierSet
 from sifkit.locking.conflict import name_of
 from sifkit.locking.environment import Environment
 from sifkit.model import Model
+from sifkit.packages.pins import CondaPin
 from sifkit.sites.compatibility import covers, release, rocm_support, serves_cuda
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.spec import Wishes
+
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "triton")
+CONDA_FRAMEWORKS = ("pytorch", "jaxlib", "tensorflow")
 
 
 class TorchRelease(Model):
@@ -38,6 +42,7 @@ class Catalogue(Model):
     torch_indexes: str
     kernels: Mapping[str, tuple[str, ...]]
     torch: Mapping[str, TorchRelease]
+    needs_of_torch: tuple[str, ...]
     variants: tuple[Variant, ...]
 
 
@@ -107,6 +112,13 @@ def best_variant(gpus: Gpus) -> Variant | None:
     return min(usable, key=lambda item: item[0])[1] if usable else None
 
 
+def unasked_cpu_builds(environment: Environment, wishes: Wishes) -> list[CondaPin]:
+    """The conda frameworks that are built for the CPU, though the spec did not say so."""
+    if wishes.explicit or any("cpu" in spec for spec in wishes.conda):
+        return []
+    return [p for p in environment.conda if p.name in CONDA_FRAMEWORKS and p.build[:3] == "cpu"]
+
+
 def minor_of(version: str) -> str:
     return ".".join(map(str, release(version)[:2]))
 
@@ -153,13 +165,15 @@ def from_index(wishes: Wishes, index: str, build: Build) -> Wishes:
         update={
             "package_indexes": {**wishes.package_indexes, "torch": url},
             "extra_index_urls": (*wishes.extra_index_urls, url),
-            "hashes": {name: pins for name, pins in wishes.hashes.items() if "torch" not in name},
+            "hashes": {
+                name: pins for name, pins in wishes.hashes.items() if name not in TORCH_FAMILY
+            },
         }
     )
 
 
 def without_frozen_cuda(wishes: Wishes) -> Wishes:
     """Drop what a `pip freeze` or a lock lists only because PyPI's build of torch needs it."""
-    of_torch = re.compile(r"triton|cuda-.*|nvidia-(?!ml-py).*")
+    of_torch = re.compile(f"({'|'.join(catalogue().needs_of_torch)})(-cu[0-9]+)?")
     pip = [e for e in wishes.pip if not ("==" in e and of_torch.fullmatch(name_of(e)))]
     return wishes.model_copy(update={"pip": tuple(pip), "no_deps": False})

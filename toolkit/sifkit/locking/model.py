@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from sifkit.bases import Pinned
 from sifkit.model import Model, Sha256
@@ -50,6 +50,16 @@ class Lock(Model):
     conda: tuple[CondaPin, ...] = ()
     pypi: tuple[PypiPin, ...] = ()
     files: tuple[FilePin, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "/" in self.name or "\0" in self.name:
+            raise ValueError(f"the name {self.name!r} cannot be part of a file name")
+        minor = f"{self.python.rstrip('t')}."
+        pins = self.interpreter or self.conda
+        if not any(pin.name == "python" and pin.version.startswith(minor) for pin in pins):
+            raise ValueError(f"python is {self.python}, but no such package is locked")
+        return self
 
     @property
     def name(self) -> str:

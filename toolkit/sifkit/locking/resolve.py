@@ -29,6 +29,7 @@ def resolve(
     as_of: date | None,
     offline: bool,
     upgrade: bool,
+    allow_unfit: bool,
     secret_urls: Sequence[str],
 ) -> Lock:
     """A lock whose `spec` still has its credentials, and whose `files` are yet to be added."""
@@ -49,7 +50,7 @@ def resolve(
             workshop,
             upgrade,
         )
-        choice = gpu.choose(solver)
+        choice = gpu.choose(solver, allow_unfit=allow_unfit or bool(wishes.allow_unfit))
         environment = choice.environment
         system, notes = _system(solver, environment)
         toolchain = _toolchain(solver, environment)
@@ -78,10 +79,10 @@ def _system(solver: Solver, environment: Environment) -> tuple[tuple[CondaPin, .
     """The default base unless there is another, and what the environment needs at run time."""
     build, survey = solver.target.build, environment.survey
     specs, notes = [] if survey else [f"sysroot_linux-64={build.glibc}", *DEFAULT_BASE], []
-    if environment.holds("triton") and not (survey and survey.has_compiler):
+    if environment.holds("(pytorch-)?triton(-rocm)?") and not (survey and survey.has_compiler):
         specs += COMPILERS
         notes.append("C and C++ compilers, which Triton and torch.compile run")
-    if solver.gpus and build.with_nccl and environment.holds("nccl"):
+    if solver.gpus and build.with_nccl and environment.holds("nccl|nvidia-nccl(-.*)?"):
         specs += build.with_nccl
         notes.append(f"{', '.join(build.with_nccl)}, for NCCL to use the fast network")
     return solver.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
@@ -96,7 +97,7 @@ def _toolchain(solver: Solver, environment: Environment) -> tuple[CondaPin, ...]
 
 def _second_torch(environment: Environment) -> list[str]:
     held = environment.survey.distributions if environment.survey else ()
-    if environment.interpreter or not environment.holds("torch"):
+    if environment.interpreter or not environment.holds("(py)?torch"):
         return []
     return [
         f"the base's torch {item.version} goes unused, and a second one is installed, because "

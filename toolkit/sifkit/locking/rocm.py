@@ -1,8 +1,7 @@
 """Builds for AMD's GPUs, on the site's own images where it has any."""
 
-from sifkit.errors import SifkitError
 from sifkit.locking import frameworks, torch
-from sifkit.locking.conflict import Conflict, name_of
+from sifkit.locking.conflict import Conflict, Unfit, name_of
 from sifkit.locking.environment import Environment, Solver
 from sifkit.locking.frameworks import Choice, Variant
 from sifkit.sites.compatibility import release
@@ -18,7 +17,7 @@ def choose_rocm(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | N
     environment = solver.solve(wishes)
     _refuse_conda_torch(solver, [pin.name for pin in environment.conda])
     has_torch, jax = environment.from_pypi("torch"), environment.from_pypi("jax")
-    if not (has_torch or jax or environment.holds("cupy-rocm")):
+    if not (has_torch or jax or environment.holds("cupy-rocm.*")):
         return Choice(environment)
     images = () if wishes.base else solver.target.build.images
     if has_torch and not jax and not torch.user_chose(environment, wishes):
@@ -28,7 +27,7 @@ def choose_rocm(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | N
                 return Choice(kept, (note,))
 
     notes, own_python = [], not wishes.base
-    if jax and variant and not environment.holds("jax-rocm"):
+    if jax and variant and not environment.holds("jax-rocm.*"):
         wishes = _with_jax_plugins(solver, wishes, variant, jax.version)
         notes.append(f"JAX with its plugins for ROCm {variant.version}")
     wishes, rocm = (
@@ -57,7 +56,7 @@ def _refuse_conda_torch(solver: Solver, names: list[str]) -> None:
         named = [spec for spec in solver.wishes.conda if "torch" in name_of(spec)]
         lines = "; ".join(map(solver.explainer.where, named)) or "a conda package needs it"
         images = solver.target.build.images
-        raise SifkitError(
+        raise Unfit(
             f"conda's pytorch has no ROCm build, so it cannot use {solver.explainer.site}'s GPUs; "
             + lines,
             hint="take it from pip instead, with these lines under `dependencies`:\n"
@@ -91,7 +90,7 @@ def _with_jax_plugins(solver: Solver, wishes: Wishes, variant: Variant, version:
     found = solver.solve(asked).from_pypi(plugin)
     common = ".".join(map(str, release(found.version)[:3])) if found else version
     if not pins.contains(common):
-        raise SifkitError(
+        raise Unfit(
             f"JAX {version} has no plugin for ROCm {variant.version}", hint=f"ask for jax=={common}"
         )
     exact = [f"{name}~={common}.0" for name in ("jax", "jaxlib", *variant.jax_plugins)]

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from sifkit.errors import SifkitError
 from sifkit.locking import frameworks
-from sifkit.locking.conflict import Conflict, Unreachable, name_of
+from sifkit.locking.conflict import Conflict, Unfit, Unreachable, name_of
 from sifkit.locking.environment import Environment, Solver
 from sifkit.locking.frameworks import TorchBuild
 from sifkit.sites.compatibility import release
@@ -74,7 +73,7 @@ def search(
     return None
 
 
-def refusal(solver: Solver, wishes: Wishes, why: str, builds: Sequence[TorchBuild]) -> SifkitError:
+def refusal(solver: Solver, wishes: Wishes, why: str, builds: Sequence[TorchBuild]) -> Unfit:
     """Say which line cannot be met, and which would do."""
     lines = [solver.explainer.where(entry) for entry in wishes.pip if name_of(entry) == "torch"]
     advice = [_pypi_advice(builds)]
@@ -84,8 +83,8 @@ def refusal(solver: Solver, wishes: Wishes, why: str, builds: Sequence[TorchBuil
         )
     if solver.gpus and solver.gpus.vendor == "nvidia":
         advice.append("state a newer `driver` in sifkit.yaml, if the site has one")
-    advice.append("set `gpu: false`")
-    return SifkitError("; ".join([why, *lines]), hint="; or ".join(filter(None, advice)))
+    advice.append("set `gpu: false`, or `allow_unfit: true`")
+    return Unfit("; ".join([why, *lines]), hint="; or ".join(filter(None, advice)))
 
 
 def _pypi_advice(builds: Sequence[TorchBuild]) -> str | None:

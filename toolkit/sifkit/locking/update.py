@@ -11,6 +11,7 @@ from sifkit.locking.file import LockFile, is_lock, read_lock
 from sifkit.locking.model import FilePin, Lock, Target
 from sifkit.packages import local
 from sifkit.packages.source import source_digest
+from sifkit.packages.supplier import changed_since_locked
 from sifkit.sites import Site, site_names
 from sifkit.spec import Spec, SpecFile, Wishes
 
@@ -25,6 +26,7 @@ class Options:
     upgrade: bool = False  # Forget the earlier pins.
     locked: bool = False  # Fail rather than change the lock.
     offline: bool = False
+    allow_unfit: bool = False
     as_of: date | None = None
 
 
@@ -62,6 +64,7 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: Options) -> Loc
             as_of=options.as_of,
             offline=options.offline,
             upgrade=options.upgrade,
+            allow_unfit=options.allow_unfit,
             secret_urls=secret_urls,
         )
     lock = lock.model_copy(update={"spec": public, "files": files})
@@ -95,11 +98,26 @@ def _staleness(
         return "the site's recipe changed"
     if options.as_of and options.as_of != lock.as_of:
         return "it is for another date"
-    changed = [new.source for new in files if new not in lock.files]
-    changed += [p.path for p in lock.pypi if p.path and p.sha256 != source_digest(folder / p.path)]
+    changed = [new.source for new in files if new not in lock.files] + _changed_sources(
+        lock, folder
+    )
     if lock.base and not bases.is_current(lock.base, folder):
         changed.append(lock.base.source)
     return f"{', '.join(changed)} changed" if changed else None
+
+
+def require_local_inputs(file: LockFile) -> None:
+    """Refuse a lock whose local files have changed, even if the cache has them as they were."""
+    for copy in file.lock.files:
+        source = file.folder / copy.source
+        if not source.exists() or local.digest(source) != copy.sha256:
+            raise changed_since_locked(source)
+    if changed := _changed_sources(file.lock, file.folder):
+        raise changed_since_locked(file.folder / changed[0])
+
+
+def _changed_sources(lock: Lock, folder: Path) -> list[str]:
+    return [p.path for p in lock.pypi if p.path and p.sha256 != source_digest(folder / p.path)]
 
 
 def _pin_files(spec: SpecFile, wishes: Wishes) -> tuple[FilePin, ...]:

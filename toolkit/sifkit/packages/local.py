@@ -8,27 +8,30 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from sifkit import cache
 from sifkit.errors import SifkitError
 from sifkit.files import sha256_file
-from sifkit.formats.squashfs import layout
+from sifkit.formats.squashfs import EPOCH, layout
 from sifkit.segments.sink import Sink, plain_mode
 
 # History, caches and sifkit's own results: with these, no copy of "." would ever be current.
 LEFT_OUT = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial|[^.]+(\.[^.]+)+\.lock")
+LOCK_MARK = "# A sifkit lock."
+COPY_DATE = EPOCH + 2  # Not the packages' date, so that a copy over a module outdates its bytecode.
 
 
 def walk(
     source: Path, left_out: re.Pattern[str] | None = LEFT_OUT
 ) -> Iterator[tuple[str, Path, os.stat_result]]:
     """`source` and all below it, in a fixed order, each with the suffix that extends its path."""
-    pending = [("", source, source.stat())]
+    pending, own_cache = [("", source, source.stat())], cache.root().resolve()
     while pending:
         yield (item := pending.pop())
         suffix, path, status = item
         if stat.S_ISDIR(status.st_mode):
             for raw in sorted(os.listdir(os.fsencode(path)), reverse=True):
                 name, child = layout.decode(raw), path / os.fsdecode(raw)
-                if not (left_out and left_out.fullmatch(name)):
+                if not (left_out and (left_out.fullmatch(name) or _is_ours(child, own_cache))):
                     pending.append((f"{suffix}/{name}", child, child.lstat()))
         elif not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             raise SifkitError(
@@ -64,7 +67,15 @@ def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
         sink.add_directory(target)
     else:
         with path.open("rb") as content:
-            sink.add_file(target, content, plain_mode(status.st_mode))
+            sink.add_file(target, content, plain_mode(status.st_mode), COPY_DATE)
+
+
+def _is_ours(path: Path, own_cache: Path) -> bool:
+    """Whether this is the cache, or a lock under a name of the user's choice."""
+    if path.name.endswith(".lock") and path.is_file():
+        with path.open("rb") as file:
+            return LOCK_MARK.encode() in file.read(64)
+    return path.name == own_cache.name and path.resolve() == own_cache
 
 
 def _link_target(path: Path) -> str:

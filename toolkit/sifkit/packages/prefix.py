@@ -5,6 +5,13 @@ from dataclasses import dataclass
 ENVIRONMENT = "/opt/env"
 SYSTEM = "/opt/base"  # The default base and the tools that sifkit adds, clear of the user's pins.
 SYSROOT = f"{SYSTEM}/x86_64-conda-linux-gnu/sysroot"
+SYSTEM_FOLDERS = {  # Where the usual folders lead in the default base.
+    "/bin": "/usr/bin",
+    "/sbin": "/usr/sbin",
+    "/lib": "/usr/lib",
+    "/lib64": f"{SYSROOT}/lib64",
+    "/usr/lib64": f"{SYSROOT}/usr/lib64",
+}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ DROPPED_VARIABLES = re.compile(
 def uv_environment(supplier: Supplier) -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if not DROPPED_VARIABLES.fullmatch(k)}
     ours = {
-        "UV_CACHE_DIR": str(cache.folder("uv")),
+        "UV_CACHE_DIR": str(cache.folder("resolvers/uv")),
         "UV_NO_WRAP": "1",
         "UV_PYTHON_DOWNLOADS": "never",
     }
