@@ -1,0 +1,36 @@
+"""Print the tables of docs/performance.md. Every ratio compares two timings from this one run.
+
+python -m tests.benchmarks [SECTION...]      default: builds imports scaling transfers
+"""
+
+import sys
+from pathlib import Path
+
+from tests.benchmarks import builds, imports, scaling, transfer
+
+WORK = Path(__file__).parents[2] / "build/bench"
+
+
+def transfers(work):
+    yield "Measure", "Result"
+    yield from transfer.measure(work / "llm/env.sif", work / "llm/more.sif", work)
+
+
+SECTIONS = {
+    "builds": builds.measure,
+    "imports": imports.measure,
+    "scaling": scaling.measure,
+    "transfers": transfers,
+    "packer": imports.compare_packers,
+}
+
+missed = False
+for name in sys.argv[1:] or ["builds", "imports", "scaling", "transfers"]:
+    print(f"\n## {name}\n")
+    for number, row in enumerate(SECTIONS[name](WORK)):
+        print(
+            f"| {' | '.join(row)} |" + (f"\n{'|---' * len(row)}|" if number == 0 else ""),
+            flush=True,
+        )
+        missed |= builds.MISSED in row
+sys.exit("a required figure was missed" if missed else 0)

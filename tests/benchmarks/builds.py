@@ -1,0 +1,117 @@
+"""Builds, rebuilds and start-up, beside cotainr and beside the least that each could cost."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from sifkit.progress import human_size
+from tests.benchmarks import peer
+from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
+from tests.support.commands import run
+
+ROOT = Path(__file__).parents[2]
+SMALL_PACKAGE = "humanize"
+MISSED = "MISSED"
+COPY_SYNC_HASH = """
+import hashlib, os, subprocess, sys
+subprocess.run(["cp", "--reflink=never", *sys.argv[1:]], check=True)
+with open(sys.argv[2], "rb") as copy:
+    os.fsync(copy.fileno())
+    hashlib.file_digest(copy, "sha256")
+"""
+
+
+def measure(work):
+    yield "Measure", "sifkit", "Beside", "Result", "Must", "Aim", "Met"
+    peer.prepare(work / "peer")
+    times = {}
+    for name in ("science", "llm"):
+        folder = work / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        spec = Path(shutil.copy(ROOT / f"recipes/examples/{name}/environment.yml", folder))
+        argv, env = peer.command(work / "peer", spec, folder / "cotainr.sif")
+        theirs, ours = cost(*argv, env=env).seconds, build(folder, "env.sif")
+        times[f"{name}, empty caches"] = ours.seconds, theirs
+        yield faster(f"*{name}*, empty caches", ours.seconds, theirs, 4, 7)
+        sizes = [(folder / file).stat().st_size for file in ("env.sif", "cotainr.sif")]
+        yield within(f"*{name}*, image size", *sizes, "cotainr", 1.05, 0.95, human_size)
+
+    memory = ours.memory
+    verdict = judge(memory < 1e9, memory <= 5e8)
+    yield "*llm*, peak memory", human_size(memory), "", "", "1 GB", "500 MB", verdict
+    idle = build(folder, "env.sif").seconds
+    yield (
+        "*llm*, nothing changed",
+        f"{idle:.2f} s",
+        "",
+        "",
+        "2 s",
+        "0.5 s",
+        judge(idle < 2, idle <= 0.5),
+    )
+
+    spec.write_text(f"{spec.read_text()}      - {SMALL_PACKAGE}\n")
+    again = build(folder, "more.sif").seconds
+    times["llm plus one package"] = again, theirs
+    yield faster("*llm* plus one package", again, theirs, 25, 45)
+    floor = cost(sys.executable, "-c", COPY_SYNC_HASH, folder / "more.sif", folder / "copy").seconds
+    (folder / "copy").unlink()
+    yield within("The same", again, floor, "copy, sync and hash", 2, 1.2, "{:.1f} s".format)
+
+    run(SIFKIT, "launcher", "-o", work / "hpcrun")
+    env, bare = cluster_like()
+    command = [folder / "env.sif", "python", "-c", "pass"]
+    starts = medians([[work / "hpcrun", *command], [*bare, *command]], 40, env)
+    yield within(
+        "`hpcrun IMAGE python -c pass`", *starts, "`apptainer exec`", 1.25, 1.1, "{:.3f} s".format
+    )
+    plot(times, work / "builds.svg")
+
+
+def build(folder, output):
+    # A folder of wheels on this machine would spare sifkit downloads.
+    env = {"SIFKIT_CACHE_DIR": folder / "cache", "PIP_FIND_LINKS": None}
+    return cost(SIFKIT, "build", folder / "environment.yml", "-o", folder / output, env=env)
+
+
+def faster(label, ours, theirs, must, aim):
+    ratio = theirs / ours
+    return (
+        label, f"{ours:.1f} s", f"cotainr, {theirs:.0f} s", f"{ratio:.1f}x faster",
+        f"{must}x", f"{aim}x", judge(ratio >= must, ratio >= aim),
+    )  # fmt: skip
+
+
+def within(label, ours, theirs, whose, must, aim, show):
+    ratio = ours / theirs
+    return (
+        label, show(ours), f"{whose}, {show(theirs)}", f"{ratio:.2f}x",
+        f"{must}x", f"{aim}x", judge(ratio <= must, ratio <= aim),
+    )  # fmt: skip
+
+
+def judge(must, aim):
+    return "aim" if aim else "must" if must else MISSED
+
+
+def plot(times, path):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 2.8), layout="constrained")
+    axes = figure.subplots()
+    for column, (tool, colour) in enumerate([("sifkit", "#1565c0"), ("cotainr", "#b0b0b0")]):
+        places = [row + (column - 0.5) * 0.4 for row in range(len(times))]
+        bars = axes.barh(
+            places, [pair[column] for pair in times.values()], 0.38, label=tool, color=colour
+        )
+        axes.bar_label(bars, fmt="%.0f s", padding=3)
+    axes.set_yticks(range(len(times)), list(times))
+    axes.set_xlabel("Seconds from the spec to the finished image")
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper right")
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
