@@ -135,3 +135,12 @@ def test_allow_unfit_does_not_hide_an_index_that_is_down(lock, project):
     with pytest.raises(SifkitError, match="must come from PyTorch's cu126 index") as failure:
         lock("nef", "torch==2.9.1", allow_unfit=True)
     assert "torch==2.7.*" in failure.value.hint
+
+
+def test_a_package_falls_back_to_a_release_for_the_sites_cuda(lock, project):
+    project.index.add("nvidia-nccl-cu13", "2")
+    project.index.add("booster", "1", requires=["nvidia-nccl-cu12"])
+    project.index.add("booster", "2", requires=["nvidia-nccl-cu13"])
+    assert lock("mn5", "booster")["booster"] == "1"
+    with pytest.raises(SifkitError, match=r"nvidia-nccl-cu13 2; .* asks for booster==2"):
+        lock("mn5", "booster==2")

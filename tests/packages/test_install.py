@@ -46,7 +46,12 @@ def test_a_wheel_is_spread_over_the_prefix_with_working_commands(tmp_path, env):
     prefix = Prefix(str(env), "3.12")
     install_wheel(wheel, wheel.name, prefix, FolderSink(env))
     (env / "bin/python").symlink_to(sys.executable)
-    assert run(env / "bin/tool", env={"PYTHONPATH": prefix.site_packages}).stdout == "entry point\n"
+    assert (
+        run(
+            env / "bin/tool", env={"PYTHONPATH": prefix.site_packages, "PYTHONDONTWRITEBYTECODE": 1}
+        ).stdout
+        == "entry point\n"
+    )
     assert run(env / "bin/old").stdout == "script\n"
     packages = env / "lib/python3.12/site-packages"
     assert (packages / "big.txt").read_text() == big

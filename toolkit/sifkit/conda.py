@@ -5,16 +5,19 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from sifkit.errors import SifkitError
+from sifkit.errors import SifkitError, redact
+from sifkit.settings import Settings
 
 
 def install_programs(specs: Sequence[str], prefix: Path) -> None:
     """Make `prefix` a conda environment that holds `specs`."""
     import rattler
 
+    channel = Settings.read().channel_url("conda-forge")
+
     async def install(cache: Path) -> None:
         records = await rattler.solve(
-            ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+            [channel], specs, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
 
@@ -24,6 +27,6 @@ def install_programs(specs: Sequence[str], prefix: Path) -> None:
             asyncio.run(install(Path(cache)))
     except Exception as error:  # rattler's exceptions share no base class.
         raise SifkitError(
-            f"cannot install {', '.join(specs)} from conda-forge: {error}",
+            f"cannot install {', '.join(specs)} from conda-forge: {redact(str(error))}",
             hint="check the network connection",
         ) from None

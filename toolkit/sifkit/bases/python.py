@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+
 from sifkit.bases.pinned import DEFAULT_PATH
 from sifkit.formats.squashfs import FileSystem, Kind
 
@@ -91,7 +93,7 @@ def _read(files: FileSystem, folder: str, entry: str) -> Distribution | None:
         or installer in ("rpm", "dpkg", "debian")
         or (not installer and folder.startswith("/usr/lib"))
     )
-    normalised = re.sub(r"[-_.]+", "-", name[1]).lower()
+    normalised = canonicalize_name(name[1])
     return Distribution(normalised, version[1], folder, metadata, from_os)
 
 

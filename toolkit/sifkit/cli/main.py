@@ -1,17 +1,23 @@
 """The entry point, and the one place that turns a failure into a message and an exit code."""
 
 import errno
-import importlib
-import pkgutil
 import signal
 import sys
 from typing import Annotated, NoReturn
 
 import typer
 
-from sifkit import cli, progress
+from sifkit import progress
+from sifkit.cli import build, cache, check, jobs, pack, papers, sites, store
 from sifkit.errors import SifkitError
 from sifkit.version import VERSION
+
+EXAMPLES = """\b
+Examples:
+  sifkit build environment.yml --site lumi -o env.sif
+  sifkit push env.sif lumio://465000001/images/train:v1
+  sifkit job env.sif --site lumi --gpus-per-node 8 -- python train.py
+"""
 
 app = typer.Typer(
     help="Turn a Python environment file into one reproducible SIF image per HPC site.",
@@ -19,13 +25,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=EXAMPLES,
 )
-for found in pkgutil.iter_modules(cli.__path__):
-    if found.name != "main":
-        group = importlib.import_module(f"sifkit.cli.{found.name}")
-        if hasattr(group, "app"):
-            app.add_typer(group.app)
+for group in (build, check, sites, jobs, pack, store, papers, cache):
+    app.add_typer(group.app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,6 +12,8 @@ from itertools import count
 from typing import Any
 from urllib.parse import quote
 
+from packaging.utils import canonicalize_name
+
 from sifkit import bases
 from sifkit.formats import sif
 from sifkit.formats.index import SBOM_OBJECT
@@ -94,11 +96,11 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
     }
     # A folder of the user's has nothing to do with the public project that may have its name.
     kind = "generic" if pin.path and not pin.file else "pypi"
-    own = next((item for item in projects if item["name"] == _normalise(pin.name)), {})
+    own = next((item for item in projects if item["name"] == canonicalize_name(pin.name)), {})
     return _component(
         pin.name,
         pin.version,
-        purl=_purl(kind, _normalise(pin.name), pin.version, where),
+        purl=_purl(kind, canonicalize_name(pin.name), pin.version, where),
         hashes=_hashes(pin.sha256 if pin.file else None),
         licenses=own.get("licenses"),
         properties=_properties(location=ENVIRONMENT, built="" if pin.is_wheel else "from source"),
@@ -160,7 +162,7 @@ def _project(metadata: str, location: str) -> list[Component]:
 
     if not (values("Name") and values("Version")):
         return []
-    name, version = _normalise(values("Name")[0]), values("Version")[0]
+    name, version = canonicalize_name(values("Name")[0]), values("Version")[0]
     licences: list[dict[str, Any]] = [{"expression": e} for e in values("License-Expression")[:1]]
     if not licences:
         # The field is often the first line of a whole text, so the classifiers come first.
@@ -187,7 +189,3 @@ def _hashes(sha256: str | None) -> list[dict[str, str]]:
 
 def _properties(**facts: str) -> list[dict[str, str]]:
     return [{"name": f"sifkit:{name}", "value": value} for name, value in facts.items() if value]
-
-
-def _normalise(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

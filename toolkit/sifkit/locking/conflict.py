@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+
 from sifkit.errors import SifkitError, redact
 
 MAX_DETAIL_LINES = 16
@@ -28,7 +30,7 @@ class Unreachable(SifkitError):
 def name_of(entry: str) -> str:
     """The normal form of the package name in a conda or pip entry."""
     name = re.match(r"[\w.-]*", entry.rpartition("::")[2].strip())
-    return re.sub(r"[-_.]+", "-", name[0] if name else "").lower()
+    return canonicalize_name(name[0] if name else "")
 
 
 def mentions(text: str, name: str) -> bool:

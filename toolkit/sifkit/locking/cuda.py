@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 
 from sifkit.locking import frameworks, torch
-from sifkit.locking.conflict import Conflict, Unfit, Unreachable, name_of
-from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.conflict import Conflict, Unfit, Unreachable, mentions, name_of
+from sifkit.locking.environment import Environment
 from sifkit.locking.frameworks import Choice, Variant
+from sifkit.locking.solver import Solver
 from sifkit.packages.pins import PypiPin
 from sifkit.sites.compatibility import newest_cuda, serves_cuda
 from sifkit.sites.gpu import Gpus
@@ -23,10 +24,22 @@ def choose_cuda(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | N
             wishes = with_cuda
     if variant and (jax := environment.from_pypi("jax")) and not environment.holds("jax-cuda.*"):
         wishes = frameworks.adding(wishes, pip=[f"jax[{variant.jax_extra}]"])
-        environment = solver.solve(wishes.model_copy(update={"no_deps": False}))
+        environment = solver.solve(wishes := wishes.model_copy(update={"no_deps": False}))
         notes.append(f"{jax.label} with CUDA {variant.version}, the newest that fits")
     choice = _fit_torch(solver, wishes, gpus, environment)
-    _refuse_newer_cuda(solver, choice.environment, gpus)
+    if unfit := _too_new(choice.environment, gpus):
+        # Whatever brought them in, such as xgboost, may have an older release that does without.
+        ruled_out = [
+            f"{p.name}<{p.version.partition('.')[0] if _is_part_of_cuda(p) else 0}" for p in unfit
+        ]
+        wishes = frameworks.adding(wishes, constraints=ruled_out)
+        try:
+            choice = _fit_torch(solver, wishes, gpus, solver.solve(wishes))
+        except Conflict as conflict:
+            raise _refusal(solver, unfit, gpus, conflict.detail) from None
+        if remaining := _too_new(choice.environment, gpus):
+            raise _refusal(solver, remaining, gpus, "")
+        notes.append(f"older releases of what would need CUDA {max(unfit.values())}")
     return Choice(choice.environment, (*notes, *choice.notes), choice.warnings)
 
 
@@ -62,30 +75,35 @@ def _label(environment: Environment) -> str:
     return pin.label if pin else "torch"
 
 
-def _refuse_newer_cuda(solver: Solver, environment: Environment, gpus: Gpus) -> None:
-    if not (driver := gpus.driver):
-        return
-    needs = [(pin, _cuda_of(pin)) for pin in environment.pypi]
-    if unfit := {pin: cuda for pin, cuda in needs if cuda and not serves_cuda(driver, cuda)}:
-        names = {pin.name for pin in unfit}
-        lines = [solver.explainer.where(e) for e in solver.wishes.pip if name_of(e) in names]
-        labels, served = ", ".join(pin.label for pin in unfit), newest_cuda(driver)[0]
-        raise Unfit(
-            "; ".join([
-                f"{solver.explainer.site}'s driver {driver} is too old for "
-                f"CUDA {max(unfit.values())}, which these need: {labels}",
-                *lines,
-            ]),
-            hint=f"ask for their CUDA {served} builds (-cu{served}, cuda{served}); "
-            "or state a newer `driver` in sifkit.yaml, if the site has one; "
-            "or set `allow_unfit: true`",
-        )  # fmt: skip
+def _too_new(environment: Environment, gpus: Gpus) -> dict[PypiPin, str]:
+    """The packages that the driver cannot run, each with the CUDA that it needs."""
+    needs = {pin: cuda for pin in environment.pypi if (cuda := _cuda_of(pin))}
+    return {
+        p: cuda for p, cuda in needs.items() if gpus.driver and not serves_cuda(gpus.driver, cuda)
+    }
+
+
+def _refusal(solver: Solver, unfit: dict[PypiPin, str], gpus: Gpus, detail: str) -> Unfit:
+    labels, served = ", ".join(pin.label for pin in unfit), newest_cuda(gpus.driver or "")[0]
+    why = (
+        f"{solver.explainer.site}'s driver {gpus.driver} is too old for "
+        f"CUDA {max(unfit.values())}, which these need: {labels}"
+    )
+    blamed = [e for e in solver.wishes.pip if mentions(f"{labels} {detail}", name_of(e))]
+    return Unfit(
+        "; ".join([why, *map(solver.explainer.where, blamed)]),
+        hint=f"ask for older releases, or their CUDA {served} builds (-cu{served}, cuda{served}); "
+        "or state a newer `driver` in sifkit.yaml, if the site has one; or set `allow_unfit: true`",
+    )
 
 
 def _cuda_of(pin: PypiPin) -> str | None:
     """The major version of CUDA that a package's name or version announces."""
     if match := re.search(r"-cu(?:da)?(1[0-9])(?:x|-|$)", pin.name):
         return match[1]
-    if re.fullmatch(r"nvidia-(cuda-(runtime|nvrtc|cupti)|cublas|nvjitlink)", pin.name):
-        return pin.version.partition(".")[0]
-    return None
+    return pin.version.partition(".")[0] if _is_part_of_cuda(pin) else None
+
+
+def _is_part_of_cuda(pin: PypiPin) -> bool:
+    """Whether the package's version is CUDA's own."""
+    return bool(re.fullmatch(r"nvidia-(cuda-(runtime|nvrtc|cupti)|cublas|nvjitlink)", pin.name))

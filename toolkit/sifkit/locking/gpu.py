@@ -6,9 +6,9 @@ from dataclasses import replace
 from sifkit.locking import frameworks
 from sifkit.locking.conflict import Unfit, name_of
 from sifkit.locking.cuda import choose_cuda
-from sifkit.locking.environment import Solver
 from sifkit.locking.frameworks import Choice
 from sifkit.locking.rocm import choose_rocm
+from sifkit.locking.solver import Solver
 from sifkit.spec import Wishes
 
 

@@ -5,8 +5,9 @@ from datetime import date
 
 from sifkit.locking import gpu
 from sifkit.locking.conflict import Explainer
-from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.environment import Environment
 from sifkit.locking.model import Lock, Target, end_of
+from sifkit.locking.solver import Solver
 from sifkit.packages.pins import CondaPin
 from sifkit.packages.supplier import Supplier
 from sifkit.segments import DEFAULT_PACKER, Workshop
@@ -85,14 +86,14 @@ def _system(solver: Solver, environment: Environment) -> tuple[tuple[CondaPin, .
     if solver.gpus and build.with_nccl and environment.holds("nccl|nvidia-nccl(-.*)?"):
         specs += build.with_nccl
         notes.append(f"{', '.join(build.with_nccl)}, for NCCL to use the fast network")
-    return solver.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
+    return solver.conda.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
 
 
 def _toolchain(solver: Solver, environment: Environment) -> tuple[CondaPin, ...]:
     if all(pin.is_wheel for pin in environment.pypi):
         return ()
     glibc = environment.survey.glibc if environment.survey else solver.target.build.glibc
-    return solver.toolchain(environment.conda, environment.python, glibc)
+    return solver.conda.toolchain(environment.conda, environment.python, glibc)
 
 
 def _second_torch(environment: Environment) -> list[str]:

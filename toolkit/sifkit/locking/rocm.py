@@ -2,8 +2,9 @@
 
 from sifkit.locking import frameworks, torch
 from sifkit.locking.conflict import Conflict, Unfit, name_of
-from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.environment import Environment
 from sifkit.locking.frameworks import Choice, Variant
+from sifkit.locking.solver import Solver
 from sifkit.sites.compatibility import release
 from sifkit.sites.gpu import Gpus, VendorImage
 from sifkit.spec import Wishes
@@ -70,7 +71,7 @@ def _on_image(solver: Solver, wishes: Wishes, image: VendorImage) -> Environment
         return None
     if not any(solver.python_allows(wishes.python, f"{image.python}.{n}") for n in range(30)):
         return None
-    if solver.conda_without_python(wishes, solver.target.build.glibc) is None:
+    if solver.conda.without_python(wishes, solver.target.build.glibc) is None:
         return None
     wishes = frameworks.without_frozen_cuda(wishes)
     try:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sifkit.locking import frameworks
 from sifkit.locking.conflict import Conflict, Unfit, Unreachable, name_of
-from sifkit.locking.environment import Environment, Solver
+from sifkit.locking.environment import Environment
 from sifkit.locking.frameworks import TorchBuild
+from sifkit.locking.solver import Solver
 from sifkit.sites.compatibility import release
 from sifkit.sites.gpu import Gpus
 from sifkit.spec import Wishes

@@ -1,12 +1,13 @@
 """A spec while it is being read. Readers add to a draft, and all its faults are raised together."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from sifkit.errors import FormatError, did_you_mean
 from sifkit.formats.text import Place, Source, Text
@@ -150,7 +151,7 @@ def existing(name: Text) -> Path:
 
 def normalize(name: str) -> str:
     """The one spelling of a project, extra or group name."""
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return canonicalize_name(name)
 
 
 def check_known(kind: str, name: str, known: Collection[str], at: Place) -> None:
