@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import time
 from collections import Counter
 
 from sifkit.progress import human_size
@@ -16,41 +18,54 @@ READS = ("read", "pread64", "readv", "preadv", "mmap", "splice")
 def measure(work):
     yield "Imported from", "Seconds", "Beside the folder", "Lookups and opens", "Reads"
     ours, theirs, tree = work / "llm/env.sif", work / "llm/cotainr.sif", work / "llm/tree"
-    shutil.rmtree(tree, ignore_errors=True)
-    run(require("unsquashfs", "apptainer"), "-o", 32768, "-d", tree, ours, "opt/env")
+    if not tree.exists():
+        run(require("unsquashfs", "apptainer"), "-o", 32768, "-d", tree, ours, "opt/env")
     env, kernel = cluster_like()
-    fuse = [kernel[0], "exec", "--userns"]
+    fuse, log = [kernel[0], "exec", "--userns"], work / "trace"
+    trace = [require("strace"), "-f", "-y", "-o", log, "-e", "trace=%file,%desc"]
+    plain = [tree / "opt/env/bin/python", *IMPORTS]
+    run(*trace, *plain, env=env)
+    from_folder = operations(log, tree)
+    import_through(trace, ours, work / "mount", env)
     ways = {
-        "A plain folder": ([tree / "opt/env/bin/python", *IMPORTS], tree),
-        "sifkit's image, kernel mount": ([*kernel, ours, "python", *IMPORTS], None),
-        "sifkit's image, squashfuse": ([*fuse, ours, "python", *IMPORTS], ours),
-        "cotainr's image, kernel mount": ([*kernel, theirs, "python", *IMPORTS], None),
-        "cotainr's image, squashfuse": ([*fuse, theirs, "python", *IMPORTS], None),
+        "A plain folder": (plain, from_folder),
+        "sifkit's image, kernel mount": ([*kernel, ours, "python", *IMPORTS], ("", "")),
+        "sifkit's image, squashfuse": ([*fuse, ours, "python", *IMPORTS], operations(log, ours)),
+        "cotainr's image, kernel mount": ([*kernel, theirs, "python", *IMPORTS], ("", "")),
+        "cotainr's image, squashfuse": ([*fuse, theirs, "python", *IMPORTS], ("", "")),
     }
     times = medians([argv for argv, _ in ways.values()], 3, env)
-    for (label, (argv, place)), seconds in zip(ways.items(), times, strict=True):
-        counts = operations(argv, place, work / "trace", env) if place else ("", "")
+    for (label, (_, counts)), seconds in zip(ways.items(), times, strict=True):
         yield label, f"{seconds:.1f}", f"{seconds / times[0]:.2f}x", *counts
     shutil.rmtree(tree)
 
 
-def operations(argv, place, log, env):
-    """The system calls of every process that name `place`, by path or by descriptor."""
-    run(require("strace"), "-f", "-y", "-o", log, "-e", "trace=%file,%desc", *argv, env=env)
+def import_through(trace, image, mount, env):
+    """Trace squashfuse alone: one strace for it and its client would wait for itself."""
+    mount.mkdir(exist_ok=True)
+    serve = [require("squashfuse_ll", "apptainer"), "-f", "-o", "offset=32768", image, mount]
+    with subprocess.Popen([*trace, *serve]) as server:
+        while not mount.is_mount():
+            assert server.poll() is None
+            time.sleep(0.1)
+        try:
+            run(mount / "opt/env/bin/python", *IMPORTS, env=env)
+        finally:
+            run("umount", "--lazy", mount)
+
+
+def operations(log, place):
+    """The system calls that name `place`, by path or by descriptor: the others, and the reads."""
     with log.open(errors="replace") as lines:
-        calls = Counter(
-            m[1] in READS
-            for line in lines
-            if str(place) in line and (m := re.match(r"\d+ +(\w+)\(", line))
-        )
-    log.unlink()
-    return f"{calls[False]:,}", f"{calls[True]:,}"
+        calls = [re.match(r"\d+ +(\w+)\(", line) for line in lines if str(place) in line]
+    reads = Counter(call[1] in READS for call in calls if call)
+    return f"{reads[False]:,}", f"{reads[True]:,}"
 
 
 def compare_packers(work):
-    """Repack *llm* from its cached downloads under other settings."""
+    """Repack *science* from its cached downloads under other settings."""
     yield "Level", "Block", "Build, s", "Size", "Import, s"
-    folder, (env, kernel) = work / "llm", cluster_like()
+    folder, (env, kernel) = work / "science", cluster_like()
     text = (folder / "environment.local.lock").read_text()
     lock, image = folder / "packer.lock", folder / "packer.sif"
     for level, block in [(1, 128), (3, 128), (6, 128), (3, 32), (3, 512)]:
@@ -59,6 +74,6 @@ def compare_packers(work):
         shutil.rmtree(folder / "cache/segments")
         image.unlink(missing_ok=True)
         built = cost(SIFKIT, "build", lock, "-o", image, env={"SIFKIT_CACHE_DIR": folder / "cache"})
-        [seconds] = medians([[*kernel, image, "python", *IMPORTS]], 2, env)
+        [seconds] = medians([[*kernel, image, "python", "-c", "import sklearn, pandas"]], 3, env)
         size = human_size(image.stat().st_size)
-        yield str(level), f"{block} KiB", f"{built.seconds:.0f}", size, f"{seconds:.1f}"
+        yield str(level), f"{block} KiB", f"{built.seconds:.1f}", size, f"{seconds:.2f}"

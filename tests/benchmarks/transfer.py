@@ -1,34 +1,23 @@
-"""Bytes on the wire, speed beside rclone, and memory, against Ceph RGW over TLS on loopback.
-
-python -m tests.benchmarks.transfer IMAGE CHANGED_IMAGE
-"""
+"""Bytes on the wire, speed beside rclone, and memory, against Ceph RGW over TLS on loopback."""
 
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from sifkit.progress import human_size
+from tests.benchmarks.timing import Cost, cost
 from tests.support import s3
-from tests.support.commands import run
 from tests.support.relay import Relay
 from tests.support.tools import require
 
 SIFKIT = (sys.executable, "-m", "sifkit")
 
 
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    cpu_seconds: float
-    memory: int
-
-    def beside(self, rclone: "Cost") -> str:
-        return (
-            f"{self.seconds / rclone.seconds:.2f}x ({self.seconds:.1f} s against "
-            f"{rclone.seconds:.1f} s; CPU {self.cpu_seconds:.1f} s against "
-            f"{rclone.cpu_seconds:.1f} s)"
-        )
+def beside(ours: Cost, rclone: Cost) -> str:
+    return (
+        f"{ours.seconds / rclone.seconds:.2f}x ({ours.seconds:.1f} s against "
+        f"{rclone.seconds:.1f} s; CPU {ours.cpu_seconds:.1f} s against {rclone.cpu_seconds:.1f} s)"
+    )
 
 
 def measure(image: Path, changed_image: Path, work: Path) -> list[tuple[str, str]]:
@@ -56,8 +45,8 @@ def measure(image: Path, changed_image: Path, work: Path) -> list[tuple[str, str
         changed = ("push", changed_image, "--site", "local")
         return [
             ("Image size", human_size(image.stat().st_size)),
-            ("Push, time beside rclone", push.beside(rclone_push)),
-            ("Pull, time beside rclone", pull.beside(rclone_pull)),
+            ("Push, time beside rclone", beside(push, rclone_push)),
+            ("Pull, time beside rclone", beside(pull, rclone_pull)),
             ("Delta push, bytes on the wire", on_the_wire(*changed, f"{name}:v2")),
             ("Delta pull, bytes on the wire", on_the_wire("pull", f"{name}:v2", "-o", copy)),
             ("Identical push, bytes on the wire", on_the_wire(*changed, f"{name}:v3")),
@@ -77,18 +66,3 @@ def with_rclone(image: Path, folder: Path) -> tuple[Cost, Cost]:
                 pass
         push = cost(*copy, image, remote, env=env)
         return push, cost(*copy, remote, folder / "train.sif", env=env)
-
-
-def cost(*argv: object, env: dict[str, object]) -> Cost:
-    """Run a program under GNU time: a child of this process would inherit its peak memory."""
-    result = run(require("time"), "--format", "%e %U %S %M", *argv, env=env)
-    seconds, user, system, kilobytes = map(float, result.stderr.splitlines()[-1].split())
-    return Cost(seconds, user + system, int(kilobytes * 1024))
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as work:
-        first, second = (Path(argument).absolute() for argument in sys.argv[1:])
-        print("| Transfer | Result |\n|---|---|")
-        for label, value in measure(first, second, Path(work)):
-            print(f"| {label} | {value} |")

@@ -19,6 +19,8 @@ from sifkit.image.documents import Document, to_json
 from sifkit.segments import Segment, Tree
 from sifkit.segments.segment import ALIGNMENT
 
+STRIDE = 1 << 26
+
 
 class Layout:
     """Every byte of an image, before any is written."""
@@ -54,13 +56,16 @@ class Layout:
             file.flush()
             position = len(self._head)
             for segment, descriptor in self._open_segments():
-                copy_range(descriptor, 0, segment.size, file.fileno(), position)
-                position += segment.size
-                advance(segment.size)
+                for offset in range(0, segment.size, STRIDE):
+                    size = min(STRIDE, segment.size - offset)
+                    copy_range(descriptor, offset, size, file.fileno(), position)
+                    # For fresh pages this only starts the disk, which is the slowest part.
+                    os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_DONTNEED)
+                    position += size
+                    advance(size)
             file.seek(position)
             file.write(self._tail)
             file.flush()
-            os.fsync(file.fileno())
             return digest.result()
 
     def sha256(self) -> str:
