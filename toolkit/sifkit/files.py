@@ -84,8 +84,11 @@ def is_abandoned(path: Path) -> bool:
 
 
 def sha256_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:  # file_digest's buffer costs more than a small file.
+        while data := file.read(1 << 16):
+            digest.update(data)
+    return digest.hexdigest()
 
 
 def read_range(descriptor: int, offset: int, size: int, chunk: int = 1 << 20) -> Iterator[bytes]:
