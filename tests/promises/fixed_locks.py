@@ -12,7 +12,7 @@ import tomli_w
 from tests.promises import archives
 from tests.promises.archives import Symlink, cuda_code, library, rocm_code
 
-BUILD_PREFIX = "/home/conda/feedstock_root/build_artifacts/placeholder"
+BUILD_PREFIX = "/home/conda/".ljust(255, "_")  # As long as a real one: any test folder fits.
 SYSROOT = "x86_64-conda-linux-gnu/sysroot"
 LIBC = library("libc.so.6", section=(".rodata", b"GNU C Library version 2.36.\n" * 80))
 LOADER = library("ld-linux-x86-64.so.2")
@@ -64,7 +64,7 @@ class Inputs:
         }
 
 
-def on_the_default_base(inputs):
+def default_base(inputs):
     glibc = {
         f"{SYSROOT}/lib64/libc.so.6": LIBC,
         f"{SYSROOT}/lib64/ld-linux-x86-64.so.2": LOADER,
@@ -82,7 +82,7 @@ def on_the_default_base(inputs):
     }
 
 
-def on_an_image(inputs):
+def image_base(inputs):
     return {
         "target": {"lineage": ["cluster", "partition"], "gpus": H100},
         "base": _debian(inputs),
@@ -92,7 +92,7 @@ def on_an_image(inputs):
     }
 
 
-def on_the_python_of_an_image(inputs):
+def base_python(inputs):
     return {
         "target": {"lineage": ["cluster"], "gpus": MI250X},
         "preload": ["libc.so.6"],
