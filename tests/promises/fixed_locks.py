@@ -1,4 +1,4 @@
-"""Three locks that never change, with all that they need to be built offline.
+"""Locks that never change, with all that they need to be built offline.
 
 Any edit here changes the images, so leave these as they are. To cover more, add another lock.
 The packages hold no module that needs compiling, since their Python is not a real one.
@@ -25,6 +25,15 @@ DATA_FOLDER_HASH = "67642e3b0a30ee6c0bbf08f56bcfad2589fed3aa14432f91418c6ac8addb
 
 H100 = {"vendor": "nvidia", "models": [{"name": "H100", "target": "9.0"}], "driver": "535.86.10"}
 MI250X = {"vendor": "amd", "models": [{"name": "MI250X", "target": "gfx90a"}]}
+OPTIONAL = [
+    "aotriton", "cudss", "cufile", "cupti", "cusparseLt", "cutensor", "hipblaslt", "hipsparselt",
+    "magma", "nvcomp", "nvjpeg", "nvperf", "nvshmem", "rocshmem", "torch_nvshmem", "ucx",
+]  # fmt: skip
+FROM_VENDORS = [
+    "cuda-cudart", "cudatoolkit", "cudnn", "cusparselt", "libcublas", "libcudss", "libcufft",
+    "libcufile", "libcurand", "libcusolver", "libcusparse", "libmagma", "libnpp", "libnvjitlink",
+    "nccl", "nvidia-cublas", "rocm-core",
+]  # fmt: skip
 
 
 class Inputs:
@@ -102,6 +111,32 @@ def base_python(inputs):
     }
 
 
+def gpu_packages(inputs):
+    """A package for each rule that decides which GPU targets the image says that it has."""
+    packages = {
+        "torch": {
+            "libtorch_cuda.so": cuda_code("sm_100", "sm_90", "compute_70"),
+            "libtorch_cuda_linalg.so": cuda_code("sm_50", "sm_60", "sm_70", "sm_80"),
+            "stray.so": rocm_code("gfx1100"),
+        },
+        "sizes": {
+            "largest.so": cuda_code(*["sm_90"] * 20),
+            "over_a_quarter.so": cuda_code(*["sm_80"] * 6),
+            "under_a_quarter.so": cuda_code(*["sm_70"] * 4),
+            "libmagma.so": cuda_code(*["sm_60"] * 20),
+        },
+        "both-vendors": {"a.so": cuda_code("sm_90"), "b.so": rocm_code("gfx1100", "gfx90a")},
+    }
+    packages |= {f"with-{name}": {f"lib{name}.so": cuda_code("sm_80")} for name in OPTIONAL}
+    packages |= {name: {f"{name}-ops.so": cuda_code("sm_80")} for name in FROM_VENDORS}
+    in_the_base = {"opt/libtorch_hip.so": library("libtorch_hip.so", section=rocm_code("gfx90a"))}
+    return _with_binaries(inputs, packages, in_the_base)
+
+
+def only_vendors(inputs):
+    return _with_binaries(inputs, {"nvidia-cublas": {"libcublas.so": cuda_code("sm_80")}}, {})
+
+
 def write(contents, layout, folder, cache):
     """Write the lock that `contents`, one of the functions above, describes. Return its path."""
     (folder / "data/empty").mkdir(parents=True)
@@ -123,6 +158,17 @@ def write(contents, layout, folder, cache):
     path = folder / "fixed.lock"
     path.write_text(f"# A sifkit lock.\n{tomli_w.dumps(lock | contents(Inputs(cache)))}\n[end]\n")
     return path
+
+
+def _with_binaries(inputs, packages, layer):
+    """`packages` maps each name to its libraries, and each of those to its device code."""
+    system = {"lib64/ld-linux-x86-64.so.2": LOADER, "lib64/libc.so.6": LIBC}
+    conda = [_python(inputs)]
+    for name, binaries in packages.items():
+        files = {f"lib/{name}/{so}": library(so, section=code) for so, code in binaries.items()}
+        conda.append(inputs.conda(name, "1", files))
+    base = inputs.base(system | layer, variables={})
+    return {"target": {"lineage": ["local"]}, "base": base, "conda": conda}
 
 
 def _python(inputs):

@@ -13,6 +13,8 @@ HASHES = {
         "default_base": "3ad9d8b77b47c840a397692a5a8875ecc4ae7f554dc9e589f01daadba084dff7",
         "image_base": "554b4196798329cbfedeabec702b41c8629a5cddf34a05a9d43648fe26763c70",
         "base_python": "e67867f3f1089d0b288965367eedfde3ab0ff31730d90bcabcd49c03062c6ee6",
+        "gpu_packages": "d6bbe07175b793938365e239df2b19ecf8f4c71f8865d71cce531f78e91c69bb",
+        "only_vendors": "25b7b0e3e9ffb14534b8430839236747fb372843d8def99314f4e87211d4bb9b",
     },
 }
 
