@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.net import Downloader, Vanished
 from tests.support.wheels import Index
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit import net
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.settings import Settings
 from tests.sources.making import write
 

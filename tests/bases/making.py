@@ -12,9 +12,11 @@ import tomli_w
 
 from sifkit import bases
 from sifkit.bases.tarball import copy_layer
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
+from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.compression import Packer
 from sifkit.net import Downloader
-from sifkit.segments import Packer, Tree, Workshop
+from sifkit.segments import Tree, Workshop
 from sifkit.spec.model import Base
 from tests.support.commands import run
 from tests.support.registry import digest_of
@@ -32,7 +34,7 @@ def pin(folder=Path(), *, offline=False, upgrade=False, **base):
     """The pin, as it reads back from a lock."""
     with workshop(offline) as shop:
         pinned = bases.pin(Base(**base), folder, shop, upgrade=upgrade)
-    assert bases.Pinned.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
+    assert Pinned.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
     return pinned
 
 

@@ -4,7 +4,7 @@ import re
 
 from sifkit.formats.sif import Sif
 from sifkit.formats.squashfs import Kind, Squashfs
-from tests.fit.samples import bundle, link
+from tests.checking.samples import bundle, link
 from tests.support.rootfs import LIBRARIES, layer, program, symlink
 
 SITE_PACKAGES = "opt/venv/lib/python3.12/site-packages"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit import bases
-from sifkit.bases.context import context_of
-from sifkit.locking.file import HEADING
+from sifkit.bases.docker_context import context_of
+from sifkit.imagefile.reader import examine
+from sifkit.lockfile.file import HEADING
 from sifkit.provenance.reproduce import reproduce
-from sifkit.provenance.witness import examine
 from tests.bases.making import pin, refused, tree_of
 from tests.provenance.studies import Study
 

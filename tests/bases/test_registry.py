@@ -16,7 +16,7 @@ from sifkit.bases import registry as client
 from sifkit.bases.credentials import Login, find_login
 from sifkit.bases.manifests import Configuration, Manifest
 from sifkit.bases.reference import Reference
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from tests.bases.making import pin, refused, tree_of
 from tests.support.commands import run
 from tests.support.registry import OCI, digest_of, serve

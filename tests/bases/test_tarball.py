@@ -6,7 +6,7 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import Kind
 from tests.bases.making import merge
 from tests.support.rootfs import MTIME, Entry, folder, hard_link, layer, program, symlink

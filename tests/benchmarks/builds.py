@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 from tests.benchmarks import peer
 from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
 from tests.support.commands import run

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections import Counter
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
 from tests.support.commands import run
 from tests.support.tools import require

@@ -2,7 +2,7 @@
 
 import shutil
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 from tests.benchmarks.timing import SIFKIT, cost
 from tests.support.commands import run
 

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 from tests.benchmarks.timing import Cost, cost
 from tests.support import s3
 from tests.support.relay import Relay

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sifkit.files import sha256_file
+from sifkit.core.files import sha256_file
 from tests.support.commands import run, sifkit
 
 AWKWARD = "$$ $(id) `id` 'a' \"b\", \\n\nsecond line æ"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from sifkit.files import sha256_file
+from sifkit.core.files import sha256_file
 from tests.support.commands import run
 from tests.support.tools import require_root
 
@@ -29,10 +29,10 @@ main()
 """
 STAGES = {
     "lock": "sifkit.locking.resolve:_system",
-    "pack": "sifkit.segments.workshop:seal",
-    "activate": "sifkit.image.variables:stage",
-    "link": "sifkit.image.link:copy_range",
-    "test": "sifkit.image.build:run_smoke_tests",
+    "pack": "sifkit.segments.cache:seal",
+    "activate": "sifkit.building.variables:stage",
+    "link": "sifkit.building.link:copy_range",
+    "test": "sifkit.building.image:run_smoke_tests",
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 import rattler
 
 import sifkit
-from sifkit.conda import install_programs
+from sifkit.packages.programs import install_programs
 from tests.spec.samples import WAYS_TO_SAVE, make_wheel, uv, write
 from tests.support.commands import run
 

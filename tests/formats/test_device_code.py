@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sifkit.formats.device_code import DeviceCode, Region, read_cuda, read_hip
-from tests.fit import samples
-from tests.fit.samples import bundle, describe, fatbin, wheel
+from tests.checking import samples
+from tests.checking.samples import bundle, describe, fatbin, wheel
 from tests.support.commands import run
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sifkit.formats.elf import Binary, read_binary
-from tests.fit.samples import JAX_ROCM, bundle, describe, fatbin, link, wheel
+from tests.checking.samples import JAX_ROCM, bundle, describe, fatbin, link, wheel
 from tests.support.commands import run
 from tests.support.tools import require
 

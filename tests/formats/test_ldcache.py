@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats import ldcache
-from tests.fit.samples import link
+from tests.checking.samples import link
 from tests.support.commands import run
 from tests.support.tools import require, require_root
 

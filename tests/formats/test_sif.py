@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats import sif
-from sifkit.formats.index import INDEX_OBJECT, ImageFile
+from sifkit.imagefile.index import INDEX_OBJECT, ImageFile
 from tests.support.commands import run
 
 INDEX = b'{"version":1,"name":"n","site":"s","extents":[]}'

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError, SifkitError
+from sifkit.building.dataset import pack_folder
+from sifkit.core.errors import FormatError, SifkitError
 from sifkit.formats.squashfs import Kind, Squashfs
-from sifkit.image.dataset import pack_folder
 from tests.support.commands import run, sifkit
 from tests.support.tools import require
 

@@ -4,7 +4,7 @@ import json
 import shlex
 
 from sifkit.formats import sif
-from sifkit.formats.index import INDEX_OBJECT, RUN_OBJECT
+from sifkit.imagefile.index import INDEX_OBJECT, RUN_OBJECT
 from tests.support.tools import require, require_root
 
 # A private root that shows the host's, so that a test can add /scratch and leave no trace.

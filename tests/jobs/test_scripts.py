@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sifkit.cli.main import app
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.jobs import plan
 from tests.support.commands import run, sifkit
 

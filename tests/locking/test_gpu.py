@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import sifkit as api
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 
 RUNTIMES = {"12": "nvidia-cuda-runtime-cu12==12.8", "13": "nvidia-cuda-runtime==13.2"}
 

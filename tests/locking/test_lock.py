@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sifkit as api
-from sifkit.errors import SifkitError
-from sifkit.locking import is_lock, parse_lock, read_lock
-from sifkit.locking.file import render
+from sifkit.core.errors import SifkitError
+from sifkit.lockfile import is_lock, parse_lock, read_lock
+from sifkit.lockfile.file import render
 from tests.support.commands import sifkit
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import install_conda
 from sifkit.packages.prefix import Prefix

@@ -9,15 +9,16 @@ from pathlib import Path
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from sifkit.files import sha256_file
-from sifkit.formats.index import open_image
-from sifkit.image.build import assemble, build_image
-from sifkit.image.parts import Parts
-from sifkit.locking import Lock, LockFile
+from sifkit.building.image import assemble, build_image
+from sifkit.building.parts import Parts
+from sifkit.core.files import sha256_file
+from sifkit.core.version import LAYOUT
+from sifkit.imagefile.index import open_image
+from sifkit.lockfile import Lock, LockFile
+from sifkit.lockfile.compression import DEFAULT_PACKER
 from sifkit.packages import local
-from sifkit.packages.supplier import Supplier
-from sifkit.segments import DEFAULT_PACKER, Workshop
-from sifkit.version import LAYOUT
+from sifkit.packages.fetcher import Supplier
+from sifkit.segments import Workshop
 from tests.support.commands import run
 from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel

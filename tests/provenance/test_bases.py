@@ -5,12 +5,13 @@ import shutil
 import pytest
 
 from sifkit import bases
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
+from sifkit.imagefile.reader import examine
+from sifkit.lockfile.compression import DEFAULT_PACKER
 from sifkit.net import Downloader
 from sifkit.provenance.reproduce import reproduce
-from sifkit.provenance.witness import examine
-from sifkit.segments import DEFAULT_PACKER, Workshop
+from sifkit.segments import Workshop
 from sifkit.spec.model import Base
 from tests.provenance.studies import Study, bill, flatten, report
 from tests.support.in_process import sifkit

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.provenance.cite import Citation, bare_doi, escape, public_url
 from tests.support.in_process import sifkit
 

@@ -1,7 +1,7 @@
 import pytest
 
-from sifkit.files import sha256_file
-from sifkit.locking import parse_lock
+from sifkit.core.files import sha256_file
+from sifkit.lockfile import parse_lock
 from sifkit.provenance.diff import Change, compare
 from sifkit.provenance.summary import spec_text
 from sifkit.spec import read_spec

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from sifkit.conda import install_programs
-from sifkit.files import sha256_file
-from sifkit.locking import read_lock
+from sifkit.core.files import sha256_file
+from sifkit.lockfile import read_lock
+from sifkit.packages.programs import install_programs
 from tests.provenance.studies import extent, flip, python_in, report
 from tests.support.commands import run, sifkit
 from tests.support.tools import ROOT, require, require_root

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from sifkit import cache
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
-from sifkit.formats.index import open_image
-from sifkit.image import build
+from sifkit.building import image as build
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
+from sifkit.imagefile.index import open_image
+from sifkit.imagefile.reader import examine
+from sifkit.lockfile.compression import Packer
 from sifkit.packages.prefix import Prefix
 from sifkit.packages.wheel import install_wheel
 from sifkit.provenance.reproduce import DOCUMENTS, reproduce
-from sifkit.provenance.witness import examine
-from sifkit.segments import Packer
 from tests.provenance.studies import NOISE, PROSE, PYTHON, damaged, report
 from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel

@@ -3,7 +3,7 @@ import json
 from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
-from sifkit.locking import read_lock
+from sifkit.lockfile import read_lock
 from tests.provenance.studies import PYTHON, bill, flatten, python_in
 from tests.support.commands import run
 

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 from sifkit.formats import sif
-from sifkit.formats.index import INDEX_OBJECT, open_image
+from sifkit.imagefile.index import INDEX_OBJECT, open_image
+from sifkit.imagefile.reader import examine
 from sifkit.provenance.verify import HEADER, INDEX, find_faults
-from sifkit.provenance.witness import examine
 from tests.provenance.studies import damaged, extent, flip
 from tests.support.commands import run
 from tests.support.in_process import sifkit

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import Kind
 from sifkit.formats.squashfs.layout import RAW_BLOCK
+from sifkit.lockfile.compression import DEFAULT_PACKER
 from sifkit.net import Downloader
-from sifkit.segments import DEFAULT_PACKER, FolderSink, Tree, Workshop
+from sifkit.segments import FolderSink, Tree, Workshop
 
 
 @pytest.fixture

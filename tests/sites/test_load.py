@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.sites.machine import Machine
 

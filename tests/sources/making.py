@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
 
-from sifkit.formats.index import open_image
 from sifkit.formats.squashfs import Squashfs
+from sifkit.imagefile.index import open_image
 from tests.support.commands import run
 
 SITE_PACKAGES = "/opt/env/lib/python3.12/site-packages"

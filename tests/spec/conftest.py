@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.spec import read_spec
 from tests.spec.samples import write
 

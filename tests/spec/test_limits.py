@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.text import FILE_BYTES
 from sifkit.spec import Spec, limits
 from tests.spec.samples import TEXTS

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.spec import Spec
 from tests.spec.samples import TEXTS
 

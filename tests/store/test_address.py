@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import FormatError, SifkitError
+from sifkit.core.errors import FormatError, SifkitError
 from sifkit.store.address import Address, Reference, Tag
 
 HASH = "ab" * 32

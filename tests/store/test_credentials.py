@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.store.catalog import list_images
 from sifkit.store.credentials import read_keys
 from tests.support.s3 import ACCESS_KEY, PROJECT, SECRET_KEY

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 from sifkit.store.download import BLOCK
 from sifkit.store.pull import pull
 from sifkit.store.push import push

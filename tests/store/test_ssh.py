@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.ssh import push
 from tests.support.commands import sifkit

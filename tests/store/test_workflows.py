@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from sifkit import net
-from sifkit.files import sha256_file
+from sifkit.core.files import sha256_file
+from sifkit.core.version import VERSION
 from sifkit.sites import cluster_names
-from sifkit.version import VERSION
 from tests.support import s3
 from tests.support.commands import run, sifkit
 from tests.support.tools import ROOT, require

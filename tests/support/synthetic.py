@@ -5,7 +5,7 @@ import json
 import random
 
 from sifkit.formats import sif
-from sifkit.formats.index import INDEX_OBJECT, Extent, Index
+from sifkit.imagefile.index import INDEX_OBJECT, Extent, Index
 
 
 def write_image(path, packages, *, site="lumi", indexed=True, signature=b""):

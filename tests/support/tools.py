@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sifkit.conda import install_programs
+from sifkit.packages.programs import install_programs
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"

@@ -7,9 +7,9 @@ Only the names below are public.
 
 from typing import TYPE_CHECKING
 
-from sifkit.errors import SifkitError
-from sifkit.results import Built, Locked
-from sifkit.version import VERSION as __version__
+from sifkit.core.errors import SifkitError
+from sifkit.core.results import Built, Locked
+from sifkit.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from sifkit.api import build, lock

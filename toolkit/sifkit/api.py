@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from sifkit import housekeeping, locking, progress
-from sifkit.errors import SifkitError
-from sifkit.image import receipt
-from sifkit.locking import LockFile
-from sifkit.results import Built, Locked
+from sifkit import locking
+from sifkit.building import receipt
+from sifkit.core import cache_size, progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.results import Built, Locked
+from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.spec import read_spec
 
@@ -29,7 +30,7 @@ def lock(
     environment: str | None = None,
 ) -> list[Locked]:
     """Write one lock for each site, keeping the pins that still fit. See `sifkit lock --help`."""
-    if locking.is_lock(Path(spec)):
+    if is_lock(Path(spec)):
         raise SifkitError(f"{spec} is a lock already", hint="name the spec that it was made from")
     options = locking.Options(upgrade=upgrade, as_of=as_of, offline=offline)
     locks = _update_locks(Path(spec), sites, output, options, extras, groups, environment)
@@ -55,9 +56,9 @@ def build(
     environment: str | None = None,
 ) -> list[Built]:
     """Build one image for each site, from a spec or a lock. See `sifkit build --help`."""
-    several, cap = len(_recipes(sites)) > 1, housekeeping.cap()
+    several, cap = len(_recipes(sites)) > 1, cache_size.cap()
     _destination(output, "", several)
-    if locking.is_lock(Path(source)):
+    if is_lock(Path(source)):
         locks = [_read_lock(Path(source), sites)]
     else:
         options = locking.Options(locked=locked, offline=offline, allow_unfit=allow_unfit)
@@ -73,13 +74,13 @@ def build(
                 progress.warn(warning)
             progress.note(f"{path} is up to date")
         else:
-            from sifkit.image.build import build_image
+            from sifkit.building.image import build_image
 
             built = build_image(
                 file, path, offline=offline, allow_unfit=allow_unfit, require_tests=require_tests
             )
             receipt.remember(file.lock, built, allow_unfit=allow_unfit)
-            housekeeping.prune(cap)
+            cache_size.prune(cap)
         results.append(built)
     return results
 
@@ -119,7 +120,7 @@ def _update_locks(
 
 
 def _read_lock(path: Path, sites: Sequence[str]) -> LockFile:
-    file = locking.read_lock(path)
+    file = read_lock(path)
     if sites and (wanted := [site.name for site in _recipes(sites)]) != [file.lock.site]:
         raise SifkitError(
             f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",

@@ -1,14 +1,12 @@
 """Bases that others made: a registry image, a SIF, a Dockerfile or a definition file."""
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
-from sifkit.bases.pinned import Pinned
 from sifkit.bases.python import BasePython, Distribution
 from sifkit.bases.system import Survey, SystemPackage, SystemPackages, survey
 
 __all__ = [
     "BasePython",
     "Distribution",
-    "Pinned",
     "Survey",
     "SystemPackage",
     "SystemPackages",

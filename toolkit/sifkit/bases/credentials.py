@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sifkit import process, progress
 from sifkit.bases.reference import DOCKER_HUB, Reference, canonical_registry
-from sifkit.errors import SifkitError
+from sifkit.core import process, progress
+from sifkit.core.errors import SifkitError
 
 REFRESH_TOKEN = "<token>"  # The user name that marks a password as an OAuth refresh token.
 DOCKER_HUB_KEY = "https://index.docker.io/v1/"

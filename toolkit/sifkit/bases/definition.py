@@ -13,11 +13,11 @@ from typing import Any
 
 from hpcrun import runtime
 from hpcrun.host import Failure, read
-from sifkit import process
 from sifkit.bases import sif
-from sifkit.bases.built import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.builder import BUILD_ELSEWHERE, Built, Result, failure
 from sifkit.bases.local import below
-from sifkit.errors import SifkitError
+from sifkit.core import process
+from sifkit.core.errors import SifkitError
 from sifkit.segments import Workshop
 
 DRIVER = Path(__file__).with_name("spython_driver.py")

@@ -6,14 +6,15 @@ import tarfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
-from sifkit import progress
-from sifkit.bases.built import BUILD_ELSEWHERE, Built, Result, failure
-from sifkit.bases.context import context_of, instructions
+from sifkit.bases.builder import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.config import from_docker_env, require_x86_64
+from sifkit.bases.docker_context import context_of, instructions
 from sifkit.bases.engine import connect
 from sifkit.bases.packing import pack
-from sifkit.bases.pinned import Layer, Pinned, from_docker_env, require_x86_64
 from sifkit.bases.tarball import copy_layer
-from sifkit.errors import SifkitError
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.lockfile.base import Layer, Pinned
 from sifkit.segments import Workshop
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter

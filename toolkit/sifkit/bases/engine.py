@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from sifkit.bases.built import BUILD_ELSEWHERE
-from sifkit.errors import SifkitError, redact
+from sifkit.bases.builder import BUILD_ELSEWHERE
+from sifkit.core.errors import SifkitError, redact
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -6,8 +6,8 @@ That covers all that runtimes generate and most of what people write. The rest i
 
 import re
 
-from sifkit import progress
-from sifkit.bases.pinned import DEFAULT_PATH
+from sifkit.bases.config import DEFAULT_PATH
+from sifkit.core import progress
 from sifkit.formats.squashfs import FileSystem
 
 FOLDER = "/.singularity.d/env"

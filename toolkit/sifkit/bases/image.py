@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sifkit import progress
 from sifkit.bases.packing import pack, require_space
-from sifkit.bases.pinned import Layer, Pinned
 from sifkit.bases.reference import Reference
+from sifkit.core import progress
+from sifkit.lockfile.base import Layer, Pinned
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 

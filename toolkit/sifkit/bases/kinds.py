@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
-from sifkit.bases.built import Built
-from sifkit.bases.pinned import Pinned
+from sifkit.bases.builder import Built
+from sifkit.lockfile.base import Pinned
 from sifkit.segments import Segment, Workshop
 from sifkit.spec.model import Base
 

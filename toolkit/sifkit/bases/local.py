@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sifkit import cache
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 
 WORTH_REMEMBERING = 1 << 22
 LOCK_HEADING = b"# A sifkit lock."

@@ -4,10 +4,11 @@ from typing import Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sifkit.bases.pinned import Digest, Layer, Pinned, from_docker_env, require_x86_64
+from sifkit.bases.config import from_docker_env, require_x86_64
 from sifkit.bases.reference import Reference
 from sifkit.bases.registry import Repository
-from sifkit.errors import FormatError, SifkitError
+from sifkit.core.errors import FormatError, SifkitError
+from sifkit.lockfile.base import Digest, Layer, Pinned
 
 MAX_NESTING = 4
 

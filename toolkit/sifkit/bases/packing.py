@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 
-from sifkit.bases.pinned import Layer, Pinned
-from sifkit.errors import SifkitError
-from sifkit.progress import human_size
+from sifkit.core.errors import SifkitError
+from sifkit.core.progress import human_size
+from sifkit.lockfile.base import Layer, Pinned
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 

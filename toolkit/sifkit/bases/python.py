@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from sifkit.bases.pinned import DEFAULT_PATH
+from sifkit.bases.config import DEFAULT_PATH
 from sifkit.formats.squashfs import FileSystem, Kind
 
 DEBIAN_PACKAGES = "/usr/lib/python3/dist-packages"

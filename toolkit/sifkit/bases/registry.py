@@ -14,7 +14,7 @@ import requests
 from sifkit import net
 from sifkit.bases.credentials import REFRESH_TOKEN, Login, find_login
 from sifkit.bases.reference import DOCKER_HUB, Reference
-from sifkit.errors import FormatError, SifkitError
+from sifkit.core.errors import FormatError, SifkitError
 
 MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",

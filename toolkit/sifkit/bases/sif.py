@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sifkit import progress
+from sifkit.bases.config import fit_to_lock
 from sifkit.bases.exports import read_exports
 from sifkit.bases.local import file_hash
 from sifkit.bases.packing import directory_mode, pack, require_space
-from sifkit.bases.pinned import Layer, Pinned, fit_to_lock
-from sifkit.errors import SifkitError
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
 from sifkit.formats import sif
 from sifkit.formats.squashfs import Inode, Kind, Squashfs
+from sifkit.lockfile.base import Layer, Pinned
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter

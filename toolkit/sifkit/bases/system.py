@@ -13,7 +13,7 @@ from sifkit.bases.python import (
     read_text,
     which,
 )
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.formats.squashfs import FileSystem
 
 LOADER = "/lib64/ld-linux-x86-64.so.2"

@@ -10,7 +10,7 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from sifkit.bases.packing import directory_mode
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.segments.sink import normalise, plain_mode
 from sifkit.segments.writer import SegmentWriter
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import sifkit
-from sifkit import progress
+from sifkit.core import progress
 
 app = typer.Typer()
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from sifkit import cache, housekeeping
-from sifkit.errors import SifkitError
-from sifkit.progress import human_size
+from sifkit.core import cache, cache_size
+from sifkit.core.errors import SifkitError
+from sifkit.core.progress import human_size
 
 EXAMPLES = """\b
 Examples:
@@ -29,14 +29,14 @@ app.add_typer(commands, name="cache")
 def info() -> None:
     """Show where the cache is, and what it holds."""
     sizes, counts = Counter[str](), Counter[str]()
-    for entry in housekeeping.entries():
+    for entry in cache_size.entries():
         sizes[entry.area] += entry.size
         counts[entry.area] += 1
     print(f"{'folder':<10} {cache.root()}")
-    for area in housekeeping.ONE_BY_ONE:
+    for area in cache_size.ONE_BY_ONE:
         print(f"{area:<10} {human_size(sizes[area])} in {counts[area]:,} files")
-    print(f"{'resolvers':<10} {human_size(sum(sizes[area] for area in housekeeping.AS_A_WHOLE))}")
-    print(f"{'total':<10} {human_size(sizes.total())} of at most {human_size(housekeeping.cap())}")
+    print(f"{'resolvers':<10} {human_size(sum(sizes[area] for area in cache_size.AS_A_WHOLE))}")
+    print(f"{'total':<10} {human_size(sizes.total())} of at most {human_size(cache_size.cap())}")
 
 
 @commands.command(epilog=EXAMPLES)
@@ -47,7 +47,7 @@ def prune(
     everything: Annotated[bool, typer.Option("--all", help="Keep nothing.")] = False,
 ) -> None:
     """Remove what was least recently used, and what killed builds left."""
-    limit = housekeeping.parse_size(max_size) if max_size else housekeeping.cap()
-    if (freed := housekeeping.prune(-1 if everything else limit)) is None:
+    limit = cache_size.parse_size(max_size) if max_size else cache_size.cap()
+    if (freed := cache_size.prune(-1 if everything else limit)) is None:
         raise SifkitError(f"a build is using {cache.root()}", hint="try again when it has ended")
     print(f"freed {human_size(freed)}")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sifkit import progress
-from sifkit.errors import SifkitError
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
 
 app = typer.Typer()
 
@@ -35,8 +35,8 @@ def check(
     Exits 1 if a package can run on none of them. A partial fit and a missing shared library are
     warnings.
     """
-    from sifkit.fit import check_image
-    from sifkit.formats.index import open_image
+    from sifkit.checking import check_image
+    from sifkit.imagefile.index import open_image
     from sifkit.sites import load_site, site_names
 
     with open_image(image) as file:

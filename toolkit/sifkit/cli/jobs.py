@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from sifkit import progress
+from sifkit.core import progress
 
 app = typer.Typer()
 

@@ -7,10 +7,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from sifkit import progress
 from sifkit.cli import build, cache, check, jobs, pack, papers, sites, store
-from sifkit.errors import SifkitError
-from sifkit.version import VERSION
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.version import VERSION
 
 EXAMPLES = """\b
 Examples:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sifkit import progress
+from sifkit.core import progress
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def pack(
 
     Everything in it is readable by whoever can read the file, and has one fixed date.
     """
-    from sifkit.image.dataset import pack_folder
+    from sifkit.building.dataset import pack_folder
 
     count = pack_folder(folder, output)
     progress.note(f"{count:,} files became one of {progress.human_size(output.stat().st_size)}")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from sifkit import progress
-from sifkit.errors import SifkitError
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
 
 app = typer.Typer()
 
@@ -45,9 +45,9 @@ def inspect(
     """Show what an image holds. It needs no container runtime."""
     if lock + spec + (as_json or sha256) > 1:
         raise typer.BadParameter("--lock and --spec each go alone")
-    from sifkit.formats.index import LOCK_OBJECT
+    from sifkit.imagefile.index import LOCK_OBJECT
+    from sifkit.imagefile.reader import examine
     from sifkit.provenance import summary, text
-    from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         if lock or spec:
@@ -72,8 +72,8 @@ def verify(
 
     Exits 1, naming the package, if any is damaged. Signatures are for `apptainer verify` to check.
     """
+    from sifkit.imagefile.reader import examine
     from sifkit.provenance.verify import describe, find_faults, require_hash
-    from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         if faults := find_faults(file):
@@ -103,9 +103,9 @@ def reproduce(
 
     Exits 0 if the bytes or at least all files are the same, and 1 if not.
     """
+    from sifkit.imagefile.reader import examine
     from sifkit.provenance import text
     from sifkit.provenance.reproduce import reproduce
-    from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         result = reproduce(file, folder=folder, output=output, offline=offline)
@@ -137,9 +137,9 @@ def diff(
 @app.command(epilog=_examples("sbom env.sif > env.cdx.json"))
 def sbom(image: Image) -> None:
     """Print an image's bill of materials, as CycloneDX JSON."""
-    from sifkit.formats.index import SBOM_OBJECT
+    from sifkit.imagefile.index import SBOM_OBJECT
+    from sifkit.imagefile.reader import examine
     from sifkit.provenance.summary import unseen
-    from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         progress.note(f"note: it does not cover {'; '.join(unseen(file))}")
@@ -167,9 +167,9 @@ def cite(
     doi: Annotated[str | None, typer.Option(help="Its DOI in an archive.")] = None,
 ) -> None:
     """Print a methods paragraph and a BibTeX entry for an image, or a CITATION.cff."""
+    from sifkit.imagefile.reader import examine
     from sifkit.provenance.cite import Citation, bare_doi, public_url
     from sifkit.provenance.summary import supplied_by_base
-    from sifkit.provenance.witness import examine
 
     with examine(image) as file:
         citation = Citation(

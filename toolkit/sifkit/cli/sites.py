@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sifkit import progress
+from sifkit.core import progress
 
 app = typer.Typer()
 runtime = typer.Typer(help="Manage a container runtime of your own.", no_args_is_help=True)
@@ -55,7 +55,7 @@ def launcher(
     ] = None,
 ) -> None:
     """Write hpcrun as one file, which needs only Python 3.6 or later."""
-    from sifkit.files import write_atomically
+    from sifkit.core.files import write_atomically
     from sifkit.sites import load_site
     from sifkit.sites.launcher import launcher_script
 
@@ -71,7 +71,7 @@ def install() -> None:
     It needs no root, but the machine must allow user namespaces.
     """
     from hpcrun.runtime import install_prefix
-    from sifkit.conda import install_programs
+    from sifkit.packages.programs import install_programs
 
     prefix = Path(install_prefix(os.environ))
     is_new = not prefix.exists()
@@ -97,7 +97,7 @@ def run(context: typer.Context) -> None:
     """Run a command in an image: hpcrun under a second name."""
     from hpcrun.host import Failure
     from hpcrun.main import main
-    from sifkit.errors import SifkitError
+    from sifkit.core.errors import SifkitError
 
     def read_recipe(name: str) -> dict[str, object]:
         from sifkit.sites import load_site

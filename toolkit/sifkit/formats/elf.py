@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
+from sifkit.core.model import Model
 from sifkit.formats import device_code
-from sifkit.model import Model
 
 MAGIC = b"\x7fELF"
 LITTLE_ENDIAN_64, EXECUTABLE, SHARED, X86_64 = b"\2\1", 2, 3, 62

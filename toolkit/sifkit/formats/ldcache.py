@@ -12,7 +12,7 @@ import re
 import struct
 from collections.abc import Mapping
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 
 PATH = "/etc/ld.so.cache"
 MAGIC, OLD_MAGIC = b"glibc-ld.so.cache1.1", b"ld.so-1.7.0"

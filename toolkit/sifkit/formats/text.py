@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
-from sifkit.errors import FormatError, redact
+from sifkit.core.errors import FormatError, redact
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.text import NESTING, NOT_A_CHARACTER, TOO_DEEP, Place, Source, Text, expect
 
 MAX_ALIASES = 1000

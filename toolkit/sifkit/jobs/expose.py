@@ -14,10 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sifkit.errors import SifkitError
-from sifkit.files import write_atomically
-from sifkit.formats.index import RUN_OBJECT, ImageFile, open_image
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import write_atomically
 from sifkit.formats.squashfs import Kind, Squashfs
+from sifkit.imagefile.index import RUN_OBJECT, ImageFile, open_image
 from sifkit.jobs import shell
 
 MARK = "Written by sifkit expose"

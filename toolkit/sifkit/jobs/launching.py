@@ -4,7 +4,7 @@ import os
 import shutil
 import sysconfig
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.sites import Site, site_names
 
 

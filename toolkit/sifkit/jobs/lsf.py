@@ -2,7 +2,7 @@
 
 import math
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.jobs import tasks
 from sifkit.jobs.plan import Job
 

@@ -2,7 +2,7 @@
 
 from signal import Signals
 
-from sifkit.errors import SifkitError
+from sifkit.core.errors import SifkitError
 from sifkit.jobs import tasks
 from sifkit.jobs.plan import Job
 from sifkit.jobs.request import Request, clock

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from hpcrun.site import Place
-from sifkit import progress
-from sifkit.errors import SifkitError, did_you_mean
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.jobs import shell
 from sifkit.jobs.request import Request, clock
 from sifkit.sites import Site

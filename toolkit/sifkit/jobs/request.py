@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Self
 
-from sifkit.errors import did_you_mean
+from sifkit.core.errors import did_you_mean
 
 CONDITIONS = ("afterok", "afternotok", "afterany", "after")
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from sifkit import process, progress
-from sifkit.errors import SifkitError
-from sifkit.files import write_atomically
-from sifkit.formats.index import open_image
+from sifkit.core import process, progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import write_atomically
+from sifkit.imagefile.index import open_image
 from sifkit.jobs import lsf, oar, slurm
 from sifkit.jobs.plan import Job
 

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from datetime import date
 
-from sifkit.locking import gpu
-from sifkit.locking.conflict import Explainer
-from sifkit.locking.environment import Environment
-from sifkit.locking.model import Lock, Target, end_of
-from sifkit.locking.solver import Solver
-from sifkit.packages.pins import CondaPin
-from sifkit.packages.supplier import Supplier
-from sifkit.segments import DEFAULT_PACKER, Workshop
+from sifkit.core.version import LAYOUT, VERSION
+from sifkit.gpu.choice import choose
+from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.model import Lock, Target, end_of
+from sifkit.lockfile.pins import CondaPin
+from sifkit.packages.fetcher import Supplier
+from sifkit.segments import Workshop
+from sifkit.solver.conflict import Explainer
+from sifkit.solver.environment import Environment
+from sifkit.solver.solver import Solver
 from sifkit.spec import SpecFile
-from sifkit.version import LAYOUT, VERSION
 
 DEFAULT_BASE = (
     "bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which",
@@ -51,7 +52,7 @@ def resolve(
             workshop,
             upgrade,
         )
-        choice = gpu.choose(solver, allow_unfit=allow_unfit or bool(wishes.allow_unfit))
+        choice = choose(solver, allow_unfit=allow_unfit or bool(wishes.allow_unfit))
         environment = choice.environment
         system, notes = _system(solver, environment)
         toolchain = _toolchain(solver, environment)

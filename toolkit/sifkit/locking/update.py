@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from sifkit import bases, progress
-from sifkit.errors import SifkitError, did_you_mean, redact
-from sifkit.locking.file import LockFile, is_lock, read_lock
-from sifkit.locking.model import FilePin, Lock, Target
+from sifkit import bases
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError, did_you_mean, redact
+from sifkit.lockfile.file import LockFile, is_lock, read_lock
+from sifkit.lockfile.model import FilePin, Lock, Target
 from sifkit.packages import local
+from sifkit.packages.fetcher import changed_since_locked
 from sifkit.packages.source import source_digest
-from sifkit.packages.supplier import changed_since_locked
 from sifkit.sites import Site, site_names
 from sifkit.spec import Spec, SpecFile, Wishes
 

@@ -2,7 +2,7 @@
 
 from sifkit.net.download import Downloader, local_path
 from sifkit.net.failures import Vanished, hint_for, refusal, unreachable
-from sifkit.net.route import CA_VARIABLES, TIMEOUT, Route, ca_bundle, session
+from sifkit.net.settings import CA_VARIABLES, TIMEOUT, Route, ca_bundle, session
 
 __all__ = [
     "CA_VARIABLES",

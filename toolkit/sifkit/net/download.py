@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from sifkit import cache
-from sifkit.errors import SifkitError, redact
-from sifkit.files import hold, sha256_file
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError, redact
+from sifkit.core.files import hold, sha256_file
 from sifkit.net.failures import Vanished, refusal, unreachable
-from sifkit.net.route import TIMEOUT, Route
+from sifkit.net.settings import TIMEOUT, Route
 
 if TYPE_CHECKING:
     import requests

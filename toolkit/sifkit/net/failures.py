@@ -1,6 +1,6 @@
 """What to tell the user when a server cannot be reached, or says no."""
 
-from sifkit.errors import SifkitError, redact
+from sifkit.core.errors import SifkitError, redact
 
 CA_HINT = "if your network has its own certificate authority, name it in SSL_CERT_FILE"
 LOGIN_HINT = "give that host's credentials in ~/.netrc, or in your pip, uv or conda settings"

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import zstandard
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 
 INFO_FILES = ("info/index.json", "info/paths.json", "info/link.json", "info/has_prefix")
 OLD_PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"

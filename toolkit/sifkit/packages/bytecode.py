@@ -14,7 +14,7 @@ from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import IO
 
-from sifkit import process
+from sifkit.core import process
 from sifkit.formats.squashfs import EPOCH
 from sifkit.packages.prefix import Prefix
 from sifkit.segments.sink import Sink

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from installer.scripts import Script
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.packages.archive import CondaArchive, Placeholder
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.prefix import Prefix

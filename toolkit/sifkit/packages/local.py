@@ -8,15 +8,15 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from sifkit import cache
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_file
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 from sifkit.formats.squashfs import EPOCH, layout
+from sifkit.lockfile.file import LOCK_MARK
 from sifkit.segments.sink import Sink, plain_mode
 
 # History, caches and sifkit's own results: with these, no copy of "." would ever be current.
 LEFT_OUT = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial|[^.]+(\.[^.]+)+\.lock")
-LOCK_MARK = "# A sifkit lock."
 COPY_DATE = EPOCH + 2  # Not the packages' date, so that a copy over a module outdates its bytecode.
 
 

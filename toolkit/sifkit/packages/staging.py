@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import UNWANTED, install_conda
-from sifkit.packages.pins import CondaPin
+from sifkit.packages.fetcher import Supplier
 from sifkit.packages.prefix import Prefix
-from sifkit.packages.supplier import Supplier
 from sifkit.segments import FolderSink
 
 INTERPRETER_PACKAGES = ("python", "libpython")

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from sifkit import cache
-from sifkit.packages.supplier import Supplier
+from sifkit.core import cache
+from sifkit.packages.fetcher import Supplier
 from sifkit.spec import Wishes
 
 # These would change the result behind the lock's back, or break the Python that uv starts.

@@ -20,8 +20,8 @@ from installer.sources import WheelContentElement, WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 from isal import isal_zlib
 
-from sifkit.errors import FormatError
-from sifkit.files import read_range
+from sifkit.core.errors import FormatError
+from sifkit.core.files import read_range
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.prefix import Prefix
 from sifkit.packages.stream import stream

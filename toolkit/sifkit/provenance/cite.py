@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import yaml
 
-from sifkit.errors import SifkitError, redact
-from sifkit.locking import Lock
-from sifkit.locking.conflict import name_of
-from sifkit.provenance.carry import reasons_to_carry
+from sifkit.core.errors import SifkitError, redact
+from sifkit.lockfile import Lock
+from sifkit.provenance.extract import reasons_to_carry
 from sifkit.provenance.summary import python_version
+from sifkit.solver.conflict import name_of
 
 MAIN_PACKAGES = 8
 PLUMBING = {"python", "pip", "setuptools", "wheel"}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from sifkit import progress
-from sifkit.errors import FormatError
+from sifkit.core import progress
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import FileSystem, Inode, Kind
-from sifkit.provenance.carry import Carrier
-from sifkit.provenance.witness import Witness
+from sifkit.imagefile.reader import Witness
+from sifkit.provenance.extract import Carrier
 from sifkit.segments import Tree
 
 NO_PACKAGE = "no package"

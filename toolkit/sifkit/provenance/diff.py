@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sifkit.errors import FormatError
-from sifkit.locking import Lock, is_lock, read_lock
+from sifkit.core.errors import FormatError
+from sifkit.imagefile.reader import examine
+from sifkit.lockfile import Lock, is_lock, read_lock
 from sifkit.provenance.summary import origin
-from sifkit.provenance.witness import examine
 
 # From the most telling fact to the least. A change is shown by as few as tell the two apart.
 Facts = tuple[str, ...]

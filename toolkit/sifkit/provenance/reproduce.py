@@ -8,21 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from sifkit import bases, progress
-from sifkit.errors import SifkitError
-from sifkit.files import atomic_output
-from sifkit.image.build import assemble
-from sifkit.image.link import Layout
-from sifkit.image.parts import Part, Parts
-from sifkit.locking import Lock
+from sifkit import bases
+from sifkit.building.image import assemble
+from sifkit.building.link import Layout
+from sifkit.building.parts import Part, Parts
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import atomic_output
+from sifkit.core.version import LAYOUT, VERSION
+from sifkit.imagefile.reader import Witness
+from sifkit.lockfile import Lock
 from sifkit.net import Vanished
-from sifkit.packages.supplier import Supplier
+from sifkit.packages.fetcher import Supplier
 from sifkit.provenance import verify
-from sifkit.provenance.carry import Carrier, reasons_to_carry
 from sifkit.provenance.contents import differing_files
-from sifkit.provenance.witness import Witness
+from sifkit.provenance.extract import Carrier, reasons_to_carry
 from sifkit.segments import Tree, Workshop
-from sifkit.version import LAYOUT, VERSION
 
 DOCUMENTS = "the image's documents"
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import yaml
 
-from sifkit.errors import redact
-from sifkit.formats.index import SBOM_OBJECT
-from sifkit.image.sbom import UNSEEN
-from sifkit.locking import Lock
-from sifkit.packages.pins import DEFAULT_INDEX, PypiPin
-from sifkit.provenance.witness import Witness
+from sifkit.building.sbom import UNSEEN
+from sifkit.core.errors import redact
+from sifkit.imagefile.index import SBOM_OBJECT
+from sifkit.imagefile.reader import Witness
+from sifkit.lockfile import Lock
+from sifkit.lockfile.pins import DEFAULT_INDEX, PypiPin
 
 Kind = Literal["base", "conda", "pypi", "files"]
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 
 if TYPE_CHECKING:
     from sifkit.provenance.diff import Change

@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from sifkit import progress
-from sifkit.errors import FormatError, SifkitError
-from sifkit.files import sha256_range
-from sifkit.formats import index, sif
-from sifkit.formats.index import Extent
-from sifkit.image.documents import to_json
-from sifkit.process import CORES
-from sifkit.provenance.witness import Witness
-from sifkit.version import LAYOUT
+from sifkit.building.documents import to_json
+from sifkit.core import progress
+from sifkit.core.errors import FormatError, SifkitError
+from sifkit.core.files import sha256_range
+from sifkit.core.process import CORES
+from sifkit.core.version import LAYOUT
+from sifkit.formats import sif
+from sifkit.imagefile import index
+from sifkit.imagefile.index import Extent
+from sifkit.imagefile.reader import Witness
 
 HEADER, INDEX = "the SIF header", "the index"
 # Two real hashes agree in about 4 of their 64 digits, so near twins mean a fault in the record.

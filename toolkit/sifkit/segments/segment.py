@@ -12,29 +12,17 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Self
 
 import deflate
-from pydantic import Field
 
-from sifkit.files import read_range, sha256_range
+from sifkit.core.files import read_range, sha256_range
 from sifkit.formats.squashfs import Fragment, Inode, Kind
-from sifkit.model import Model
 from sifkit.segments.writer import Action, Entry, SegmentWriter
 
 ALIGNMENT = 4096  # Lets file systems that can share blocks link without copying.
 TRAILER = struct.Struct("<QI")
 ENTRIES_PER_LINE = 4096
-
-
-class Packer(Model):
-    """The settings that decide the compressed bytes."""
-
-    level: int = Field(ge=1, le=12)
-    block_size: Literal[4096, 8192, 16384, 32768, 65536, 131072, 262144, 524288, 1048576]
-
-
-DEFAULT_PACKER = Packer(level=3, block_size=131072)  # docs/performance.md says why.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import IO
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import EPOCH, layout
 
 

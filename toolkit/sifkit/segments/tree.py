@@ -4,7 +4,7 @@ import bisect
 import os
 from collections.abc import Iterable
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import FileSystem, Fragment, Inode, Kind
 from sifkit.formats.squashfs.layout import ABSENT
 from sifkit.segments.segment import ALIGNMENT, Segment

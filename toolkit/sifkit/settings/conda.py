@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sifkit.errors import redact
+from sifkit.core.errors import redact
 from sifkit.settings.model import (
     Settings,
     addresses,

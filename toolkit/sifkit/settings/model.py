@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from sifkit.errors import FormatError, redact
+from sifkit.core.errors import FormatError, redact
 
 T = TypeVar("T")
 

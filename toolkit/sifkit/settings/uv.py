@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.settings.model import (
     Settings,
     addresses,

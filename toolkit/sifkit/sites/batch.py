@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from sifkit.model import Model
+from sifkit.core.model import Model
 
 WORD = r"[A-Za-z0-9][A-Za-z0-9_.@:+-]*"  # Needs no quoting in any scheduler's header.
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sifkit.model import Model
+from sifkit.core.model import Model
 
 
 class Evidence(Model):

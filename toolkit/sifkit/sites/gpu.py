@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sifkit.model import Model
+from sifkit.core.model import Model
 
 
 class GpuModel(Model):

@@ -8,9 +8,9 @@ import pprint
 from collections.abc import Iterable
 
 from hpcrun import bundle
+from sifkit.core.version import VERSION
 from sifkit.sites.load import load_site, site_names
 from sifkit.sites.site import Site
-from sifkit.version import VERSION
 
 TEMPLATE = '''\
 """Generated from the site recipes by `python -m sifkit.sites.launcher`. Do not edit."""

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from sifkit.errors import FormatError, SifkitError, did_you_mean
+from sifkit.core.errors import FormatError, SifkitError, did_you_mean
+from sifkit.core.model import require_version
 from sifkit.formats.text import Source
 from sifkit.formats.yaml_tree import load_yaml
-from sifkit.model import require_version
 from sifkit.sites.site import Site
 
 SHIPPED = Path(__file__).with_name("recipes")

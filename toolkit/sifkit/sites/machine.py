@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from sifkit.model import Model
+from sifkit.core.model import Model
 
 
 def _check_template(path: str) -> str:

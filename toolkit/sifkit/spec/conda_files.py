@@ -6,7 +6,7 @@ from typing import Any
 
 from sifkit.formats.text import Place, Source, Text, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
-from sifkit.spec import requirements
+from sifkit.spec import requirements_txt
 from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
 from sifkit.spec.draft import Choice, Draft, check_known
 
@@ -68,7 +68,7 @@ def _read_dependencies(draft: Draft, value: object, key: Text) -> list[CondaEntr
                     if content is None and position < len(entries):
                         draft.notice(section.at, EMPTY_PIP)
                     lines = (scalar(line, section) for line in items(content))
-                    draft.each(lines, requirements.read_line)
+                    draft.each(lines, requirements_txt.read_line)
                     draft.add_package("conda", "pip", section.at)  # As conda does.
                 elif isinstance(content, Text) and section not in SELECTORS:
                     raise section.at.fault(f"write {section}={content}, without the colon")
@@ -114,7 +114,7 @@ def read_explicit(draft: Draft, source: Source, choice: Choice) -> None:
     # conda-lock records pip packages in comments.
     for number, line in enumerate(source.text.split("\n"), 1):
         if pip := re.match(r"# pip (\S+ @ \S+)", line):
-            draft.each([Text(pip[1], Place(source.path, number))], requirements.read_line)
+            draft.each([Text(pip[1], Place(source.path, number))], requirements_txt.read_line)
 
 
 def read_list(draft: Draft, source: Source, choice: Choice) -> None:
@@ -128,6 +128,6 @@ def read_list(draft: Draft, source: Source, choice: Choice) -> None:
     for line in source.lines():
         with draft.entry(line.at):
             if pip := re.fullmatch(r"([^=]+)=([^=]+)=pypi_0", line):
-                requirements.read_line(draft, Text(f"{pip[1]}=={pip[2]}", line.at))
+                requirements_txt.read_line(draft, Text(f"{pip[1]}=={pip[2]}", line.at))
             else:
                 add_conda(draft, line)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.text import Place, Source
 from sifkit.spec.pyproject import POETRY_EXPORT
 

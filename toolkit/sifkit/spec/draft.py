@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from sifkit.errors import FormatError, did_you_mean
+from sifkit.core.errors import FormatError, did_you_mean
 from sifkit.formats.text import Place, Source, Text
 from sifkit.spec import limits
 from sifkit.spec.model import Wishes, check_variable_name

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from sifkit.model import Model
+from sifkit.core.model import Model
 
 
 def check_variable_name(name: str) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sifkit.core.model import require_version
 from sifkit.formats.text import Source, Text, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
-from sifkit.model import require_version
-from sifkit.spec import requirements
+from sifkit.spec import requirements_txt
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
 from sifkit.spec.conda_files import read_variables
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
@@ -34,8 +34,8 @@ LISTS: dict[str, Callable[[Draft, Text], object]] = {
     "channels": add_channel,
     "conda": add_conda,
     "explicit": add_explicit,
-    "pip": requirements.read_line,
-    "constraints": partial(requirements.read_line, constraint=True),
+    "pip": requirements_txt.read_line,
+    "constraints": partial(requirements_txt.read_line, constraint=True),
     "tests": lambda draft, command: draft.add("tests", command.strip()),
 }
 
@@ -103,7 +103,7 @@ def _read_key(draft: Draft, key: Text, value: object) -> None:
                     LISTS[key](draft, scalar(item, key))
         case _ if key in PIP_OPTIONS:
             for item in items(value):
-                requirements.apply_option(
+                requirements_txt.apply_option(
                     draft, PIP_OPTIONS[key], expand_variables(scalar(item, key))
                 )
         case "name":
@@ -129,10 +129,10 @@ def _read_key(draft: Draft, key: Text, value: object) -> None:
         case "hashes":
             for name, listed in expect(value, dict, key).items():
                 digests = (scalar(digest, name) for digest in items(listed))
-                draft.add_hashes(normalize(name), map(requirements.sha256, digests))
+                draft.add_hashes(normalize(name), map(requirements_txt.sha256, digests))
         case "package_indexes":
             for name, url in expect(value, dict, key).items():
-                index = requirements.index_url(expand_variables(scalar(url, name)))
+                index = requirements_txt.index_url(expand_variables(scalar(url, name)))
                 draft.put("package_indexes", normalize(name), index)
 
 

@@ -4,14 +4,14 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from sifkit import cache
+from sifkit.core import cache
 from sifkit.formats.text import Source, Text, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec.conda_entries import PLATFORM, add_explicit
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
 from sifkit.spec.projects import came_without_source
-from sifkit.spec.requirements import apply_option, is_default_index
+from sifkit.spec.requirements_txt import apply_option, is_default_index
 from sifkit.spec.tables import Table
 
 if TYPE_CHECKING:

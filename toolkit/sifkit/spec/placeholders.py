@@ -3,7 +3,7 @@
 import os
 import re
 
-from sifkit.errors import redact
+from sifkit.core.errors import redact
 from sifkit.formats.text import Text
 from sifkit.spec.limits import check_length
 

@@ -11,7 +11,7 @@ from sifkit.formats.text import Source, Text
 from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
 from sifkit.spec.projects import came_without_source, read_python
-from sifkit.spec.requirements import apply_option, index_url, is_default_index, sha256
+from sifkit.spec.requirements_txt import apply_option, index_url, is_default_index, sha256
 from sifkit.spec.tables import Table
 
 if TYPE_CHECKING:

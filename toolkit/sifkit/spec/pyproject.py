@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sifkit.formats.text import Source, Text
-from sifkit.spec import limits, requirements
+from sifkit.spec import limits, requirements_txt
 from sifkit.spec.draft import Choice, Draft, check_known, normalize
 from sifkit.spec.pip_entries import add_entry, parse_entry, parse_marker
 from sifkit.spec.projects import has_source, note_missing_source, read_python
@@ -109,7 +109,7 @@ class Dependencies:
 
     def _add_dynamic(self, setting: Table) -> None:
         self.incomplete |= "file" not in setting
-        self.draft.each(setting.texts("file"), requirements.include)
+        self.draft.each(setting.texts("file"), requirements_txt.include)
 
     def _add_all(self, texts: Iterable[Text], marker: str, chain: Chain) -> None:
         for text in texts:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.text import Place, Source, Text
 from sifkit.spec import (
     conda_files,
@@ -17,7 +17,7 @@ from sifkit.spec import (
     pixi,
     pylock,
     pyproject,
-    requirements,
+    requirements_txt,
     uv_lock,
 )
 from sifkit.spec.conda_entries import settle_channels
@@ -78,7 +78,7 @@ READERS: dict[str, tuple[Callable[[Draft, Source, Choice], None], tuple[str, ...
     "environment": (conda_files.read_environment, ()),
     "explicit": (conda_files.read_explicit, ()),
     "conda list": (conda_files.read_list, ()),
-    "requirements": (requirements.read, ()),
+    "requirements": (requirements_txt.read, ()),
     "pyproject": (pyproject.read, ("extras", "groups")),
     "pylock": (pylock.read, ("extras", "groups")),
     "uv.lock": (uv_lock.read, ("extras", "groups")),

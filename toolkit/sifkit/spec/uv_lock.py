@@ -6,7 +6,7 @@ import re
 
 import tomli_w
 
-from sifkit import cache, process
+from sifkit.core import cache, process
 from sifkit.formats.text import Source
 from sifkit.spec import pylock
 from sifkit.spec.draft import Choice, Draft, check_known, normalize

@@ -6,7 +6,7 @@ from functools import partial
 from sifkit.formats.text import Place, Text
 from sifkit.spec.draft import Draft, normalize
 from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, parse_entry
-from sifkit.spec.requirements import apply_option, index_url, read_line
+from sifkit.spec.requirements_txt import apply_option, index_url, read_line
 from sifkit.spec.tables import Table
 
 

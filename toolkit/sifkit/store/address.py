@@ -14,8 +14,8 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt
 
-from sifkit.errors import FormatError, SifkitError
-from sifkit.model import Model, Sha256, require_version
+from sifkit.core.errors import FormatError, SifkitError
+from sifkit.core.model import Model, Sha256, require_version
 
 WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}"
 IMAGE_KEY = re.compile(r"(?:.*/)?(?P<name>[^/]+)/sha256/(?P<sha256>[0-9a-f]{64})\.sif")

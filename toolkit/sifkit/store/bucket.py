@@ -21,7 +21,7 @@ from botocore.exceptions import (
 from botocore.parsers import ResponseParserError
 
 from sifkit import net
-from sifkit.errors import SifkitError, did_you_mean
+from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.store.address import Address
 from sifkit.store.credentials import find_credentials, how_to_get_key
 from sifkit.store.links import Refused, RemoteFile, anonymous_session, is_passing

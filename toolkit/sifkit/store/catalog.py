@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sifkit import progress
-from sifkit.errors import FormatError
+from sifkit.core import progress
+from sifkit.core.errors import FormatError
 from sifkit.store.address import IMAGE_KEY, TAG_KEY, Address, Tag
 from sifkit.store.bucket import Bucket
 from sifkit.store.links import Refused

@@ -11,8 +11,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import create_loader
 from botocore.session import Session
 
-from sifkit import progress
-from sifkit.errors import SifkitError
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
 from sifkit.store.address import Address
 
 API_MODELS = create_loader()  # Slow to read, so sessions share them.

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from sifkit.errors import FormatError
-from sifkit.formats.index import Extent, ImageFile
+from sifkit.core.errors import FormatError
+from sifkit.imagefile.index import Extent, ImageFile
 from sifkit.store.transfer import MIB
 
 MIN_PART = 5 * MIB  # S3's rule for every part but the last.

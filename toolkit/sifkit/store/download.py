@@ -14,11 +14,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sifkit import cache, process, progress
-from sifkit.errors import FormatError, SifkitError
-from sifkit.files import copy_range, hold, is_abandoned, read_range, sha256_file, sha256_range
-from sifkit.formats.index import Extent
+from sifkit.core import cache, process, progress
+from sifkit.core.errors import FormatError, SifkitError
+from sifkit.core.files import copy_range, hold, is_abandoned, read_range, sha256_file, sha256_range
 from sifkit.formats.sif import Sif
+from sifkit.imagefile.index import Extent
 from sifkit.store import delta
 from sifkit.store.delta import Span
 from sifkit.store.links import RemoteFile

@@ -11,9 +11,9 @@ from typing import BinaryIO, cast
 import requests
 
 from sifkit import net
-from sifkit.errors import SifkitError, redact
-from sifkit.formats.index import Extent
+from sifkit.core.errors import SifkitError, redact
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
+from sifkit.imagefile.index import Extent
 from sifkit.store import delta
 from sifkit.store.transfer import FIRST_ATTEMPTS, Transient, retrying
 

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import requests
 
 from hpcrun.site import site_name
-from sifkit import progress
-from sifkit.errors import SifkitError, did_you_mean
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.sites import load_site
 from sifkit.store.address import (
     ANY_SITE,

@@ -6,10 +6,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from sifkit import progress
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_range
-from sifkit.formats.index import INDEX_OBJECT, Extent, ImageFile, open_image
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_range
+from sifkit.imagefile.index import INDEX_OBJECT, Extent, ImageFile, open_image
 from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from sifkit.progress import human_size
+from sifkit.core.progress import human_size
 from sifkit.store.address import Address
 from sifkit.store.bucket import Bucket
 

@@ -14,10 +14,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
-from sifkit import process, progress
-from sifkit.errors import SifkitError
-from sifkit.files import sha256_range
-from sifkit.formats.index import open_image
+from sifkit.core import process, progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_range
+from sifkit.imagefile.index import open_image
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.transfer import SET_STRIPES, Transient, retrying
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from sifkit.errors import SifkitError
-from sifkit.progress import human_size
+from sifkit.core.errors import SifkitError
+from sifkit.core.progress import human_size
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sifkit import progress
-from sifkit.errors import SifkitError
-from sifkit.files import read_range
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import read_range
 from sifkit.store.bucket import Bucket
 from sifkit.store.delta import Span
 from sifkit.store.links import Refused

@@ -10,7 +10,7 @@ from typing import IO
 
 import deflate
 
-from sifkit.files import read_range
+from sifkit.core.files import read_range
 from sifkit.formats.squashfs.layout import RAW_BLOCK, Fragment, Inode
 
 BATCH_SIZE = 1 << 20  # Enough work to be worth handing to another thread.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from isal import isal_zlib
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs.layout import ABSENT, RAW_BLOCK, Fragment, Inode, Kind
 
 if TYPE_CHECKING:

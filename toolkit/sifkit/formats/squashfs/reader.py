@@ -6,7 +6,7 @@ import struct
 from functools import lru_cache
 from typing import Any
 
-from sifkit.errors import FormatError
+from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import layout
 from sifkit.formats.squashfs.filesystem import FileSystem
 from sifkit.formats.squashfs.layout import ABSENT, EXTENDED, METADATA_SIZE, Fragment, Inode, Kind

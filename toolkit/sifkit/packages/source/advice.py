@@ -2,9 +2,9 @@
 
 import re
 
-from sifkit import cache
-from sifkit.errors import SifkitError
-from sifkit.files import write_atomically
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import write_atomically
 
 LINES_SHOWN = 8
 TELLING = re.compile(r"error\b|not found|No such file|cannot find|undefined reference", re.I)

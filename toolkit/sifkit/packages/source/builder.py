@@ -13,16 +13,16 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from sifkit import cache, process, progress
-from sifkit.errors import FormatError
-from sifkit.files import sha256_file
-from sifkit.packages.pins import UNKNOWN_VERSION, PypiPin
+from sifkit.core import cache, process, progress
+from sifkit.core.errors import FormatError
+from sifkit.core.files import sha256_file
+from sifkit.lockfile.pins import UNKNOWN_VERSION, PypiPin
+from sifkit.packages.fetcher import changed_since_locked
 from sifkit.packages.source import git
 from sifkit.packages.source.advice import build_failure, needs_runtime
-from sifkit.packages.source.bench import Bench, Needs, Uncompilable, Workspace
+from sifkit.packages.source.environment import Bench, Needs, Uncompilable, Workspace
 from sifkit.packages.source.project import copy_project, source_digest
 from sifkit.packages.source.relocation import relocate_wheel
-from sifkit.packages.supplier import changed_since_locked
 from sifkit.packages.wheel import install_wheel
 from sifkit.segments import FolderSink
 

@@ -5,9 +5,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from sifkit import net, process
-from sifkit.errors import SifkitError
-from sifkit.packages.pins import PypiPin
+from sifkit import net
+from sifkit.core import process
+from sifkit.core.errors import SifkitError
+from sifkit.lockfile.pins import PypiPin
 
 # Set when sifkit runs from a git hook; they would turn our commands on the user's repository.
 LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")

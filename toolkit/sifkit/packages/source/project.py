@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sifkit import cache
-from sifkit.files import sha256_file
+from sifkit.core import cache
+from sifkit.core.files import sha256_file
 from sifkit.packages import local
 from sifkit.packages.source import git
 from sifkit.segments.sink import plain_mode

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from sifkit.packages.pins import CondaPin
+from sifkit.lockfile.pins import CondaPin
 
 TRIPLET = "x86_64-conda-linux-gnu"
 GCC, GXX, GFORTRAN = (f"{name}_impl_linux-64" for name in ("gcc", "gxx", "gfortran"))

@@ -1,0 +1,38 @@
+"""A guard on the promise that a lock gives the same bytes in every release of one layout."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+
+from sifkit.building.documents import Document
+from sifkit.building.link import Layout
+from sifkit.core.version import LAYOUT
+from sifkit.lockfile.compression import Packer
+from sifkit.net import Downloader
+from sifkit.packages.archive import CondaArchive
+from sifkit.packages.conda import install_conda
+from sifkit.packages.prefix import ENVIRONMENT, Prefix
+from sifkit.packages.wheel import install_wheel
+from sifkit.segments import Tree, Workshop
+from tests.support.wheels import make_conda_package, make_wheel
+
+# Never change an entry. If the bytes must change, raise LAYOUT and add one.
+HASHES = {1: "4cad5875b16f8890896ac5dfdafd201dd69588655df9419c79cc6443dfe88480"}
+
+
+def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
+    noise = hashlib.shake_128().digest(300_000)
+    files = {f"a/{n}.txt": noise[:n].hex() for n in range(0, 200_000, 997)} | {"a/noise": noise}
+    wheel = make_wheel(tmp_path, "a", "1", files=files, scripts={"a": "a:main"})
+    old = "/a/long/placeholder"
+    conda = make_conda_package(
+        tmp_path, "b", "1", {"bin/b": f"{old}/lib\0"}, placeholders={"bin/b": (old, "binary")}
+    )
+    prefix, packer = Prefix(ENVIRONMENT, "3.12"), Packer(level=3, block_size=131072)
+    with ThreadPoolExecutor(2) as pool:
+        pack = Workshop(packer, Downloader(), pool, tmp_path, tmp_path).segment
+        segments = [
+            pack("a", 1, lambda sink: install_wheel(wheel, wheel.name, prefix, sink)),
+            pack("b", 2, lambda sink: install_conda(CondaArchive(conda), prefix, sink)),
+        ]
+    layout = Layout("name", "site", Tree(packer.block_size, segments), [Document("d", b"{}")])
+    assert layout.sha256() == HASHES[LAYOUT]

@@ -1,0 +1,104 @@
+"""Bases that are made by running commands. Each result is kept, since a second may differ."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+from sifkit.bases.local import file_hash, fingerprint
+from sifkit.bases.packing import cached
+from sifkit.core import cache, progress
+from sifkit.core.errors import SifkitError, redact
+from sifkit.lockfile.base import Pinned
+from sifkit.segments import Segment, Workshop
+
+Result = tuple[Pinned, list[Segment]]
+
+BUILD_ELSEWHERE = "build the base elsewhere, and name its registry image or SIF in the spec"
+LINES_REPLAYED = 40
+
+
+class Built(ABC):
+    @abstractmethod
+    def preflight(self, source: str) -> None:
+        """Fail as `build` does at its start, if this machine cannot run the commands."""
+
+    @abstractmethod
+    def inputs(self, path: Path) -> list[str]:
+        """The local files that the one at `path` uses, and itself, named from its folder."""
+
+    @abstractmethod
+    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
+        """Run the commands and pack what they make. `work` is an empty folder."""
+
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+        inputs = self._fingerprint(folder / source)
+        key = cache.key("built base", source, inputs)
+        if not upgrade and (earlier := _recall(key, workshop)):
+            return earlier[0]
+        pinned, _ = self._make(folder, source, workshop, anew=upgrade)
+        pinned = pinned.model_copy(update={"inputs": inputs})
+        cache.remember(key, pinned.dump())
+        return pinned
+
+    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+        path = folder / pinned.source
+        return path.is_file() and self._fingerprint(path) == pinned.inputs
+
+    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+        if segments := cached(pinned, workshop):
+            return segments
+        if workshop.is_fresh:  # The engine's cache of steps deserves no more trust than ours.
+            return self._remake(pinned, folder, workshop, anew=True)[1]
+        key = cache.key("rebuilt base", pinned.digest)
+        if not (result := _recall(key, workshop)):
+            result = self._remake(pinned, folder, workshop, anew=False)
+            cache.remember(key, result[0].dump())
+        if result[0].layers != pinned.layers:
+            progress.warn(
+                f"{pinned.source} had to be built again, so this image differs from others "
+                "of the same lock; push the base to a registry to keep it"
+            )
+        return result[1]
+
+    def _fingerprint(self, path: Path) -> str:
+        try:
+            return cache.key(file_hash(path), fingerprint(path.parent, self.inputs(path)))
+        except OSError as error:
+            raise SifkitError(
+                f"cannot read {error.filename}: {error.strerror}",
+                hint="the base needs it: put it back, or change the spec's base",
+            ) from None
+
+    def _remake(self, pinned: Pinned, folder: Path, workshop: Workshop, *, anew: bool) -> Result:
+        if not self.is_current(pinned, folder):
+            raise SifkitError(
+                f"the locked base is not in the cache, and {folder / pinned.source} "
+                "or a file that it copies is missing or has changed",
+                hint="put them back as they were, or lock again",
+            )
+        return self._make(folder, pinned.source, workshop, anew=anew)
+
+    def _make(self, folder: Path, source: str, workshop: Workshop, *, anew: bool) -> Result:
+        workshop.downloader.require_network(f"build {source}")
+        work = Path(tempfile.mkdtemp(dir=workshop.scratch))
+        try:
+            progress.note(f"Building {source}")
+            return self.build((folder / source).absolute(), source, workshop, work, anew)
+        finally:
+            cache.remove(work)
+
+
+def failure(source: str, output: Iterable[str]) -> SifkitError:
+    replay = "\n".join([line for line in output if line.strip()][-LINES_REPLAYED:])
+    return SifkitError(
+        f"cannot build {source}:\n{redact(replay)}", hint="correct that step, and build again"
+    )
+
+
+def _recall(key: str, workshop: Workshop) -> Result | None:
+    if data := cache.recall(key):
+        pinned = Pinned.parse(data, "the cache")
+        if segments := cached(pinned, workshop):
+            return pinned, segments
+    return None

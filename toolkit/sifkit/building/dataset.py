@@ -1,0 +1,54 @@
+"""Bundle a folder into one squashfs file, which `hpcrun --data` mounts."""
+
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import atomic_output
+from sifkit.core.process import CORES
+from sifkit.formats.squashfs import write_tables
+from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.packages import local
+from sifkit.segments import Tree
+from sifkit.segments.segment import ALIGNMENT
+from sifkit.segments.writer import SegmentWriter
+
+
+def pack_folder(folder: Path, output: Path) -> int:
+    """Return the number of files. The data goes straight to `output`, past the cache."""
+    if not folder.is_dir():
+        raise SifkitError(
+            f"cannot pack {folder}: it is not a folder", hint="name a data set's folder"
+        )
+    if output.resolve().is_relative_to(folder.resolve()):
+        raise SifkitError(f"cannot pack {folder} into itself", hint="put -o outside that folder")
+    packer, first_names, count = DEFAULT_PACKER, dict[tuple[int, int], str](), 0
+    with atomic_output(output) as file, ThreadPoolExecutor(CORES) as pool:
+        with progress.task(f"Listing {folder}"):
+            total = sum(status.st_size for _, _, status in local.walk(folder, None))
+        file.write(bytes(ALIGNMENT))
+        writer = SegmentWriter(file, pool, packer.block_size, packer.level)
+        with progress.task(f"Packing {progress.human_size(total)}", total) as advance:
+            for name, path, status in local.walk(folder, None):
+                shared = status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
+                first = (
+                    first_names.setdefault((status.st_dev, status.st_ino), name) if shared else name
+                )
+                if first == name:
+                    local.store(path, status, name, writer)
+                else:
+                    writer.add_hard_link(name, first)
+                count += not stat.S_ISDIR(status.st_mode)
+                advance(status.st_size)
+        tree = Tree(packer.block_size)
+        tree.apply(writer.finish())
+        superblock, tables = write_tables(
+            tree.root, writer.fragments, packer.block_size, file.tell()
+        )
+        file.write(tables)
+        file.write(bytes(-file.tell() % ALIGNMENT))  # A loop device shows only whole blocks.
+        os.pwrite(file.fileno(), superblock, 0)
+    return count

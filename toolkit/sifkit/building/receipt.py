@@ -1,0 +1,26 @@
+"""Know, without reading it, that an image is still the one that a lock gave."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from sifkit.core import cache
+from sifkit.core.results import Built
+from sifkit.core.version import VERSION
+from sifkit.lockfile import Lock
+
+
+def remember(lock: Lock, built: Built, *, allow_unfit: bool) -> None:
+    facts = {name: value for name, value in asdict(built).items() if name != "path"}
+    cache.remember(_key(lock, built.path, allow_unfit), facts)
+
+
+def recall(lock: Lock, path: Path, *, allow_unfit: bool) -> Built | None:
+    facts = cache.recall(_key(lock, path, allow_unfit)) if path.is_file() else None
+    return facts and Built(**facts | {"path": path, "warnings": tuple(facts["warnings"])})
+
+
+def _key(lock: Lock, path: Path, allow_unfit: bool) -> str:
+    """No program can change a file and keep its ctime."""
+    status = path.stat()
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return cache.key("built", VERSION, lock.dump(), stamp, allow_unfit)

@@ -1,0 +1,40 @@
+"""Run a spec's tests in its finished image."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from sifkit.core import cache, process, progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.process import CommandError
+
+
+def run_smoke_tests(image: Path, tests: Sequence[str], *, required: bool) -> bool:
+    """Whether they were run. A failing test raises; so does having no runtime, if `required`."""
+    with cache.scratch() as work:
+        hpcrun = [sys.executable, "-m", "hpcrun", "--site", "local", str(image.absolute())]
+        environment = os.environ | {"APPTAINER_TMPDIR": str(work), "SINGULARITY_TMPDIR": str(work)}
+        for test in tests:
+            try:
+                with progress.task(f"Testing: {test}"):
+                    process.run([*hpcrun, "/bin/sh", "-c", test], env=environment, cwd=work)
+            except CommandError as failure:
+                try:
+                    process.run([*hpcrun, "/bin/sh", "-c", ":"], env=environment, cwd=work)
+                except CommandError as obstacle:
+                    return _not_run(obstacle.output, required)
+                raise SifkitError(
+                    f"the smoke test `{test}` exited with status {failure.status}:\n"
+                    + failure.output,
+                    hint="correct the spec or the test; no image was written",
+                ) from None
+    return True
+
+
+def _not_run(why: str, required: bool) -> bool:
+    message = f"the smoke tests were not run, since no container can start here:\n{why}"
+    if required:
+        raise SifkitError(message, hint="run `sifkit runtime install`")
+    progress.warn(message)
+    return False

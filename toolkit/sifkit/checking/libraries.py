@@ -1,0 +1,137 @@
+"""Find the shared libraries that nothing in an image supplies, and tell which of them matter.
+
+A library is required if a program, a Python extension module or one of the spec's files needs it,
+directly or not. What only a plugin needs is optional, unless nothing in its package can load.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from posixpath import basename, dirname
+from typing import NamedTuple
+
+from sifkit.checking.library_packages import SUPPLIERS, remedy
+from sifkit.checking.loader import Loader
+from sifkit.checking.report import MissingLibrary
+from sifkit.core.prose import join
+from sifkit.gpu.contents import Contents
+
+DRIVER_LIBRARIES = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-.*|.*_nvidia)\.so")
+PROGRAM = re.compile(r"/s?bin/[^/]+$")
+PYTHON_FOLDER = re.compile(r"/((site|dist)-packages|lib-dynload)/")
+EXTENSION_MODULE = re.compile(r"/(\w+\.(cpython-[\w-]+|abi3)|(?!lib)\w+)\.so$")
+# Modules that their package tries, and does without.
+OPTIONAL_MODULES = re.compile(
+    r"/numba/np/ufunc/(tbb|omp)pool\.|/cupy(_backends|x)/.*(cudnn|cusparselt|cutensor|nccl)\."
+)
+
+
+class _Links(NamedTuple):
+    """What becomes of one binary's needs."""
+
+    loads: list[str]  # Paths.
+    lacks: list[str]  # Names.
+
+
+def find_missing(packages: Sequence[Contents], loader: Loader) -> list[MissingLibrary]:
+    """One entry for each package and library, the required ones first. The base is trusted."""
+    of_python = _by_name(packages, within=PYTHON_FOLDER)
+    packages = [package for package in packages if package.kind != "base"]
+    links = {path: found for p in packages for path, found in _link(p, loader, of_python)}
+    required = _reachable((path for p in packages for path in _entry_points(p, links)), links)
+
+    missing: dict[tuple[str, str], MissingLibrary] = {}
+    for package in packages:
+        for path in sorted(package.binaries, key=lambda path: (path not in required, path)):
+            for name in links[path].lacks:
+                lack = MissingLibrary(
+                    library=name,
+                    package=package.label,
+                    needed_by=path,
+                    required=path in required,
+                    conda_package=SUPPLIERS.get(name),
+                )
+                missing.setdefault((package.label, name), lack)
+    return sorted(
+        missing.values(), key=lambda lack: (not lack.required, lack.package, lack.library)
+    )
+
+
+def describe_missing(missing: Sequence[MissingLibrary]) -> Iterator[str]:
+    """A warning for each package that lacks a required library."""
+    required = (lack for lack in missing if lack.required)
+    for package, group in groupby(required, key=lambda lack: lack.package):
+        names = [lack.library for lack in group]
+        yield (
+            f"{package} needs {join(names, most=6)}, which nothing in the image supplies; "
+            f"{remedy(package, names)}"
+        )
+
+
+def _link(
+    package: Contents, loader: Loader, of_python: Mapping[str, str]
+) -> Iterator[tuple[str, _Links]]:
+    """Beyond the loader's search, a package may load its own libraries or another's beforehand.
+
+    That is how torchvision gets libtorch. Another wheel's private copy of a system library counts
+    only for a binary that links to that wheel: otherwise the order of imports would decide.
+    """
+    own = _by_name([package]) if package.kind != "files" else {}
+    for path, binary in package.binaries.items():
+        links = _Links([], [])
+        names = filter(None, (binary.interpreter, *binary.needed))
+        for name in sorted(names, key=lambda name: name in SUPPLIERS):  # System libraries last.
+            found = loader.find(name, path, binary) or own.get(name)
+            if not found and (lent := of_python.get(name)):
+                is_linked = dirname(lent) in map(dirname, links.loads)
+                found = lent if is_linked or name not in SUPPLIERS else None
+            if found:
+                links.loads.append(found)
+            elif not DRIVER_LIBRARIES.match(name):
+                links.lacks.append(name)
+        yield path, links
+
+
+def _by_name(packages: Iterable[Contents], within: re.Pattern[str] | None = None) -> dict[str, str]:
+    return {
+        name: path
+        for package in packages
+        for path, binary in package.binaries.items()
+        if not within or within.search(path)
+        for name in filter(None, (basename(path), binary.soname))
+    }
+
+
+def _entry_points(package: Contents, links: Mapping[str, _Links]) -> list[str]:
+    """The binaries that using the package is sure to load."""
+    if package.kind == "files":
+        return list(package.binaries)
+
+    def soundest(paths: Iterable[str]) -> list[str]:
+        return sorted(paths, key=lambda path: (len(links[path].lacks), path))[:1]
+
+    programs = [path for path in package.binaries if _is_program(path)]
+    modules = [path for path in package.binaries if _is_module(path)]
+    if package.kind == "conda":
+        # It declares its needs, and leaves out on purpose those of an extra such as tk's wish.
+        programs, modules = soundest(programs), soundest(modules)
+    # A package with neither picks one of its libraries itself.
+    return programs + modules or soundest(package.binaries)
+
+
+def _is_program(path: str) -> bool:
+    return bool(PROGRAM.search(path) and not PYTHON_FOLDER.search(path))
+
+
+def _is_module(path: str) -> bool:
+    is_extension = PYTHON_FOLDER.search(path) and EXTENSION_MODULE.search(path)
+    return bool(is_extension and not OPTIONAL_MODULES.search(path))
+
+
+def _reachable(starts: Iterable[str], links: Mapping[str, _Links]) -> set[str]:
+    reached, pending = set(), list(starts)
+    while pending:
+        if (path := pending.pop()) in links and path not in reached:
+            reached.add(path)
+            pending += links[path].loads
+    return reached

@@ -1,0 +1,63 @@
+"""The one door to other programs."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sifkit.core.errors import SifkitError, redact
+
+CORES = len(os.sched_getaffinity(0))
+IMAGE_UMASK, USERS_UMASK = 0o022, -1  # What a program creates may end up in an image.
+
+
+class CommandError(SifkitError):
+    """A program failed. `output` is what it said, for callers that can explain it better."""
+
+    def __init__(self, command: str, status: int, output: str) -> None:
+        self.status, self.output = status, redact(output.strip())
+        super().__init__(f"`{redact(command)}` exited with status {status}:\n{self.output}")
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: str = "",
+    umask: int = IMAGE_UMASK,
+) -> str:
+    """Run a program quietly and return its standard output; a failure replays all it said."""
+    given = stdin.encode("utf-8", "surrogateescape")
+    output = run_binary(argv, env=env, cwd=cwd, stdin=given, umask=umask)
+    return output.decode("utf-8", "surrogateescape")
+
+
+def run_binary(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: bytes = b"",
+    umask: int = IMAGE_UMASK,
+) -> bytes:
+    words = [os.fspath(word) for word in argv]
+    try:
+        result = subprocess.run(
+            words,
+            env=env,
+            cwd=cwd,
+            input=stdin,
+            capture_output=True,
+            umask=umask,
+        )
+    except OSError as error:
+        raise SifkitError(
+            f"cannot run {words[0]}: {error.strerror}",
+            hint="check that it is installed, and on a file system that allows programs to run",
+        ) from None
+    if result.returncode:
+        said = (result.stdout + result.stderr).decode(errors="replace")
+        raise CommandError(shlex.join(words), result.returncode, said)
+    return result.stdout

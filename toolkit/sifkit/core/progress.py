@@ -1,0 +1,66 @@
+"""Messages and progress on standard error: bars on a terminal, plain lines in CI and logs."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sifkit.core.errors import redact
+
+SECONDS_BETWEEN_LINES = 10
+
+Advance = Callable[[int], None]
+
+
+def note(message: str) -> None:
+    sys.stderr.write(f"{redact(message)}\n")
+    sys.stderr.flush()
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit in ("B", "kB") else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+@contextmanager
+def task(description: str, total: int | None = None) -> Iterator[Advance]:
+    """Show work in progress. Any thread may call the yielded function with an amount done."""
+    interactive = sys.stderr.isatty() and not os.environ.get("CI")
+    with (_bar if interactive else _lines)(description, total) as advance:
+        yield advance
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        bar = bars.add_task(escape(description), total=total)
+        yield lambda amount: bars.advance(bar, amount)
+
+
+@contextmanager
+def _lines(description: str, total: int | None) -> Iterator[Advance]:
+    done, last_line, mutex = 0, time.monotonic(), threading.Lock()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        with mutex:
+            done += amount
+            if total and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                note(f"{description}: {min(done / total, 1):.0%}")
+
+    note(description)
+    yield advance

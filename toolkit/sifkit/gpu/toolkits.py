@@ -1,0 +1,68 @@
+"""Which CUDA or ROCm release a package was built with. No one place says so for all of them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from posixpath import dirname
+
+from sifkit.formats.squashfs import FileSystem
+from sifkit.gpu.contents import Contents
+from sifkit.sites.compatibility import release
+
+NAMES = {"nvidia": "CUDA", "amd": "ROCm"}
+# In "NAME VERSION": nvidia-nccl-cu12, cupy-cuda13x, 2.9.1+cu128, cuda-version 12.6, jax-rocm7-pjrt.
+IN_LABEL = {
+    "nvidia": re.compile(
+        r"-cu(?:da)?(1\d)x?[- ]|\+cu(1\d)(\d)|^cuda-?(?:version|toolkit) (\d+)\.(\d+)"
+    ),
+    "amd": re.compile(r"-rocm(\d)(\d)?[- ]|\+rocm(\d+)\.(\d+)"),
+}
+# In the path of a binary, or in a library that it needs. Wheels add a hash to bundled names.
+IN_PATH = {
+    "nvidia": re.compile(r"/nvidia/cu(1\d)/|libcudart(?:[-.][0-9a-f]{8})?\.so\.(\d+)(?:\.(\d+))?"),
+    "amd": re.compile(r"libamdhip64(?:[-.][0-9a-f]{8})?\.so\.(\d+)(?:\.(\d+))?"),
+}
+TORCH_FIELDS = {"cuda": "nvidia", "hip": "amd"}
+
+
+@dataclass(frozen=True)
+class Torch:
+    """What torch/version.py says, for the file names of PyPI's wheels do not."""
+
+    version: str
+    toolkits: dict[str, str]  # By vendor; none in a CPU build.
+
+
+def find_torch(files: FileSystem, packages: Sequence[Contents], site_packages: str) -> Torch | None:
+    """The environment's torch, or else the base's."""
+    modules = (path for package in packages for path in package.binaries if "/torch/_C." in path)
+    for folder in (f"{site_packages}/torch", *map(dirname, modules)):
+        if source := files.read_bytes(f"{folder}/version.py"):
+            assignments = r"""^(\w+)(?::[\w\[\] |]+)? = ['"]([\w.+-]+)['"]"""
+            fields = dict(re.findall(assignments, source.decode(errors="replace"), re.MULTILINE))
+            toolkits = {
+                vendor: ".".join(fields[key].split(".")[:2])
+                for key, vendor in TORCH_FIELDS.items()
+                if key in fields
+            }
+            return Torch(fields.get("__version__", ""), toolkits)
+    return None
+
+
+def toolkit_releases(package: Contents, vendor: str, torch: Torch | None) -> list[str]:
+    """The releases that `package` has builds for, oldest first, by the best evidence there is."""
+    if torch and package.is_torch and vendor in torch.toolkits:
+        return [torch.toolkits[vendor]]
+    kernels = package.built_for(vendor).values()
+    return (
+        _releases(IN_LABEL[vendor], [f"{package.label} "])
+        or _releases(IN_PATH[vendor], package.binaries)
+        or _releases(IN_PATH[vendor], (name for binary in kernels for name in binary.needed))
+        # With the runtime linked statically, only the PTX tells: 9.x is that of CUDA 13.
+        or sorted({str(b.ptx_version[0] + 4) for b in kernels if b.ptx_version}, key=release)
+    )
+
+
+def _releases(pattern: re.Pattern[str], texts: Iterable[str]) -> list[str]:
+    matches = filter(None, map(pattern.search, texts))
+    return sorted({".".join(filter(None, match.groups())) for match in matches}, key=release)

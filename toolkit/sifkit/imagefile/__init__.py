@@ -1,0 +1,1 @@
+"""What a sifkit image holds, and the one reader of it."""

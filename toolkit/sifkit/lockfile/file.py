@@ -1,0 +1,94 @@
+"""Locks as text. Equal locks give equal text, however the file was saved since."""
+
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sifkit.core.errors import FormatError, SifkitError
+from sifkit.core.files import write_atomically
+from sifkit.core.model import require_version
+from sifkit.lockfile.model import Lock
+
+LOCK_MARK = "# A sifkit lock."
+HEADING = f"{LOCK_MARK} To change it, edit the spec and run `sifkit lock`.\n"
+ENDING = "\n[end]\n"  # Without it, a lock that was cut short would pass for a smaller one.
+PIN_LISTS = ("system", "interpreter", "toolchain", "conda", "pypi", "files")
+MAX_SIZE = 1 << 24
+HINT = "restore it from version control, or delete it and run `sifkit lock`"
+
+
+@dataclass(frozen=True)
+class LockFile:
+    lock: Lock
+    path: Path
+    folder: Path  # What the lock's paths are relative to: the spec's folder.
+    secret_urls: Sequence[str] = ()  # The credentials that the spec has and the lock does not.
+
+    def write(self) -> None:
+        way = os.path.relpath(self.folder.resolve(), self.path.resolve().parent)
+        write_atomically(
+            self.path, render(self.lock, way if _is_local(self.lock) else ".").encode()
+        )
+
+
+def render(lock: Lock, folder: str = ".") -> str:
+    """TOML with one table for each package, so that a change to it is a small diff."""
+    data: dict[str, Any] = lock.dump() | ({} if folder == "." else {"folder": folder})
+    pins = [(name, pin) for name in PIN_LISTS for pin in data.pop(name, ())]
+    return HEADING + tomli_w.dumps(data) + "".join(_render_pin(*item) for item in pins) + ENDING
+
+
+def _render_pin(list_name: str, pin: dict[str, Any]) -> str:
+    return f"\n[[{list_name}]]\n{tomli_w.dumps(pin)}"
+
+
+def is_lock(path: Path) -> bool:
+    """Whether `path` is one of our locks, sound or not, rather than a spec."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = _decode(file.read(4096), "ignore")
+    return LOCK_MARK in head or bool(re.search(r'(?ms)^sifkit *= *".*^layout *= *\d', head))
+
+
+def read_lock(path: Path) -> LockFile:
+    if path.stat().st_size > MAX_SIZE:
+        raise FormatError(f"{path} is too large to be a lock", hint=HINT)
+    data = _load(path.read_bytes(), path)
+    folder = str(data.pop("folder", "."))
+    if "\0" in folder:
+        raise FormatError(f"{path}: 'folder' is not a path", hint=HINT)
+    return LockFile(Lock.parse(data, path, hint=HINT), path, path.parent / folder)
+
+
+def parse_lock(content: bytes, source: object) -> Lock:
+    return Lock.parse(_load(content, source), source, hint=HINT)
+
+
+def _load(content: bytes, source: object) -> dict[str, Any]:
+    try:
+        data = tomllib.loads(_decode(content, "strict"))
+    except (ValueError, RecursionError) as error:
+        if b"\n<<<<<<< " in content:
+            raise SifkitError(f"{source} has an unfinished merge in it", hint=HINT) from None
+        raise FormatError(f"{source} is not a sound lock: {error}", hint=HINT) from None
+    require_version(data, 1, source)
+    if data.pop("end", None) != {}:
+        raise FormatError(f"{source} is cut short: its last line is not [end]", hint=HINT)
+    return data
+
+
+def _decode(content: bytes, errors: str) -> str:
+    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16" if utf16 else "utf-8-sig", errors)
+
+
+def _is_local(lock: Lock) -> bool:
+    local_base = lock.base is not None and lock.base.kind != "image"
+    return bool(lock.files) or local_base or any(pin.path for pin in lock.pypi)

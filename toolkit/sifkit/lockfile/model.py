@@ -1,0 +1,89 @@
+"""The lock: everything that decides an image's bytes."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from sifkit.core.model import Model, Sha256
+from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.pins import CondaPin, PypiPin, Word
+from sifkit.sites.gpu import Build, Gpus
+from sifkit.spec.model import Copy, Spec, Wishes
+
+
+def end_of(day: date | None) -> datetime | None:
+    """The moment from which packages are too new for a lock that is as of `day`."""
+    return datetime.combine(day + timedelta(days=1), time(), UTC) if day else None
+
+
+class Target(Model):
+    """What the site's recipe said, so that the lock needs no recipe."""
+
+    lineage: tuple[Word, ...] = Field(min_length=1)
+    gpus: Gpus | None = None
+    build: Build = Build()
+
+
+class FilePin(Copy):
+    sha256: Sha256
+
+
+class Lock(Model):
+    version: Literal[1]
+    sifkit: str  # The release that wrote it, and the image layout of that release.
+    layout: PositiveInt
+    python: Annotated[str, Field(pattern=r"^[23]\.[0-9]{1,2}t?$")]
+    as_of: date | None = None
+    notes: tuple[str, ...] = ()  # What the site got, and why.
+    warnings: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    spec: Spec
+    target: Target
+    packer: Packer
+    base: Pinned | None = None
+    system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
+    interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode when the base brings Python.
+    toolchain: tuple[CondaPin, ...] = ()  # Builds sources; fetched on need, and not in the image.
+    conda: tuple[CondaPin, ...] = ()
+    pypi: tuple[PypiPin, ...] = ()
+    files: tuple[FilePin, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "/" in self.name or "\0" in self.name:
+            raise ValueError(f"the name {self.name!r} cannot be part of a file name")
+        minor = f"{self.python.rstrip('t')}."
+        pins = self.interpreter or self.conda
+        if not any(pin.name == "python" and pin.version.startswith(minor) for pin in pins):
+            raise ValueError(f"python is {self.python}, but no such package is locked")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def site(self) -> str:
+        return self.target.lineage[-1]
+
+    @property
+    def wishes(self) -> Wishes:
+        return self.spec.for_site(self.target.lineage)
+
+    @property
+    def uses_base_python(self) -> bool:
+        return bool(self.interpreter)
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        """The version of each package in the environment."""
+        return {pin.name: pin.version for pins in (self.conda, self.pypi) for pin in pins}
+
+    def summary(self) -> list[str]:
+        """What the site got, and why."""
+        base = self.base.source if self.base else "the default base"
+        counts = f"{len(self.conda)} conda and {len(self.pypi)} PyPI packages"
+        return [f"Python {self.python}, {counts}, on {base}", *self.notes]

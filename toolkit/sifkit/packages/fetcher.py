@@ -1,0 +1,146 @@
+"""Turn a pin into a file on this machine."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from sifkit import net
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError, redact
+from sifkit.core.files import sha256_file
+from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
+from sifkit.settings import Settings
+
+if TYPE_CHECKING:
+    from pypi_simple import ProjectPage
+
+
+@dataclass(frozen=True)
+class Supplier:
+    downloader: net.Downloader
+    settings: Settings
+    folder: Path  # What local paths are relative to.
+
+    @classmethod
+    def for_user(
+        cls, folder: Path, *, offline: bool = False, secret_urls: Iterable[str] = ()
+    ) -> Self:
+        """One that follows the user's pip, uv and conda settings."""
+        settings = Settings.read(folder)
+        downloader = net.Downloader(
+            offline=offline,
+            secret_urls=[*secret_urls, *settings.addresses],
+            route=net.Route(settings.proxies, settings.certificates),
+        )
+        return cls(downloader, settings, folder)
+
+    def conda(self, pin: CondaPin) -> Path:
+        def locate() -> str:
+            return f"{self.settings.channel_url(pin.channel)}{pin.subdir}/{pin.file}"
+
+        return self.downloader.fetch(pin.label, locate, pin.sha256)
+
+    def pypi(self, pin: PypiPin) -> Path:
+        """The wheel or source archive that `pin` names."""
+        if pin.path:
+            path = self.folder / pin.path
+            if not path.is_file() or sha256_file(path) != pin.sha256:
+                raise changed_since_locked(path)
+            return path
+        if self.downloader.offline and (nearby := self._on_disk(pin)):
+            return nearby
+        if url := cache.recall(self._address_key(pin)):
+            try:
+                return self.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
+            except SifkitError:
+                pass  # Files move; ask the index.
+        return self.downloader.fetch(pin.label, lambda: pin.url or self._locate(pin), pin.sha256)
+
+    def index_address(self, index: str) -> str:
+        """Where this machine reaches an index, credentials and all."""
+        return self.downloader.with_credentials(self.settings.mirror_of(index))
+
+    def note_address(self, pin: PypiPin, url: str) -> None:
+        """Spare the first build a question to the index."""
+        if pin.index and redact(url) == url:
+            cache.remember(self._address_key(pin), url)
+
+    def find(self, index: str, name: str, file: str, *, local: bool = False) -> str | None:
+        """The address of `file`, if the index has it. With `local`, no server is asked."""
+        pages = [url for url in self._pages(index, name) if url.startswith("file:") or not local]
+        links = (link for page in pages for link in self._links(page, name))
+        return next((url for found, url in links if found == file), None)
+
+    def _pages(self, index: str, name: str) -> list[str]:
+        settings = self.settings
+        if index != DEFAULT_INDEX:
+            return [f"{settings.mirror_of(index).rstrip('/')}/{name}/"]
+        return [*settings.find_links, *(f"{url.rstrip('/')}/{name}/" for url in settings.indexes)]
+
+    def _links(self, url: str, name: str) -> Iterator[tuple[str, str]]:
+        """The name and address of each file on a page, or in a folder."""
+        from pypi_simple import ProjectPage
+
+        packages = []
+        if not url.startswith("file:"):
+            packages = page.packages if (page := self._get_page(url, name)) else []
+        else:
+            path = net.local_path(url)
+            if path.is_dir():
+                yield from ((file.name, file.as_uri()) for file in path.iterdir())
+                path /= "index.html"
+            if path.is_file():
+                packages = ProjectPage.from_html(name, path.read_bytes(), path.as_uri()).packages
+        yield from ((package.filename, package.url) for package in packages)
+
+    def _get_page(self, url: str, name: str) -> "ProjectPage | None":
+        import pypi_simple
+        import requests
+
+        try:
+            reply = self.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
+            # An index on S3, such as PyTorch's, says 403 for whatever it does not have.
+            is_public = not self.downloader.authorization(url)
+            if reply.status_code == 404 or (reply.status_code == 403 and is_public):
+                return None
+            if not reply.ok:
+                raise net.refusal(name, url, reply.status_code)
+            return pypi_simple.ProjectPage.from_response(reply, name)
+        except (
+            requests.RequestException,
+            pypi_simple.UnsupportedRepoVersionError,
+            ValueError,
+        ) as error:
+            raise net.unreachable(url, error) from None
+
+    def _on_disk(self, pin: PypiPin) -> Path | None:
+        """An index or folder of wheels on this machine serves without a network."""
+        url = pin.index and self.find(pin.index, pin.name, pin.file or "", local=True)
+        path = net.local_path(url) if url and url.startswith("file:") else None
+        return path if path and path.is_file() and sha256_file(path) == pin.sha256 else None
+
+    def _locate(self, pin: PypiPin) -> str:
+        if url := self.find(pin.index or DEFAULT_INDEX, pin.name, pin.file or ""):
+            return url
+        if pin.index == DEFAULT_INDEX:
+            raise net.Vanished(
+                f"cannot download {pin.label}: no index in this machine's settings has {pin.file}",
+                hint="if it came from a private index, name that in PIP_EXTRA_INDEX_URL; "
+                "if it is gone upstream, use a mirror, or lock with --upgrade",
+            )
+        raise net.Vanished(
+            f"cannot download {pin.label}: the index '{pin.index}' no longer lists {pin.file}",
+            hint="it is gone upstream; use a mirror, or lock with --upgrade",
+        )
+
+    def _address_key(self, pin: PypiPin) -> str:
+        places = [redact(url) for url in self.settings.addresses]
+        return cache.key("address", pin.index, pin.sha256, places)
+
+
+def changed_since_locked(path: Path) -> SifkitError:
+    return SifkitError(
+        f"{path} is missing, or has changed since it was locked",
+        hint="restore it, or build from the spec, which updates the lock",
+    )

@@ -1,0 +1,196 @@
+"""Where a source's build backend runs: on the host, but among the image's own programs.
+
+A build starts with Python alone, and is repeated with more for as long as it shows a want.
+"""
+
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+import tomli_w
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from sifkit.core import cache, process
+from sifkit.core.errors import SifkitError
+from sifkit.core.model import Model
+from sifkit.formats.squashfs import EPOCH
+from sifkit.lockfile.pins import CondaPin
+from sifkit.packages.conda import UNWANTED
+from sifkit.packages.fetcher import Supplier
+from sifkit.packages.prefix import ENVIRONMENT, Prefix
+from sifkit.packages.source import toolchain
+from sifkit.packages.staging import closure, stage
+from sifkit.packages.uv import index_options, uv_environment
+from sifkit.spec import Wishes
+
+T = TypeVar("T")
+
+# All that a build sees of the host. Its mpicc or pg_config would lead to libraries the image lacks.
+HOST_PROGRAMS = """
+    awk basename bash bzip2 cat chmod cmp comm cp curl cut date dd diff dirname echo egrep env expr
+    false fgrep file find getconf git grep gzip head hostname id install ln ls mkdir mktemp mv nproc
+    od patch perl printf pwd readlink realpath rm rmdir sed seq sh sleep sort ssh stat tail tar tee
+    test touch tr true uname uniq unzip wc wget which xargs xz
+"""
+# Modules that old setup.py files take for granted, and what still has them.
+RETIRED = {"pkg-resources": "setuptools<81"}
+FOR_PEOPLE = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
+FOR_RUN_TIME_ONLY = re.compile(r"PATH|HOME|TMPDIR|LD_.*|PYTHON.*")
+
+
+class Needs(Model):
+    """What a build turned out to need beyond Python."""
+
+    conda: bool = False
+    languages: frozenset[str] = frozenset()
+    packages: frozenset[str] = frozenset()  # From pip, imported though not asked for.
+
+
+class Uncompilable(SifkitError):
+    """A build called a compiler, and the bench has none."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """One attempt's folder, and a virtual environment of its own on top of conda's."""
+
+    needs: Needs
+    folder: Path
+    venv: Prefix
+    conda: Prefix
+    variables: Mapping[str, str]
+    staged: Sequence[str]  # The paths that stand for the image's environment.
+
+
+@dataclass
+class Bench:
+    python: str
+    conda: Sequence[CondaPin]
+    toolchain: Sequence[CondaPin]  # Compilers or, if the base brings Python, a stand-in for that.
+    wishes: Wishes
+    before: datetime | None
+    supplier: Supplier
+    scratch: Path
+    _staging: threading.Lock = field(default_factory=threading.Lock)
+
+    def inputs(self, needs: Needs) -> object:
+        """What a build with these needs can see, as JSON."""
+        return [[pin.sha256 for pin in pins] for pins in self._pins(needs)], self._variables
+
+    def run(self, job: Callable[[Workspace], T], needs: Needs, known: Collection[str]) -> T:
+        """The result of `job`, once it wants no more. `known` packages can be had from pip."""
+        while True:
+            with cache.scratch() as folder:
+                space = self._prepare(needs, folder.resolve())
+                try:
+                    self.install([RETIRED[name] for name in needs.packages & RETIRED.keys()], space)
+                    result = job(space)
+                except process.CommandError as error:
+                    if (more := self._more(space, error.output, known)) == needs:
+                        raise
+                else:
+                    if (more := self._more(space, None, known)) == needs:
+                        return result
+            needs = more
+
+    def install(self, requirements: Iterable[str], space: Workspace) -> None:
+        """Add packages from the spec's and the user's indexes to the virtual environment."""
+        if not (text := "\n".join(sorted(requirements))):
+            return
+        options = index_options(self.wishes, self.supplier)
+        options |= {"exclude-newer": self.before.isoformat()} if self.before else {}
+        (space.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
+        process.run([
+            find_uv_bin(), "pip", "install", "--requirements", "-",
+            "--python", space.venv.executable,
+            "--config-file", "uv.toml",
+            "--quiet", "--color", "never",
+            *(["--offline"] if self.supplier.downloader.offline else []),
+        ], env=uv_environment(self.supplier), cwd=space.folder, stdin=text)  # fmt: skip
+
+    def _more(self, space: Workspace, failure: str | None, known: Collection[str]) -> Needs:
+        needs, alarms = space.needs, toolchain.alarms(space.folder / "commands")
+        if alarms and not any(pin.name == toolchain.GCC for pin in self.toolchain):
+            raise Uncompilable("it needs a compiler")
+        modules = map(canonicalize_name, re.findall(r"No module named '(\w+)", failure or ""))
+        return Needs(
+            conda=needs.conda or bool(alarms) or failure is not None,
+            languages=needs.languages | alarms | ({"c"} if alarms else set()),
+            packages=needs.packages | {name for name in modules if name in {*known, *RETIRED}},
+        )
+
+    def _pins(self, needs: Needs) -> tuple[Sequence[CondaPin], Sequence[CondaPin]]:
+        python = closure(["python"], self.conda)
+        tools = [name for language in needs.languages for name in toolchain.PACKAGES[language]]
+        environment = (self.conda if needs.conda else python) if python else self.toolchain
+        return environment, closure(tools, self.toolchain)
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        return {
+            k: v for k, v in self.wishes.variables.items() if not FOR_RUN_TIME_ONLY.fullmatch(k)
+        }
+
+    def _prepare(self, needs: Needs, folder: Path) -> Workspace:
+        if needs.languages and re.search(r"[\s,:]", str(folder)):
+            raise SifkitError(
+                f"compilers cannot work in {cache.root()}, as its path has a space, comma or colon",
+                hint="set SIFKIT_CACHE_DIR to another folder",
+            )
+        packages, compilers = self._pins(needs)
+        conda = self._stage(packages, FOR_PEOPLE)
+        tools = self._stage(compilers, f"{FOR_PEOPLE}|{toolchain.NOT_NEEDED}")
+        venv, commands, host = folder / "venv", folder / "commands", folder / "host"
+        for path in (venv / "bin", commands, host, folder / "home", folder / "tmp"):
+            path.mkdir(parents=True)
+        (venv / "pyvenv.cfg").write_text(
+            f"home = {conda}/bin\ninclude-system-site-packages = true\n"
+        )
+        for name in ("python", "python3"):
+            (venv / "bin" / name).symlink_to(conda / "bin/python")
+        for name in HOST_PROGRAMS.split():
+            if program := shutil.which(name, path=os.defpath) or shutil.which(name):
+                (host / name).symlink_to(os.path.abspath(program))
+        toolchain.write_commands(commands, needs.languages, tools, [
+            f"-idirafter{conda}/include",
+            f"-L{conda}/lib", f"-Wl,-rpath,{conda}/lib", f"-Wl,-rpath-link,{conda}/lib",
+            *(f"-fdebug-prefix-map={path}={ENVIRONMENT}" for path in (folder, conda, tools)),
+        ])  # fmt: skip
+        programs = (venv, conda, tools, tools / toolchain.TRIPLET)
+        variables = {
+            "PATH": ":".join(map(str, [commands, *(path / "bin" for path in programs), host])),
+            "HOME": f"{folder}/home",
+            "TMPDIR": f"{folder}/tmp",
+            "LC_ALL": "C.UTF-8",
+            "SOURCE_DATE_EPOCH": str(EPOCH),
+            "PYTHONWARNINGS": "ignore",
+            "CONDA_PREFIX": str(conda),
+            "CMAKE_PREFIX_PATH": str(conda),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(process.CORES),
+            "PKG_CONFIG_LIBDIR": f"{conda}/lib/pkgconfig:{conda}/share/pkgconfig",
+            **self.supplier.downloader.route.variables,
+            **{
+                name: text.replace(ENVIRONMENT, str(conda))
+                for name, text in self._variables.items()
+            },
+        }
+        prefixes = Prefix(str(venv), self.python), Prefix(str(conda), self.python)
+        staged = [str(path) for path in (venv, conda, tools)]
+        return Workspace(needs, folder, *prefixes, variables, staged)
+
+    def _stage(self, pins: Sequence[CondaPin], unwanted: str) -> Path:
+        """Each set of packages is unpacked once, and shared by the builds that need it."""
+        folder = self.scratch.resolve() / cache.key([pin.sha256 for pin in pins])[:16]
+        with self._staging:
+            if not (folder / ".staged").exists():
+                folder.mkdir(exist_ok=True)
+                stage(pins, folder, self.python, self.supplier, re.compile(unwanted))
+                (folder / ".staged").touch()
+        return folder

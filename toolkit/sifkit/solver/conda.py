@@ -1,0 +1,184 @@
+"""Solve conda packages for a site, with rattler."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from urllib.parse import urlsplit
+
+import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
+
+from sifkit import net
+from sifkit.core import cache
+from sifkit.core.errors import FormatError, SifkitError, redact
+from sifkit.lockfile.pins import CondaPin
+from sifkit.packages.archive import CondaArchive
+from sifkit.packages.fetcher import Supplier
+from sifkit.settings import Settings
+from sifkit.solver.conflict import Explainer
+
+DEFAULT_CHANNEL = "conda-forge"
+SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
+
+Virtual = tuple[str, str, str]  # The name, version and build of something that the machine has.
+
+
+@dataclass
+class CondaSolver:
+    supplier: Supplier
+    explainer: Explainer
+    _logins: dict[tuple[str, str], str] = field(default_factory=dict, repr=False)
+
+    def solve(
+        self,
+        specs: Sequence[str],
+        machine: Sequence[Virtual],
+        *,
+        channels: Sequence[str] = (),
+        keep: Sequence[CondaPin] = (),
+        before: datetime | None = None,
+    ) -> tuple[CondaPin, ...]:
+        """Pins in order of name. Those in `keep` stay where they still fit."""
+        named = [_split(spec)[0] for spec in specs if "::" in spec]
+        names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
+        urls = {self._address(name): Settings().channel_name(name) for name in names}
+        try:
+            records = asyncio.run(
+                self._solve([*map(self._aim, specs)], machine, [*urls], keep, before)
+            )
+        except SolverError as error:
+            detail = str(error).removeprefix("Cannot solve the request because of: ")
+            raise self.explainer.conflict("conda", detail, specs) from None
+        except InvalidMatchSpecError as error:
+            raise FormatError(f"{self.explainer.spec}: {error}") from None
+        except Exception as error:  # rattler's exceptions share no base class.
+            if self.supplier.downloader.offline:
+                self.supplier.downloader.require_network("read the conda channels")
+            raise SifkitError(
+                f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
+                hint="check their names"
+                if "404" in str(error) or "could not find subdir" in str(error)
+                else net.hint_for(str(error)),
+            ) from None
+        origins = {redact(url): name for url, name in urls.items()}
+        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
+
+    def _address(self, channel: str) -> str:
+        """Where to find a channel. Its password stays out, or rattler would cache it."""
+        url = self.supplier.settings.channel_url(channel)
+        url = self.supplier.downloader.with_credentials(url)
+        bare = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+        if login := self.supplier.downloader.authorization(url):
+            self._logins[urlsplit(bare).hostname or "", urlsplit(bare).path] = login
+        return bare
+
+    def _aim(self, spec: str) -> str:
+        channel, rest = _split(spec)
+        rest = str(rattler.MatchSpec(rest, strict=False))  # Takes conda's NAME=VERSION=BUILD.
+        return f"{self._address(channel)}::{rest}" if channel else rest
+
+    def _headers(self, host: str, path: str) -> dict[str, str] | None:
+        for (known, start), login in self._logins.items():
+            if host == known and path.startswith(start):
+                return {"Authorization": login}
+        return None
+
+    async def _solve(
+        self,
+        specs: Sequence[str],
+        machine: Sequence[Virtual],
+        urls: Sequence[str],
+        keep: Sequence[CondaPin],
+        before: datetime | None,
+    ) -> list[rattler.RepoDataRecord]:
+        channels = [rattler.Channel(url) for url in urls]
+        hashes = {bytes.fromhex(pin.sha256) for pin in keep}
+        known = await self._gateway.query(
+            channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
+        )
+        return await rattler.solve(
+            channels,
+            specs,
+            gateway=self._gateway,
+            platforms=SUBDIRS,
+            locked_packages=[r for records in known for r in records if r.sha256 in hashes],
+            virtual_packages=[
+                rattler.GenericVirtualPackage(
+                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
+                )
+                for name, version, build in machine
+            ],
+            exclude_newer=before,
+        )
+
+    @cached_property
+    def _gateway(self) -> rattler.Gateway:
+        offline = self.supplier.downloader.offline
+        with self.supplier.downloader.route.exported():
+            client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
+        return rattler.Gateway(
+            cache.folder("resolvers/conda"),
+            rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
+            client=client,
+        )
+
+    def _pin(self, record: rattler.RepoDataRecord, origins: Mapping[str, str]) -> CondaPin:
+        if not record.sha256:
+            return self.pin_address(f"{record.url}#{record.md5.hex() if record.md5 else ''}")
+        channel, subdir, _ = redact(record.url).rsplit("/", 2)
+        return CondaPin(
+            name=record.name.normalized,
+            version=str(record.version),
+            build=str(record.build),
+            channel=origins.get(f"{channel}/") or self.supplier.settings.channel_name(channel),
+            subdir=subdir,
+            file=record.file_name,
+            sha256=record.sha256.hex(),
+            size=record.size or 0,
+            requires=_names(record.depends),
+        )
+
+    def pin_address(self, address: str) -> CondaPin:
+        """Pin the package at a URL, which may end in "#MD5" or "#sha256:HASH"."""
+        url, _, expected = address.partition("#")
+        expected = expected.removeprefix("sha256:").lower()
+        channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
+        channel, key = (
+            self.supplier.settings.channel_name(channel),
+            cache.key("md5", expected, file),
+        )
+        sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
+        path = self.supplier.downloader.fetch(
+            file, lambda: f"{self.supplier.settings.channel_url(channel)}{subdir}/{file}", sha256
+        )
+        if expected and not sha256:
+            with path.open("rb") as content:
+                if hashlib.file_digest(content, "md5").hexdigest() != expected:
+                    raise SifkitError(
+                        f"{self.explainer.where(address)}, but the file has another MD5",
+                        hint="export the list again, or correct that line",
+                    )
+            cache.remember(key, path.name)
+        index = CondaArchive(path).index
+        return CondaPin.parse(
+            {key: index.get(key) for key in ("name", "version", "build")}
+            | {"channel": channel, "subdir": subdir, "file": file, "sha256": path.name}
+            | {"size": path.stat().st_size, "requires": _names(index.get("depends", ()))},
+            file,
+        )
+
+
+def _split(spec: str) -> tuple[str, str]:
+    """The channel that `spec` names, if any, and the rest of it."""
+    channel, _, rest = spec.rpartition("::")
+    return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
+
+
+def _names(depends: Sequence[str]) -> tuple[str, ...]:
+    names = (re.split(r"[^\w.-]", spec)[0].lower() for spec in depends)
+    return tuple(sorted({name for name in names if not name.startswith("__")}))

@@ -1,0 +1,123 @@
+"""Decide what to ask conda for: the environment, and the lists that sifkit adds to a lock."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.pins import CondaPin
+from sifkit.packages.source.toolchain import toolchain_specs
+from sifkit.packages.staging import closure
+from sifkit.sites.compatibility import newest_cuda
+from sifkit.solver.conflict import Conflict, name_of
+from sifkit.solver.environment import Context, has_python, python_of
+from sifkit.spec import Wishes
+
+if TYPE_CHECKING:
+    from sifkit.solver.conda import CondaSolver
+
+# When the spec leaves a choice: first the Python that most ML wheels are built for.
+USUAL_PYTHONS = ("3.12", "3.13", "3.11", "3.10")
+INSTALLERS = ("pip", "setuptools", "wheel", "packaging", "uv")
+
+
+@dataclass
+class CondaLists:
+    context: Context
+
+    def with_python(self, wishes: Wishes, base: Pinned | None, glibc: str) -> tuple[CondaPin, ...]:
+        """The spec's conda packages, Python and pip; unchanged wishes keep the earlier pins."""
+        kept = self.context.earlier.conda if self.context.earlier else ()
+        whole = {name for pin in kept for name in pin.requires} <= {pin.name for pin in kept}
+        inputs = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
+        as_written = (wishes.python, wishes.conda) == (
+            self.context.wishes.python,
+            self.context.wishes.conda,
+        )
+        same_base = self.context.earlier and self.context.earlier.base == base
+        if (
+            as_written
+            and same_base
+            and self.context.is_unchanged(*inputs)
+            and whole
+            and has_python(kept)
+        ):
+            return kept
+        if wishes.explicit:
+            pin = self._solver.pin_address
+            listed = self.context.workshop.gather(partial(pin, url) for url in wishes.explicit)
+            if not wishes.conda and has_python(listed):
+                return tuple(sorted(listed, key=lambda pin: pin.name))
+            exact = [f"{pin.name} =={pin.version} {pin.build}" for pin in listed]
+            channels = (*wishes.channels, *(pin.channel for pin in listed))
+            wishes = wishes.model_copy(
+                update={"conda": (*wishes.conda, *exact), "channels": channels}
+            )
+        wish = wishes.python or ""
+        specs = [*wishes.conda, "pip", f"python{'=' if wish[:1].isdigit() else ' '}{wish}".strip()]
+        usual = [python_of(kept)[0].rstrip("t")] if has_python(kept) else []
+        for minor in () if wish[:1].isdigit() else (*usual, *USUAL_PYTHONS):
+            try:
+                return self.solve([*specs, f"python={minor}"], wishes, glibc)
+            except Conflict:
+                continue
+        return self.solve(specs, wishes, glibc)
+
+    def without_python(self, wishes: Wishes, glibc: str) -> tuple[CondaPin, ...] | None:
+        """The spec's conda packages, or None if any of them needs conda's Python."""
+        specs = [spec for spec in wishes.conda if name_of(spec) not in INSTALLERS]
+        if wishes.explicit:
+            return None
+        pins = self.solve(specs, wishes, glibc) if specs else ()
+        return None if any(pin.name == "python" for pin in pins) else pins
+
+    def tools(self, specs: Sequence[str], glibc: str, role: str) -> tuple[CondaPin, ...]:
+        """Solve sifkit's own choice of packages, for the lock's list named `role`."""
+        keep: tuple[CondaPin, ...] = getattr(self.context.earlier, role, ())
+        names = {name_of(spec) for spec in specs}
+        unchanged = role == "system" and self.context.is_unchanged("base")
+        if not specs or (unchanged and _is_exactly(names, keep)):
+            return keep if specs else ()
+        return self._solver.solve(specs, self._machine(glibc), keep=keep)
+
+    def toolchain(self, conda: Sequence[CondaPin], python: str, glibc: str) -> tuple[CondaPin, ...]:
+        """What builds sources for `conda`: compilers or, if the base brings Python, one like it."""
+        like_the_bases = [f"python {python}.* *_cpython"]
+        specs = toolchain_specs(conda, glibc) if has_python(conda) else like_the_bases
+        return self.tools(specs, glibc, "toolchain")
+
+    def solve(
+        self, specs: Sequence[str], wishes: Wishes, glibc: str, forget: Container[str] = ()
+    ) -> tuple[CondaPin, ...]:
+        kept = self.context.earlier.conda if self.context.earlier else ()
+        return self._solver.solve(
+            specs,
+            self._machine(glibc),
+            channels=wishes.channels,
+            keep=[pin for pin in kept if pin.name not in forget],
+            before=self.context.before,
+        )
+
+    def _machine(self, glibc: str) -> list[tuple[str, str, str]]:
+        build = self.context.target.build
+        machine = [("__unix", "0", "0"), ("__linux", build.linux, "0"), ("__glibc", glibc, "0")]
+        machine.append(("__archspec", "1", build.cpu))
+        if self.context.gpus and self.context.gpus.driver:
+            machine.append(
+                ("__cuda", ".".join(map(str, newest_cuda(self.context.gpus.driver))), "0")
+            )
+        return machine
+
+    @cached_property
+    def _solver(self) -> "CondaSolver":
+        from sifkit.solver.conda import CondaSolver
+
+        return CondaSolver(self.context.supplier, self.context.explainer)
+
+
+def _is_exactly(names: set[str], pins: Sequence[CondaPin]) -> bool:
+    """Whether `pins` are the named packages and what they require, no more and no less."""
+    return names <= {name_of(pin.name) for pin in pins} and len(pins) == len(
+        closure([pin.name for pin in pins if name_of(pin.name) in names], pins)
+    )

@@ -1,0 +1,75 @@
+"""What a solver is given, and what it finds."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from sifkit import bases
+from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.model import Lock, Target
+from sifkit.lockfile.pins import CondaPin, PypiPin
+from sifkit.packages.fetcher import Supplier
+from sifkit.segments import Workshop
+from sifkit.sites.gpu import Gpus
+from sifkit.solver.conflict import Explainer
+from sifkit.spec import Wishes
+
+
+@dataclass(frozen=True)
+class Context:
+    target: Target
+    wishes: Wishes  # As the user wrote them; solvers are given variations on them.
+    earlier: Lock | None
+    before: datetime | None
+    supplier: Supplier
+    explainer: Explainer
+    workshop: Workshop
+    upgrade: bool
+
+    @property
+    def gpus(self) -> Gpus | None:
+        """The GPUs to build for, with the driver that the spec says they have."""
+        gpus = None if self.wishes.gpu is False else self.target.gpus
+        if gpus and gpus.vendor == "nvidia" and self.wishes.driver:
+            return gpus.model_copy(update={"driver": self.wishes.driver})
+        return gpus
+
+    def is_unchanged(self, *keys: str) -> bool:
+        """Whether the earlier lock was made for this target, and these of the same wishes."""
+        if not self.earlier or self.earlier.target != self.target:
+            return False
+        old = self.earlier.wishes
+        return all(getattr(old, key) == getattr(self.wishes, key) for key in keys)
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    conda: tuple[CondaPin, ...]
+    pypi: tuple[PypiPin, ...]
+    interpreter: tuple[CondaPin, ...] = ()
+    base: Pinned | None = None
+    survey: bases.Survey | None = None
+
+    def from_pypi(self, name: str) -> PypiPin | None:
+        return next((pin for pin in self.pypi if pin.name == name), None)
+
+    def holds(self, pattern: str) -> bool:
+        """Whether the name of any package, the base's too if its Python is used, is `pattern`."""
+        inherited = self.survey.distributions if self.survey and self.interpreter else ()
+        names = (pin.name for pins in (self.conda, self.pypi, inherited) for pin in pins)
+        return any(re.fullmatch(pattern, name) for name in names)
+
+
+def has_python(pins: Iterable[CondaPin]) -> bool:
+    return any(pin.name == "python" for pin in pins)
+
+
+def python_of(pins: Iterable[CondaPin]) -> tuple[str, str]:
+    """The name of Python's folder in lib/, less "python", and its whole version."""
+    python = next(pin for pin in pins if pin.name == "python")
+    minor = ".".join(python.version.split(".")[:2])
+    return minor + (
+        "t" if python.build.endswith(f"cp{minor.replace('.', '')}t") else ""
+    ), python.version

@@ -1,0 +1,181 @@
+"""Ask uv which PyPI packages meet a spec, on the site's platform."""
+
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import tomli_w
+from packaging import tags
+from uv import find_uv_bin
+
+from sifkit.core import process
+from sifkit.lockfile.pins import PypiPin
+from sifkit.packages.fetcher import Supplier
+from sifkit.packages.source.environment import Workspace
+from sifkit.packages.uv import index_options, uv_environment
+from sifkit.solver.installed import Supplied
+from sifkit.solver.snapshots import Snapshots
+from sifkit.spec import Wishes
+
+UV_GLIBCS = (17, 28, *range(31, 41))  # The manylinux levels that uv can resolve for.
+LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+@dataclass(frozen=True)
+class Platform:
+    python: str  # In full: "3.12.7".
+    glibc: str
+    free_threaded: bool = False
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.python.split(".")[:2]) + "t" * self.free_threaded
+
+    @property
+    def manylinux(self) -> int:
+        minor = int(self.glibc.split(".")[1])
+        return max((level for level in UV_GLIBCS if level <= minor), default=UV_GLIBCS[0])
+
+    def tags(self) -> list[tags.Tag]:
+        """The kinds of wheel that run here, best first."""
+        platforms = []
+        for minor in range(self.manylinux, 4, -1):
+            names = filter(None, [f"manylinux_2_{minor}", LEGACY_TAGS.get(minor)])
+            platforms += [f"{name}_x86_64" for name in names]
+        platforms.append("linux_x86_64")
+        major, minor = map(int, self.python.split(".")[:2])
+        interpreter = f"cp{major}{minor}"
+        abi = interpreter + ("t" if self.free_threaded else "m" if minor < 8 else "")
+        return [
+            *tags.cpython_tags((major, minor), [abi], platforms),
+            *tags.compatible_tags((major, minor), interpreter, platforms),
+        ]
+
+
+@dataclass(frozen=True)
+class Query:
+    """One resolution, as files in `work`: any user could read a command line."""
+
+    supplier: Supplier
+    snapshots: Snapshots
+    work: Path
+
+    def write(
+        self,
+        wishes: Wishes,
+        platform: Platform,
+        supplied: Sequence[Supplied],
+        earlier: Sequence[PypiPin],
+        before: datetime | None,
+    ) -> None:
+        stubs = self.work / "supplied"
+        stubs.mkdir()
+        constraints = [*map(self._locate, wishes.constraints)]
+        for item in supplied:
+            wheel = item.write_wheel(stubs)
+            if item.fixed:
+                constraints.append(f"{item.name} @ {wheel.as_uri()}")
+        options = _options(wishes, platform, before, self.supplier, stubs)
+        inputs = {
+            "requirements.in": "\n".join(map(self._locate, wishes.pip)),
+            "constraints.in": "\n".join(constraints),
+            "uv.toml": tomli_w.dumps({"pip": options}),
+            "pyproject.toml": tomli_w.dumps(_index_assignments(wishes, self.supplier)),
+            "pylock.toml": tomli_w.dumps(_preferences(supplied, earlier)),
+        }
+        for name, text in inputs.items():
+            (self.work / name).write_text(text, encoding="utf-8")
+
+    def compile(self, space: Workspace | None = None) -> list[dict[str, Any]]:
+        """The `packages` of a pylock.toml, whose paths are relative to `work`.
+
+        Sources are asked for their metadata in `space`, or else by this machine's Python.
+        """
+        environment = uv_environment(self.supplier)
+        if space:
+            packages = f"{space.venv.site_packages}:{space.conda.site_packages}"
+            environment |= {**space.variables, "PYTHONPATH": packages}
+            environment["HOME"] = os.path.expanduser("~")  # For uv's logins, and git's.
+        process.run([
+            find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
+            "--constraints", "constraints.in",
+            "--output-file", "pylock.toml",
+            "--config-file", "uv.toml",
+            "--python", space.conda.executable if space else sys.executable,
+            "--quiet", "--color", "never",
+            *(["--offline"] if self.supplier.downloader.offline else []),
+        ], env=environment, cwd=self.work)  # fmt: skip
+        pylock = tomllib.loads((self.work / "pylock.toml").read_text(encoding="utf-8"))
+        return list(pylock.get("packages", []))
+
+    def _locate(self, requirement: str) -> str:
+        """Give a requirement's "file:PATH" as a URL, and its URL with the user's credentials."""
+        match = re.fullmatch(r"(.*@ *|)file:(?!//)(.*?)(\[[^\]/]*\])?( +;.*)?", requirement)
+        if not match:
+            log_in = self.supplier.downloader.with_credentials
+            return re.sub(r"https?://[^\s#\[]+", lambda url: log_in(url[0]), requirement)
+        name, relative, extras, marker = match.groups("")
+        path = (self.supplier.folder / unquote(relative)).resolve()
+        return (
+            f"{name}{self.snapshots.url(path) if path.is_dir() else path.as_uri()}{extras}{marker}"
+        )
+
+
+def _preferences(supplied: Sequence[Supplied], earlier: Sequence[PypiPin]) -> dict[str, Any]:
+    """uv starts from the versions and commits in the file that it is about to replace."""
+    packages: dict[str, dict[str, Any]] = {
+        item.name: {"name": item.name, "version": item.version}
+        for items in (supplied, earlier)
+        for item in items
+    }
+    for pin in earlier:
+        if pin.git:
+            git = {"url": pin.git, "commit-id": pin.commit, "requested-revision": pin.revision}
+            packages[pin.name]["vcs"] = {"type": "git"} | {k: v for k, v in git.items() if v}
+    return {"lock-version": "1.0", "created-by": "uv", "packages": [*packages.values()]}
+
+
+def _options(
+    wishes: Wishes, platform: Platform, before: datetime | None, supplier: Supplier, stubs: Path
+) -> dict[str, Any]:
+    options = index_options(wishes, supplier, stubs) | {
+        "python-version": platform.python,
+        "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
+        "no-deps": wishes.no_deps,
+        "prerelease": "allow" if wishes.pre else None,
+        "no-binary": list(wishes.no_binary),
+        "only-binary": list(wishes.only_binary),
+        "exclude-newer": before and before.isoformat(),
+    }
+    return {key: value for key, value in options.items() if value}
+
+
+def _index_assignments(wishes: Wishes, supplier: Supplier) -> dict[str, Any]:
+    """Only a project can tie a package to one index."""
+    names = {url: f"index{n}" for n, url in enumerate(sorted({*wishes.package_indexes.values()}))}
+    return {
+        "project": {
+            "name": "sifkit-spec",
+            "version": "0",
+            "dependencies": [*wishes.package_indexes],
+        },
+        "tool": {
+            "uv": {
+                "index": [
+                    {"name": name, "url": supplier.index_address(url), "explicit": True}
+                    for url, name in names.items()
+                ],
+                "sources": {
+                    package: {"index": names[url]}
+                    for package, url in wishes.package_indexes.items()
+                },
+            }
+        },
+    }
