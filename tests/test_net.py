@@ -4,7 +4,7 @@ import os
 import pytest
 
 from sifkit.core.errors import SifkitError
-from sifkit.net import Downloader, Vanished
+from sifkit.net import Downloader, NotFoundError
 from tests.support.wheels import Index
 
 CONTENT = bytes(range(256)) * 12000
@@ -56,6 +56,6 @@ def test_wrong_bytes_are_refused_and_not_kept(server, tmp_path):
 
 
 def test_a_missing_file_is_named_and_leaves_nothing(server, tmp_path):
-    with pytest.raises(Vanished, match=r"the thing: .*/gone answers with HTTP 404"):
+    with pytest.raises(NotFoundError, match=r"the thing: .*/gone answers with HTTP 404"):
         fetch(server, name="gone")
     assert os.listdir(tmp_path / "cache/downloads") == []

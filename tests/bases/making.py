@@ -13,8 +13,8 @@ import tomli_w
 from sifkit import bases
 from sifkit.bases.tarball import copy_layer
 from sifkit.core.errors import SifkitError
-from sifkit.lockfile.base import Pinned
-from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.base import BasePin
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader
 from sifkit.segments import Tree, Workshop
 from sifkit.spec.model import Base
@@ -23,7 +23,7 @@ from tests.support.registry import digest_of
 from tests.support.rootfs import unpack
 from tests.support.tools import require
 
-PACKER = Packer(level=1, block_size=131072)
+PACKER = CompressionSettings(level=1, block_size=131072)
 
 
 def workshop(offline=False):
@@ -34,7 +34,7 @@ def pin(folder=Path(), *, offline=False, upgrade=False, **base):
     """The pin, as it reads back from a lock."""
     with workshop(offline) as shop:
         pinned = bases.pin(Base(**base), folder, shop, upgrade=upgrade)
-    assert Pinned.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
+    assert BasePin.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
     return pinned
 
 

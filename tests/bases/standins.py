@@ -3,7 +3,7 @@
 import re
 
 from sifkit.formats.sif import Sif
-from sifkit.formats.squashfs import Kind, Squashfs
+from sifkit.formats.squashfs import InodeKind, Squashfs
 from tests.checking.samples import bundle, link
 from tests.support.rootfs import LIBRARIES, layer, program, symlink
 
@@ -26,7 +26,7 @@ def mpich_layer(image, work):
         entries = {
             f"usr/{match[1]}": program(files.read_bytes(path))
             for path, inode in files.walk()
-            if inode.kind == Kind.FILE and (match := INTERPRETER.fullmatch(path))
+            if inode.kind == InodeKind.FILE and (match := INTERPRETER.fullmatch(path))
         }
     entries["usr/lib/python3.12/lib-dynload/.keep"] = ""
     entries["usr/bin/python3"] = symlink("python3.12")

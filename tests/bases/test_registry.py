@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sifkit.bases import registry as client
 from sifkit.bases.credentials import Login, find_login
 from sifkit.bases.manifests import Configuration, Manifest
-from sifkit.bases.reference import Reference
+from sifkit.bases.reference import RegistryReference
 from sifkit.core.errors import SifkitError
 from tests.bases.making import pin, refused, tree_of
 from tests.support.commands import run
@@ -263,9 +263,9 @@ def test_credential_helper(log_in, tmp_path, monkeypatch):
     helper.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     log_in({"credsStore": "vault", "auths": {"example.org/team": entry(Login("bob", "a:b"))}})
-    assert find_login(Reference.parse("ubuntu")) == LOGIN
-    assert find_login(Reference.parse("example.org/team/tool")) == Login("bob", "a:b")
-    assert find_login(Reference.parse("example.org/teammate/tool")) is None
+    assert find_login(RegistryReference.parse("ubuntu")) == LOGIN
+    assert find_login(RegistryReference.parse("example.org/team/tool")) == Login("bob", "a:b")
+    assert find_login(RegistryReference.parse("example.org/teammate/tool")) is None
 
 
 KEYS = ["auths", "docker.io", "auth", "password", "manifests", "layers", "config", "digest", "size"]
@@ -278,7 +278,7 @@ JSON = st.recursive(
 @given(JSON)
 def test_any_json_is_read_or_refused(log_in, value):
     log_in(value)
-    assert isinstance(find_login(Reference.parse("ubuntu")), Login | None)
+    assert isinstance(find_login(RegistryReference.parse("ubuntu")), Login | None)
     for document in Manifest, Configuration:
         try:
             assert isinstance(document.read(json.dumps(value).encode(), "x"), document)
@@ -299,7 +299,7 @@ def test_any_json_is_read_or_refused(log_in, value):
     ],
 )
 def test_references(text, expected):
-    assert str(Reference.parse(text)) == expected
+    assert str(RegistryReference.parse(text)) == expected
 
 
 @pytest.mark.parametrize(
@@ -314,13 +314,13 @@ def test_references(text, expected):
 )
 def test_bad_references(text, why):
     with refused(why):
-        Reference.parse(text)
+        RegistryReference.parse(text)
 
 
 @given(st.text("aA0.-_/:@[] \n", max_size=20))
 def test_any_text_is_a_reference_or_refused(text):
     try:
-        reference = Reference.parse(text)
+        reference = RegistryReference.parse(text)
     except SifkitError:
         return
-    assert Reference.parse(str(reference)) == reference
+    assert RegistryReference.parse(str(reference)) == reference

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.squashfs import Kind
+from sifkit.formats.squashfs import InodeKind
 from tests.bases.making import merge
 from tests.support.rootfs import MTIME, Entry, folder, hard_link, layer, program, symlink
 
@@ -54,7 +54,7 @@ def test_links_reach_into_lower_layers():
     lower = layer({"usr/lib/a": "a", "lib": symlink("usr/lib")})
     tree = merge(lower, layer({"lib/b": hard_link("./usr/lib/a")}))
     assert tree.lookup("/usr/lib/b") is tree.lookup("/usr/lib/a")
-    assert tree.lookup("/lib", follow=False).kind == Kind.SYMLINK
+    assert tree.lookup("/lib", follow=False).kind == InodeKind.SYMLINK
 
 
 def test_symlinks_and_absolute_names_stay_within_the_image(tmp_path):

@@ -3,10 +3,10 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
-from sifkit.building.documents import Document
-from sifkit.building.link import Layout
+from sifkit.building.documents import SifDocument
+from sifkit.building.link import ImageWriter
 from sifkit.core.version import LAYOUT
-from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import install_conda
@@ -27,12 +27,14 @@ def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
     conda = make_conda_package(
         tmp_path, "b", "1", {"bin/b": f"{old}/lib\0"}, placeholders={"bin/b": (old, "binary")}
     )
-    prefix, packer = Prefix(ENVIRONMENT, "3.12"), Packer(level=3, block_size=131072)
+    prefix, packer = Prefix(ENVIRONMENT, "3.12"), CompressionSettings(level=3, block_size=131072)
     with ThreadPoolExecutor(2) as pool:
         pack = Workshop(packer, Downloader(), pool, tmp_path, tmp_path).segment
         segments = [
             pack("a", 1, lambda sink: install_wheel(wheel, wheel.name, prefix, sink)),
             pack("b", 2, lambda sink: install_conda(CondaArchive(conda), prefix, sink)),
         ]
-    layout = Layout("name", "site", Tree(packer.block_size, segments), [Document("d", b"{}")])
+    layout = ImageWriter(
+        "name", "site", Tree(packer.block_size, segments), [SifDocument("d", b"{}")]
+    )
     assert layout.sha256() == HASHES[LAYOUT]

@@ -69,10 +69,10 @@ def make_image(folder, *packages, cache=None, site="local", **run_document):
         index.INDEX_OBJECT: {**identity, "extents": []},
     }
     body, start = (folder / "squashfs").read_bytes(), sif.FIRST_PARTITION_OFFSET
-    objects = [sif.Object(sif.Kind.PARTITION, "", start, len(body), sif.PRIMARY_SQUASHFS)]
+    objects = [sif.Object(sif.ObjectKind.PARTITION, "", start, len(body), sif.PRIMARY_SQUASHFS)]
     for name, document in documents.items():
         data = json.dumps(document).encode()
-        objects.append(sif.Object(sif.Kind.JSON, name, start + len(body), len(data)))
+        objects.append(sif.Object(sif.ObjectKind.JSON, name, start + len(body), len(data)))
         body += data
     (folder / "sample.sif").write_bytes(sif.front_matter(objects) + body)
     return folder / "sample.sif"

@@ -11,8 +11,8 @@ from tests.support.commands import run
 
 INDEX = b'{"version":1,"name":"n","site":"s","extents":[]}'
 OBJECTS = [
-    sif.Object(sif.Kind.PARTITION, "rootfs", 32768, 4096, sif.PRIMARY_SQUASHFS),
-    sif.Object(sif.Kind.JSON, INDEX_OBJECT, 36864, len(INDEX)),
+    sif.Object(sif.ObjectKind.PARTITION, "rootfs", 32768, 4096, sif.PRIMARY_SQUASHFS),
+    sif.Object(sif.ObjectKind.JSON, INDEX_OBJECT, 36864, len(INDEX)),
 ]
 IMAGE = sif.front_matter(OBJECTS) + bytes(4096) + INDEX
 

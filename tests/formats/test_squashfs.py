@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from sifkit.building.dataset import pack_folder
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.formats.squashfs import Kind, Squashfs
+from sifkit.formats.squashfs import InodeKind, Squashfs
 from tests.support.commands import run, sifkit
 from tests.support.tools import require
 
@@ -139,7 +139,7 @@ def test_reader_reads_what_mksquashfs_writes(awkward, tmp_path, compressor):
         found = dict(files.walk())
         assert found.keys() == {str(path.relative_to(folder)) for path in folder.rglob("*")}
         for path, inode in found.items():
-            if inode.kind == Kind.FILE:
+            if inode.kind == InodeKind.FILE:
                 assert b"".join(files.read(inode)) == (folder / path).read_bytes()
         assert files.resolve("/nothing/../blåbær\udcff") == "/noise"
         assert found["noise"] is found["second name"]
@@ -167,7 +167,7 @@ def test_damage_gives_a_value_or_a_clear_error(plain_image, tmp_path, edits, dat
         with opened(tmp_path / "image") as files:
             for path, inode in files.walk():
                 files.resolve(path)
-                assert all(islice(files.read(inode), 4)) or inode.kind != Kind.FILE
+                assert all(islice(files.read(inode), 4)) or inode.kind != InodeKind.FILE
     except FormatError as error:
         assert str(tmp_path / "image") in str(error)  # noqa: PT017
 

@@ -73,9 +73,9 @@ echo 'NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Wed Jul 26 23:20
 def outline_image(path, size=96, **facts):
     """A SIF file with sifkit's documents and an empty file system: enough to plan a launch."""
     parts = [
-        (sif.Kind.PARTITION, "root", b"hsqs".ljust(size, b"\0"), sif.PRIMARY_SQUASHFS),
-        (sif.Kind.JSON, RUN_OBJECT, json.dumps({"version": 1, **facts}).encode(), b""),
-        (sif.Kind.JSON, INDEX_OBJECT, json.dumps({"of": facts}).encode(), b""),
+        (sif.ObjectKind.PARTITION, "root", b"hsqs".ljust(size, b"\0"), sif.PRIMARY_SQUASHFS),
+        (sif.ObjectKind.JSON, RUN_OBJECT, json.dumps({"version": 1, **facts}).encode(), b""),
+        (sif.ObjectKind.JSON, INDEX_OBJECT, json.dumps({"of": facts}).encode(), b""),
     ]
     objects, offset = [], sif.FIRST_PARTITION_OFFSET
     for kind, name, content, extra in parts:

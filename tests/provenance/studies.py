@@ -15,7 +15,7 @@ from sifkit.core.files import sha256_file
 from sifkit.core.version import LAYOUT
 from sifkit.imagefile.index import open_image
 from sifkit.lockfile import Lock, LockFile
-from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.packages import local
 from sifkit.packages.fetcher import Supplier
 from sifkit.segments import Workshop
@@ -36,7 +36,7 @@ class Study:
         folder.mkdir(parents=True, exist_ok=True)
         self.data = {"version": 1, "sifkit": "0.1.0", "layout": LAYOUT, "python": PYTHON}
         self.data |= {"spec": {"name": name, **spec}, "target": {"lineage": ["local"]}}
-        self.data |= {"packer": DEFAULT_PACKER.dump(), "conda": [], "pypi": [], "files": []}
+        self.data |= {"packer": DEFAULT_COMPRESSION.dump(), "conda": [], "pypi": [], "files": []}
         self.conda("python", f"{PYTHON}.15", {"share/python": "a stand-in"})
 
     def conda(self, name, version, files=None):
@@ -75,7 +75,7 @@ class Study:
         build_image(self.lock_file, path)
         return path
 
-    def forge(self, path, *, packer=DEFAULT_PACKER, alter=list):
+    def forge(self, path, *, packer=DEFAULT_COMPRESSION, alter=list):
         """An image that holds this lock, but was packed or filled otherwise than it says."""
         lock, supplier = self.lock_file.lock, Supplier.for_user(self.folder)
         with Workshop.open(packer, supplier.downloader, fresh=True) as workshop:

@@ -8,7 +8,7 @@ from sifkit import bases
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.imagefile.reader import examine
-from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.net import Downloader
 from sifkit.provenance.reproduce import reproduce
 from sifkit.segments import Workshop
@@ -45,7 +45,7 @@ def on_a_base(tmp_path_factory):
 
 def build_on(folder, base):
     study = Study(folder / "author", base=base.dump())
-    with Workshop.open(DEFAULT_PACKER, Downloader()) as workshop:
+    with Workshop.open(DEFAULT_COMPRESSION, Downloader()) as workshop:
         study.data["base"] = bases.pin(base, study.folder, workshop).dump()
     study.conda("tool", "1")
     study.copy("bin", "/bin", {"mine": b"through the base's link", "empty": b""})

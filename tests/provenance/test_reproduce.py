@@ -11,7 +11,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.imagefile.index import open_image
 from sifkit.imagefile.reader import examine
-from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.packages.prefix import Prefix
 from sifkit.packages.wheel import install_wheel
 from sifkit.provenance.reproduce import DOCUMENTS, reproduce
@@ -95,7 +95,7 @@ def test_activation_runs_again_and_is_named_when_it_depends_on_the_host(study, t
 
 def test_the_same_content_packed_differently_is_no_failure(study, tmp_path):
     study.conda("tool", "1")
-    image = study.forge(tmp_path / "a.sif", packer=Packer(level=9, block_size=131072))
+    image = study.forge(tmp_path / "a.sif", packer=CompressionSettings(level=9, block_size=131072))
     result = report("reproduce", image)
     assert (result["verdict"], result["differences"]) == ("repacked", [])
     assert result["sha256"] != sha256_file(image)
@@ -182,7 +182,7 @@ def test_a_package_that_was_replaced_upstream_is_refused(study, tmp_path):
 def test_another_layout_names_the_release_to_use(study, tmp_path, capsys):
     study.conda("tool", "1")
     study.data |= {"layout": study.data["layout"] + 1, "sifkit": "7.3.1"}
-    image = study.forge(tmp_path / "a.sif", packer=Packer(level=9, block_size=131072))
+    image = study.forge(tmp_path / "a.sif", packer=CompressionSettings(level=9, block_size=131072))
     result = again(image)
     assert "use sifkit 7.3.1 for the original bytes" in capsys.readouterr().err
     with open_image(image) as file:

@@ -123,6 +123,6 @@ def test_a_truncated_image_gets_a_clear_error(copy, command):
 
 
 def test_a_foreign_image_gets_a_clear_error(tmp_path):
-    objects = [sif.Object(sif.Kind.GENERIC, "other", sif.FIRST_PARTITION_OFFSET, 1)]
+    objects = [sif.Object(sif.ObjectKind.GENERIC, "other", sif.FIRST_PARTITION_OFFSET, 1)]
     (tmp_path / "other.sif").write_bytes(sif.front_matter(objects) + b"x")
     assert "not built by sifkit" in sifkit("verify", tmp_path / "other.sif", status=1).stderr

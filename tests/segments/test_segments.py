@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.squashfs import Kind
+from sifkit.formats.squashfs import InodeKind
 from sifkit.formats.squashfs.layout import RAW_BLOCK
-from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.net import Downloader
 from sifkit.segments import FolderSink, Tree, Workshop
 
@@ -17,12 +17,12 @@ from sifkit.segments import FolderSink, Tree, Workshop
 @pytest.fixture
 def workshop(tmp_path):
     with ThreadPoolExecutor(2) as pool:
-        yield Workshop(DEFAULT_PACKER, Downloader(), pool, tmp_path, tmp_path)
+        yield Workshop(DEFAULT_COMPRESSION, Downloader(), pool, tmp_path, tmp_path)
 
 
 def merge(workshop, *fills):
     segments = [workshop.segment("layer", number, fill) for number, fill in enumerate(fills)]
-    return Tree(DEFAULT_PACKER.block_size, segments)
+    return Tree(DEFAULT_COMPRESSION.block_size, segments)
 
 
 def mixed(sink):
@@ -33,7 +33,7 @@ def mixed(sink):
 
 def test_threads_do_not_change_the_bytes(workshop, tmp_path):
     with ThreadPoolExecutor(7) as pool:
-        other = Workshop(DEFAULT_PACKER, Downloader(), pool, tmp_path, tmp_path)
+        other = Workshop(DEFAULT_COMPRESSION, Downloader(), pool, tmp_path, tmp_path)
         first, second = workshop.segment("a", 1, mixed), other.segment("a", 2, mixed)
     assert first.sha256 == second.sha256
 
@@ -88,7 +88,7 @@ def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(workshop):
 
     tree = merge(workshop, lower, upper)
     assert {
-        path: tree.read_bytes(path) for path, node in tree.walk() if node.kind == Kind.FILE
+        path: tree.read_bytes(path) for path, node in tree.walk() if node.kind == InodeKind.FILE
     } == {
         "again": b"lower",
         "both": b"upper",

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.store.address import Address, Reference, Tag
+from sifkit.store.address import Address, StoreReference, Tag
 
 HASH = "ab" * 32
 
@@ -13,9 +13,15 @@ HASH = "ab" * 32
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("lumio://465000001/images/train:v2", ("465000001", "images", Reference("train", "v2"))),
-        ("lumio://project_465000001/images/", ("465000001", "images", Reference())),
-        (f"s3://b/group/train@sha256:{HASH}", (None, "b", Reference("group/train", None, HASH))),
+        (
+            "lumio://465000001/images/train:v2",
+            ("465000001", "images", StoreReference("train", "v2")),
+        ),
+        ("lumio://project_465000001/images/", ("465000001", "images", StoreReference())),
+        (
+            f"s3://b/group/train@sha256:{HASH}",
+            (None, "b", StoreReference("group/train", None, HASH)),
+        ),
     ],
 )
 def test_an_address_is_read(text, expected):

@@ -19,11 +19,15 @@ def write_image(path, packages, *, site="lumi", indexed=True, signature=b""):
             extents.append(Extent(name=name, offset=file.tell(), size=len(data), sha256=digest))
             file.write(data)
         size = file.tell() - start
-        objects = [sif.Object(sif.Kind.PARTITION, "", start, size, sif.PRIMARY_SQUASHFS)]
+        objects = [sif.Object(sif.ObjectKind.PARTITION, "", start, size, sif.PRIMARY_SQUASHFS)]
         index = Index(version=1, name="train", site=site, extents=tuple(extents))
         for kind, name, data in (
-            (sif.Kind.JSON, INDEX_OBJECT, json.dumps(index.dump()).encode() if indexed else b""),
-            (sif.Kind.SIGNATURE, "", signature),
+            (
+                sif.ObjectKind.JSON,
+                INDEX_OBJECT,
+                json.dumps(index.dump()).encode() if indexed else b"",
+            ),
+            (sif.ObjectKind.SIGNATURE, "", signature),
         ):
             if data:
                 objects.append(sif.Object(kind, name, file.tell(), len(data)))

@@ -32,7 +32,7 @@ def lock(
     """Write one lock for each site, keeping the pins that still fit. See `sifkit lock --help`."""
     if is_lock(Path(spec)):
         raise SifkitError(f"{spec} is a lock already", hint="name the spec that it was made from")
-    options = locking.Options(upgrade=upgrade, as_of=as_of, offline=offline)
+    options = locking.LockOptions(upgrade=upgrade, as_of=as_of, offline=offline)
     locks = _update_locks(Path(spec), sites, output, options, extras, groups, environment)
     return [
         Locked(
@@ -61,7 +61,7 @@ def build(
     if is_lock(Path(source)):
         locks = [_read_lock(Path(source), sites)]
     else:
-        options = locking.Options(locked=locked, offline=offline, allow_unfit=allow_unfit)
+        options = locking.LockOptions(locked=locked, offline=offline, allow_unfit=allow_unfit)
         locks = list(_update_locks(Path(source), sites, None, options, extras, groups, environment))
     results = []
     for file in locks:
@@ -89,7 +89,7 @@ def _update_locks(
     path: Path,
     sites: Sequence[str],
     output: StrPath | None,
-    options: locking.Options,
+    options: locking.LockOptions,
     extras: Sequence[str],
     groups: Sequence[str],
     environment: str | None,

@@ -2,12 +2,12 @@
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
 from sifkit.bases.python import BasePython, Distribution
-from sifkit.bases.system import Survey, SystemPackage, SystemPackages, survey
+from sifkit.bases.system import BaseContents, SystemPackage, SystemPackages, survey
 
 __all__ = [
+    "BaseContents",
     "BasePython",
     "Distribution",
-    "Survey",
     "SystemPackage",
     "SystemPackages",
     "is_current",

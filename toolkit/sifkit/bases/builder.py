@@ -9,16 +9,16 @@ from sifkit.bases.local import file_hash, fingerprint
 from sifkit.bases.packing import cached
 from sifkit.core import cache, progress
 from sifkit.core.errors import SifkitError, redact
-from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.base import BasePin
 from sifkit.segments import Segment, Workshop
 
-Result = tuple[Pinned, list[Segment]]
+Result = tuple[BasePin, list[Segment]]
 
 BUILD_ELSEWHERE = "build the base elsewhere, and name its registry image or SIF in the spec"
 LINES_REPLAYED = 40
 
 
-class Built(ABC):
+class BaseBuilder(ABC):
     @abstractmethod
     def preflight(self, source: str) -> None:
         """Fail as `build` does at its start, if this machine cannot run the commands."""
@@ -31,7 +31,7 @@ class Built(ABC):
     def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
         """Run the commands and pack what they make. `work` is an empty folder."""
 
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
         inputs = self._fingerprint(folder / source)
         key = cache.key("built base", source, inputs)
         if not upgrade and (earlier := _recall(key, workshop)):
@@ -41,11 +41,11 @@ class Built(ABC):
         cache.remember(key, pinned.dump())
         return pinned
 
-    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+    def is_current(self, pinned: BasePin, folder: Path) -> bool:
         path = folder / pinned.source
         return path.is_file() and self._fingerprint(path) == pinned.inputs
 
-    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
         if segments := cached(pinned, workshop):
             return segments
         if workshop.is_fresh:  # The engine's cache of steps deserves no more trust than ours.
@@ -70,7 +70,7 @@ class Built(ABC):
                 hint="the base needs it: put it back, or change the spec's base",
             ) from None
 
-    def _remake(self, pinned: Pinned, folder: Path, workshop: Workshop, *, anew: bool) -> Result:
+    def _remake(self, pinned: BasePin, folder: Path, workshop: Workshop, *, anew: bool) -> Result:
         if not self.is_current(pinned, folder):
             raise SifkitError(
                 f"the locked base is not in the cache, and {folder / pinned.source} "
@@ -98,7 +98,7 @@ def failure(source: str, output: Iterable[str]) -> SifkitError:
 
 def _recall(key: str, workshop: Workshop) -> Result | None:
     if data := cache.recall(key):
-        pinned = Pinned.parse(data, "the cache")
+        pinned = BasePin.parse(data, "the cache")
         if segments := cached(pinned, workshop):
             return pinned, segments
     return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sifkit.bases.reference import DOCKER_HUB, Reference, canonical_registry
+from sifkit.bases.reference import DOCKER_HUB, RegistryReference, canonical_registry
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 
@@ -25,7 +25,7 @@ class Login:
         return "Basic " + base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
 
 
-def find_login(reference: Reference) -> Login | None:
+def find_login(reference: RegistryReference) -> Login | None:
     for path in filter(os.path.isfile, _files()):
         try:
             if login := _look_up(json.loads(path.read_bytes()), reference):
@@ -47,7 +47,7 @@ def _files() -> Iterator[Path]:
         yield Path.home() / runtime / "docker-config.json"
 
 
-def _look_up(settings: Any, reference: Reference) -> Login | None:
+def _look_up(settings: Any, reference: RegistryReference) -> Login | None:
     key = DOCKER_HUB_KEY if reference.registry == DOCKER_HUB else reference.registry
     helper = (settings.get("credHelpers") or {}).get(key) or settings.get("credsStore")
     if helper and (login := _ask_helper(helper, key)):

@@ -14,7 +14,7 @@ from typing import Any
 from hpcrun import runtime
 from hpcrun.host import Failure, read
 from sifkit.bases import sif
-from sifkit.bases.builder import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.builder import BUILD_ELSEWHERE, BaseBuilder, Result, failure
 from sifkit.bases.local import below
 from sifkit.core import process
 from sifkit.core.errors import SifkitError
@@ -26,7 +26,7 @@ ANY_SITE: Any = {"runtime": {"paths": [], "modules": []}}
 BIND_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT)")
 
 
-class Definition(Built):
+class Definition(BaseBuilder):
     def preflight(self, source: str) -> None:
         _privileges(_find_runtime(source), source)
 

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
-from sifkit.bases.builder import BUILD_ELSEWHERE, Built, Result, failure
+from sifkit.bases.builder import BUILD_ELSEWHERE, BaseBuilder, Result, failure
 from sifkit.bases.config import from_docker_env, require_x86_64
 from sifkit.bases.docker_context import context_of, instructions
 from sifkit.bases.engine import connect
@@ -14,7 +14,7 @@ from sifkit.bases.packing import pack
 from sifkit.bases.tarball import copy_layer
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
-from sifkit.lockfile.base import Layer, Pinned
+from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Workshop
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
@@ -29,7 +29,7 @@ BUILDKIT_ONLY = {
 }
 
 
-class Dockerfile(Built):
+class Dockerfile(BaseBuilder):
     def preflight(self, source: str) -> None:
         with connect(source):
             pass
@@ -49,7 +49,7 @@ class Dockerfile(Built):
             with saved.open("wb") as file:
                 file.writelines(engine.get_image(image["Id"]))
         members = dict(zip(image["RootFS"]["Layers"], _layers_in(saved), strict=True))
-        pinned = Pinned(
+        pinned = BasePin(
             kind="dockerfile",
             source=source,
             digest=image["Id"],

@@ -3,25 +3,25 @@
 from pathlib import Path
 
 from sifkit.bases.packing import pack, require_space
-from sifkit.bases.reference import Reference
+from sifkit.bases.reference import RegistryReference
 from sifkit.core import progress
-from sifkit.lockfile.base import Layer, Pinned
+from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 
 
 class RegistryImage:
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
         from sifkit.bases.manifests import resolve
         from sifkit.bases.registry import Repository
 
-        return resolve(source, Repository(Reference.parse(source), workshop.downloader))
+        return resolve(source, Repository(RegistryReference.parse(source), workshop.downloader))
 
-    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
         from sifkit.bases.registry import Repository
         from sifkit.bases.tarball import copy_layer
 
-        repository = Repository(Reference.parse(pinned.source), workshop.downloader)
+        repository = Repository(RegistryReference.parse(pinned.source), workshop.downloader)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
             progress.note(f"Pulling {name} ({progress.human_size(layer.size)})")
@@ -31,7 +31,7 @@ class RegistryImage:
         require_space(pinned, workshop)
         return pack(pinned, workshop, fill)
 
-    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+    def is_current(self, pinned: BasePin, folder: Path) -> bool:
         return True
 
 

@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
-from sifkit.bases.builder import Built
-from sifkit.lockfile.base import Pinned
+from sifkit.bases.builder import BaseBuilder
+from sifkit.lockfile.base import BasePin
 from sifkit.segments import Segment, Workshop
 from sifkit.spec.model import Base
 
@@ -13,31 +13,31 @@ from sifkit.spec.model import Base
 class Handler(Protocol):
     """What the module named after each kind has as its `HANDLER`."""
 
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned: ...
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin: ...
 
-    def is_current(self, pinned: Pinned, folder: Path) -> bool: ...
+    def is_current(self, pinned: BasePin, folder: Path) -> bool: ...
 
-    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]: ...
+    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]: ...
 
 
-def preflight(pinned: Pinned) -> None:
+def preflight(pinned: BasePin) -> None:
     """Fail at once if this machine lacks the engine or the privileges to make it again."""
-    if isinstance(handler := _handler(pinned.kind), Built):
+    if isinstance(handler := _handler(pinned.kind), BaseBuilder):
         handler.preflight(pinned.source)
 
 
-def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) -> Pinned:
+def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) -> BasePin:
     """Settle what `base` means today. Commands that have run before run again on `upgrade`."""
     [(kind, source)] = base.dump().items()
     return _handler(kind).pin(source, folder, workshop, upgrade)
 
 
-def is_current(pinned: Pinned, folder: Path) -> bool:
+def is_current(pinned: BasePin, folder: Path) -> bool:
     """Whether the local files that it was made from are unchanged. Uses no network."""
     return _handler(pinned.kind).is_current(pinned, folder)
 
 
-def layers(pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+def layers(pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
     """Its segments, lowest first. Those that are cached need no network, engine or local file."""
     return _handler(pinned.kind).layers(pinned, folder, workshop)
 

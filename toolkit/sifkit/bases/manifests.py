@@ -5,15 +5,15 @@ from typing import Self
 from pydantic import BaseModel, Field, ValidationError
 
 from sifkit.bases.config import from_docker_env, require_x86_64
-from sifkit.bases.reference import Reference
+from sifkit.bases.reference import RegistryReference
 from sifkit.bases.registry import Repository
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.lockfile.base import Digest, Layer, Pinned
+from sifkit.lockfile.base import BasePin, Digest, Layer
 
 MAX_NESTING = 4
 
 
-class Document(BaseModel):
+class OciModel(BaseModel):
     """The few keys that we need from what a registry sends."""
 
     @classmethod
@@ -29,7 +29,7 @@ class Document(BaseModel):
             ) from None
 
 
-class Platform(Document):
+class OciPlatform(OciModel):
     os: str = ""
     architecture: str = ""
     variant: str = ""
@@ -38,14 +38,14 @@ class Platform(Document):
         return f"{self.os}/{self.architecture}"
 
 
-class Descriptor(Document):
+class Descriptor(OciModel):
     media_type: str = Field("", alias="mediaType")
     digest: Digest
     size: int = Field(ge=0)
-    platform: Platform = Platform(os="linux", architecture="amd64")
+    platform: OciPlatform = OciPlatform(os="linux", architecture="amd64")
 
 
-class Manifest(Document):
+class Manifest(OciModel):
     """An index has `manifests`, and an image has the rest."""
 
     manifests: list[Descriptor] | None = None
@@ -53,16 +53,16 @@ class Manifest(Document):
     layers: list[Descriptor] = []
 
 
-class Settings(Document):
+class OciConfig(OciModel):
     env: list[str] | None = Field(None, alias="Env")
 
 
-class Configuration(Platform):
-    config: Settings | None = None
+class Configuration(OciPlatform):
+    config: OciConfig | None = None
 
 
-def resolve(source: str, repository: Repository) -> Pinned:
-    version = Reference.parse(source).version
+def resolve(source: str, repository: Repository) -> BasePin:
+    version = RegistryReference.parse(source).version
     for _ in range(MAX_NESTING):
         digest, content = repository.manifest(version)
         manifest = Manifest.read(content, source)
@@ -80,7 +80,7 @@ def resolve(source: str, repository: Repository) -> Pinned:
     blob = repository.blob(f"the configuration of {source}", manifest.config.digest)
     configuration = Configuration.read(blob.read_bytes(), source)
     require_x86_64([str(configuration)], source)
-    return Pinned(
+    return BasePin(
         kind="image",
         source=source,
         digest=digest,

@@ -6,7 +6,7 @@ from functools import partial
 
 from sifkit.core.errors import SifkitError
 from sifkit.core.progress import human_size
-from sifkit.lockfile.base import Layer, Pinned
+from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.writer import SegmentWriter
 
@@ -17,14 +17,14 @@ class _NotCached(Exception):
     pass
 
 
-def pack(pinned: Pinned, workshop: Workshop, fill: Fill) -> list[Segment]:
+def pack(pinned: BasePin, workshop: Workshop, fill: Fill) -> list[Segment]:
     """Call `fill`, side by side, for the layers that the cache lacks."""
     jobs = _jobs(pinned, workshop, fill)
     segments = dict(zip(jobs, workshop.gather(jobs.values()), strict=True))
     return [segments[layer] for layer in pinned.layers]
 
 
-def cached(pinned: Pinned, workshop: Workshop) -> list[Segment] | None:
+def cached(pinned: BasePin, workshop: Workshop) -> list[Segment] | None:
     """The segments, if the cache has every one."""
 
     def refuse(*_: object) -> None:
@@ -37,7 +37,7 @@ def cached(pinned: Pinned, workshop: Workshop) -> list[Segment] | None:
     return [segments[layer] for layer in pinned.layers]
 
 
-def require_space(pinned: Pinned, workshop: Workshop) -> None:
+def require_space(pinned: BasePin, workshop: Workshop) -> None:
     """Fail early, for layers that are compressed already: their segments will be no smaller."""
     missing = {layer for layer in pinned.layers if not workshop.place(_inputs(layer)).exists()}
     needed, free = sum(layer.size for layer in missing), shutil.disk_usage(workshop.shelf).free
@@ -54,7 +54,7 @@ def directory_mode(mode: int) -> int:
     return 0o1777 if mode & 0o1002 == 0o1002 else 0o755
 
 
-def _jobs(pinned: Pinned, workshop: Workshop, fill: Fill) -> dict[Layer, Callable[[], Segment]]:
+def _jobs(pinned: BasePin, workshop: Workshop, fill: Fill) -> dict[Layer, Callable[[], Segment]]:
     """One for each distinct layer: images often repeat an empty one."""
     jobs: dict[Layer, Callable[[], Segment]] = {}
     for number, layer in enumerate(pinned.layers, start=1):

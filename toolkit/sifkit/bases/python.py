@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from sifkit.bases.config import DEFAULT_PATH
-from sifkit.formats.squashfs import FileSystem, Kind
+from sifkit.formats.squashfs import FileSystem, InodeKind
 
 DEBIAN_PACKAGES = "/usr/lib/python3/dist-packages"
 
@@ -37,7 +37,7 @@ def which(files: FileSystem, name: str, variables: Mapping[str, str]) -> str | N
     for folder in variables.get("PATH", DEFAULT_PATH).split(":"):
         path = posixpath.join(folder, name)
         inode = files.lookup(path) if folder.startswith("/") else None
-        if inode and inode.kind == Kind.FILE and inode.mode & 0o111:
+        if inode and inode.kind == InodeKind.FILE and inode.mode & 0o111:
             return path
     return None
 
@@ -112,7 +112,7 @@ def _versioned(files: FileSystem, prefix: str, landmark: str) -> list[str]:
 
 def _library_name(files: FileSystem, executable: str) -> str | None:
     """The folder of the standard library, such as `python3.12`."""
-    if not (inode := files.lookup(executable)) or inode.kind != Kind.FILE:
+    if not (inode := files.lookup(executable)) or inode.kind != InodeKind.FILE:
         return None
     with files.open(inode) as file:
         if file.read(4) != b"\x7fELF":
@@ -154,6 +154,6 @@ def _distinct_folders(files: FileSystem, paths: list[str]) -> tuple[str, ...]:
     folders: dict[object, str] = {}
     for path in paths:
         inode = files.lookup(path) if path.startswith("/") else None
-        if inode and inode.kind == Kind.DIRECTORY:
+        if inode and inode.kind == InodeKind.DIRECTORY:
             folders.setdefault(inode, posixpath.normpath(path))
     return tuple(folders.values())

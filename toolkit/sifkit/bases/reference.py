@@ -19,7 +19,7 @@ _NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Reference:
+class RegistryReference:
     registry: str
     repository: str
     version: str  # A digest if there is one, or else a tag.

@@ -13,7 +13,7 @@ import requests
 
 from sifkit import net
 from sifkit.bases.credentials import REFRESH_TOKEN, Login, find_login
-from sifkit.bases.reference import DOCKER_HUB, Reference
+from sifkit.bases.reference import DOCKER_HUB, RegistryReference
 from sifkit.core.errors import FormatError, SifkitError
 
 MANIFEST_TYPES = (
@@ -30,7 +30,7 @@ LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 class Repository:
     """One image's place in a registry. Nothing is sent until it is needed; threads may share it."""
 
-    def __init__(self, reference: Reference, downloader: net.Downloader) -> None:
+    def __init__(self, reference: RegistryReference, downloader: net.Downloader) -> None:
         self._reference, self._downloader = reference, downloader
         self._challenge = ""  # How the registry has asked us to prove who we are.
         self._authorization, self._expiry = "", 0.0

@@ -11,31 +11,31 @@ from sifkit.bases.packing import directory_mode, pack, require_space
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.formats import sif
-from sifkit.formats.squashfs import Inode, Kind, Squashfs
-from sifkit.lockfile.base import Layer, Pinned
+from sifkit.formats.squashfs import Inode, InodeKind, Squashfs
+from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Segment, Workshop
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
 
 
 class ExistingSif:
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> Pinned:
+    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
         return describe(folder / source, source)
 
-    def is_current(self, pinned: Pinned, folder: Path) -> bool:
+    def is_current(self, pinned: BasePin, folder: Path) -> bool:
         path = folder / pinned.source
         return path.is_file() and _digest(path) == pinned.digest
 
-    def layers(self, pinned: Pinned, folder: Path, workshop: Workshop) -> list[Segment]:
+    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
         return repack(folder / pinned.source, pinned, workshop)
 
 
-def describe(path: Path, source: str) -> Pinned:
+def describe(path: Path, source: str) -> BasePin:
     digest = _digest(path)
     with _open(path) as (image, files):
-        if sum(item.kind == sif.Kind.PARTITION for item in image.objects) > 1:
+        if sum(item.kind == sif.ObjectKind.PARTITION for item in image.objects) > 1:
             progress.warn(f"{source} has an overlay or data partition, which is left out")
-        return Pinned(
+        return BasePin(
             kind="sif",
             source=source,
             digest=digest,
@@ -45,7 +45,7 @@ def describe(path: Path, source: str) -> Pinned:
         )
 
 
-def repack(path: Path, pinned: Pinned, workshop: Workshop) -> list[Segment]:
+def repack(path: Path, pinned: BasePin, workshop: Workshop) -> list[Segment]:
     def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
         if _digest(path) != layer.digest:
             raise SifkitError(
@@ -74,13 +74,13 @@ def _open(path: Path) -> Iterator[tuple[sif.Sif, Squashfs]]:
 def _copy(files: Squashfs, writer: SegmentWriter) -> None:
     first_names: dict[Inode, str] = {}
     for path, inode in files.walk():
-        if inode.kind == Kind.DIRECTORY:
+        if inode.kind == InodeKind.DIRECTORY:
             writer.add_directory(path, directory_mode(inode.mode))
-        elif inode.kind == Kind.SYMLINK:
+        elif inode.kind == InodeKind.SYMLINK:
             writer.add_symlink(path, inode.target)
         elif inode in first_names:
             writer.add_hard_link(path, first_names[inode])
-        elif inode.kind == Kind.FILE:
+        elif inode.kind == InodeKind.FILE:
             first_names[inode] = path
             with files.open(inode) as content:
                 writer.add_file(path, content, plain_mode(inode.mode), inode.mtime)

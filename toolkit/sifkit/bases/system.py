@@ -43,7 +43,7 @@ class SystemPackages:
 
 
 @dataclass(frozen=True)
-class Survey:
+class BaseContents:
     """Each property is read from the tree when it is first used."""
 
     files: FileSystem
@@ -77,9 +77,9 @@ class Survey:
         )
 
 
-def survey(tree: FileSystem, variables: Mapping[str, str]) -> Survey:
+def survey(tree: FileSystem, variables: Mapping[str, str]) -> BaseContents:
     """Look at a base's merged layers. One that x86-64 glibc programs cannot run on is refused."""
-    return Survey(tree, variables, _glibc_version(tree))
+    return BaseContents(tree, variables, _glibc_version(tree))
 
 
 def _glibc_version(files: FileSystem) -> str:

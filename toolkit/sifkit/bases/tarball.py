@@ -22,7 +22,7 @@ MAX_READ, MAX_TARGET = 1 << 22, 4095
 
 def copy_layer(file: IO[bytes], writer: SegmentWriter) -> None:
     """Copy a plain, gzip or zstd tar archive, keeping times and dropping owners and devices."""
-    stream = _Stream(_decompress(file))
+    stream = _LayerReader(_decompress(file))
     dropped: set[str] = set()
     try:
         with tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8") as archive:
@@ -77,7 +77,7 @@ def _decompress(file: IO[bytes]) -> IO[bytes]:
     return file
 
 
-class _Stream:
+class _LayerReader:
     """Lets tarfile skip forwards, which spares it the copying that its own stream mode does."""
 
     def __init__(self, source: IO[bytes]) -> None:

@@ -10,7 +10,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.process import CORES
 from sifkit.formats.squashfs import write_tables
-from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.packages import local
 from sifkit.segments import Tree
 from sifkit.segments.segment import ALIGNMENT
@@ -25,7 +25,7 @@ def pack_folder(folder: Path, output: Path) -> int:
         )
     if output.resolve().is_relative_to(folder.resolve()):
         raise SifkitError(f"cannot pack {folder} into itself", hint="put -o outside that folder")
-    packer, first_names, count = DEFAULT_PACKER, dict[tuple[int, int], str](), 0
+    packer, first_names, count = DEFAULT_COMPRESSION, dict[tuple[int, int], str](), 0
     with atomic_output(output) as file, ThreadPoolExecutor(CORES) as pool:
         with progress.task(f"Listing {folder}"):
             total = sum(status.st_size for _, _, status in local.walk(folder, None))

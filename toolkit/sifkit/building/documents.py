@@ -18,10 +18,10 @@ from sifkit.segments import Tree
 ENVIRONMENT_SCRIPT = "env/90-environment.sh"
 
 
-class Document(NamedTuple):
+class SifDocument(NamedTuple):
     name: str
     content: bytes
-    kind: sif.Kind = sif.Kind.JSON
+    kind: sif.ObjectKind = sif.ObjectKind.JSON
     extra: bytes = b""
 
 
@@ -35,7 +35,7 @@ def runtime_files(lock: Lock, variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) -> list[Document]:
+def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) -> list[SifDocument]:
     files = runtime_files(lock, variables)
     attributes = {
         "labels": _labels(lock),
@@ -51,16 +51,16 @@ def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) ->
         "python": lock.python,
         "variables": variables,
         "gpu": gpu_summary(inventory),
-        "cpu_only": lock.wishes.gpu is False,
-        "driver": lock.wishes.driver,
+        "cpu_only": lock.requirements.gpu is False,
+        "driver": lock.requirements.driver,
     }
     return [
-        Document(index.LOCK_OBJECT, layout.encode(render(lock)), sif.Kind.GENERIC),
-        Document(
+        SifDocument(index.LOCK_OBJECT, layout.encode(render(lock)), sif.ObjectKind.GENERIC),
+        SifDocument(
             index.INSPECT_OBJECT, to_json({"type": "container", "data": {"attributes": attributes}})
         ),
-        Document(index.RUN_OBJECT, to_json(run)),
-        Document(index.BINARIES_OBJECT, to_json(inventory.dump())),
+        SifDocument(index.RUN_OBJECT, to_json(run)),
+        SifDocument(index.BINARIES_OBJECT, to_json(inventory.dump())),
     ]
 
 

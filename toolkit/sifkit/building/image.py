@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from sifkit import bases
 from sifkit.building.documents import documents, runtime_files, take_inventory
-from sifkit.building.link import Layout
+from sifkit.building.link import ImageWriter
 from sifkit.building.parts import Part, Parts
 from sifkit.building.sbom import bill_of_materials
 from sifkit.building.skeleton import skeleton
@@ -20,14 +20,14 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.results import Built
 from sifkit.core.version import LAYOUT, VERSION
-from sifkit.formats.squashfs import Kind
+from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile.index import ImageFile
 from sifkit.lockfile import Lock, LockFile
 from sifkit.packages.fetcher import Supplier
 from sifkit.packages.link_scripts import unrun_scripts
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Segment, Tree, Workshop
-from sifkit.segments.writer import Action, Entry
+from sifkit.segments.writer import Action, SegmentEntry
 
 
 def build_image(
@@ -50,8 +50,8 @@ def build_image(
         warnings = [*unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
         for warning in warnings:
             progress.warn(warning)
-        tested = run_smoke_tests(Path(file.name), lock.wishes.tests, required=require_tests)
-    files = sum(inode.kind != Kind.DIRECTORY for _, inode in tree.walk())
+        tested = run_smoke_tests(Path(file.name), lock.requirements.tests, required=require_tests)
+    files = sum(inode.kind != InodeKind.DIRECTORY for _, inode in tree.walk())
     return Built(
         path=output,
         site=lock.site,
@@ -66,7 +66,7 @@ def build_image(
 
 def assemble(
     lock: Lock, parts: Sequence[Part], supplier: Supplier, workshop: Workshop
-) -> tuple[Tree, Layout]:
+) -> tuple[Tree, ImageWriter]:
     tree, python = Tree(lock.packer.block_size), None
     if lock.base:
         for layer in bases.layers(lock.base, supplier.folder, workshop):
@@ -88,7 +88,9 @@ def assemble(
     tree.add(workshop.segment(last.label, last.inputs, last.fill))
     inventory = take_inventory(tree, [*parts, last])
     bill = bill_of_materials(lock, tree, first - len(lock.system))
-    return tree, Layout(lock.name, lock.site, tree, [*documents(lock, variables, inventory), bill])
+    return tree, ImageWriter(
+        lock.name, lock.site, tree, [*documents(lock, variables, inventory), bill]
+    )
 
 
 def _make_room(tree: Tree, python: bases.BasePython | None) -> None:
@@ -96,7 +98,7 @@ def _make_room(tree: Tree, python: bases.BasePython | None) -> None:
     used = python and any(path.startswith(f"{ENVIRONMENT}/") for path in python.site_packages)
     if tree.lookup(ENVIRONMENT, follow=False) and not used:
         progress.warn(f"the base's {ENVIRONMENT} is replaced, so its packages are gone")
-        tree.apply([Entry(Action.REMOVE, ENVIRONMENT, tree.root)])
+        tree.apply([SegmentEntry(Action.REMOVE, ENVIRONMENT, tree.root)])
 
 
 def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
@@ -146,7 +148,7 @@ def _require_space(folder: Path, size: int, purpose: str) -> None:
 
 def _check_fit(file: BinaryIO, output: Path, lock: Lock, allow_unfit: bool) -> list[str]:
     report = check_image(ImageFile(file, output), lock.target.gpus, lock.site)
-    if report.errors and not (allow_unfit or lock.wishes.allow_unfit):
+    if report.errors and not (allow_unfit or lock.requirements.allow_unfit):
         raise SifkitError(
             "\nerror: ".join(report.errors),
             hint="to build it all the same, pass --allow-unfit or set `allow_unfit: true`",

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
-from sifkit.building.documents import Document, to_json
+from sifkit.building.documents import SifDocument, to_json
 from sifkit.core import progress
 from sifkit.core.files import copy_range, read_range
 from sifkit.formats import sif
@@ -22,10 +22,10 @@ from sifkit.segments.segment import ALIGNMENT
 STRIDE = 1 << 26
 
 
-class Layout:
+class ImageWriter:
     """Every byte of an image, before any is written."""
 
-    def __init__(self, name: str, site: str, tree: Tree, documents: Sequence[Document]) -> None:
+    def __init__(self, name: str, site: str, tree: Tree, documents: Sequence[SifDocument]) -> None:
         self._segments, self.extents = tree.segments, list[Extent]()
         self.size = sif.FIRST_PARTITION_OFFSET
         superblock, tables = write_tables(tree.root, tree.fragments, tree.block_size, tree.end)
@@ -35,13 +35,13 @@ class Layout:
         for segment in tree.segments:
             self._place(segment.name, segment)
         self._place("tables", tables)
-        start, kind = sif.FIRST_PARTITION_OFFSET, sif.Kind.PARTITION
+        start, kind = sif.FIRST_PARTITION_OFFSET, sif.ObjectKind.PARTITION
         objects = [sif.Object(kind, "rootfs", start, self.size - start, sif.PRIMARY_SQUASHFS)]
         for title, content, kind, extra in documents:
             objects.append(sif.Object(kind, title, self.size, len(content), extra))
             self._place(title, content)
         index = to_json(Index(version=1, name=name, site=site, extents=tuple(self.extents)).dump())
-        objects.append(sif.Object(sif.Kind.JSON, INDEX_OBJECT, self.size, len(index)))
+        objects.append(sif.Object(sif.ObjectKind.JSON, INDEX_OBJECT, self.size, len(index)))
         self.size += len(index)
 
         self.identity = hashlib.sha256(index).hexdigest()

@@ -91,11 +91,13 @@ class Parts:
     @cached_property
     def _builder(self) -> "SourceBuilder":
         from sifkit.packages.source.builder import SourceBuilder
-        from sifkit.packages.source.environment import Bench
+        from sifkit.packages.source.environment import BuildEnvironment
 
         lock, scratch = self._lock, self._workshop.scratch
         packages = lock.python, lock.conda, lock.toolchain
-        bench = Bench(*packages, lock.wishes, end_of(lock.as_of), self._supplier, scratch)
+        bench = BuildEnvironment(
+            *packages, lock.requirements, end_of(lock.as_of), self._supplier, scratch
+        )
         return SourceBuilder(bench, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
 
     def _files(self, copy: FilePin, sink: Sink) -> None:

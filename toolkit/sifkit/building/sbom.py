@@ -15,12 +15,12 @@ from urllib.parse import quote
 from packaging.utils import canonicalize_name
 
 from sifkit import bases
-from sifkit.building.documents import Document, to_json
+from sifkit.building.documents import SifDocument, to_json
 from sifkit.formats import sif
-from sifkit.formats.squashfs import Kind
+from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile.index import SBOM_OBJECT
 from sifkit.lockfile import Lock
-from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
 from sifkit.segments import Tree
@@ -32,7 +32,7 @@ MAX_HEADERS = 1 << 17  # Some projects put whole licence texts among them.
 MAX_LICENCE_NAME = 100
 
 
-def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> Document:
+def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> SifDocument:
     """`tree` has `base_layers` segments of a foreign base, then one for each of the lock's pins."""
     components, unseen = _base(lock.base, tree, base_layers) if lock.base else ([], [])
     components += _packages(lock, tree, base_layers)
@@ -54,7 +54,7 @@ def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> Document:
         },
         "components": components,
     }
-    return Document(SBOM_OBJECT, to_json(bill), sif.Kind.SBOM, sif.CYCLONEDX_JSON)
+    return SifDocument(SBOM_OBJECT, to_json(bill), sif.ObjectKind.SBOM, sif.CYCLONEDX_JSON)
 
 
 def _packages(lock: Lock, tree: Tree, first: int) -> Iterator[Component]:
@@ -109,7 +109,7 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
     )
 
 
-def _base(base: Pinned, tree: Tree, layers: int) -> tuple[list[Component], list[str]]:
+def _base(base: BasePin, tree: Tree, layers: int) -> tuple[list[Component], list[str]]:
     survey = bases.survey(tree, base.variables)
     system = survey.system_packages
     distro = f"{system.os_id}-{system.os_version}".strip("-")
@@ -144,7 +144,7 @@ def _projects_by_layer(tree: Tree, prefix: Prefix) -> dict[int, list[Component]]
     for name in tree.listdir(prefix.site_packages):
         path = f"{prefix.site_packages}/{name}"
         for tail in ("/METADATA", "/PKG-INFO", "") if name.endswith("-info") else ():
-            if (inode := tree.lookup(path + tail)) and inode.kind == Kind.FILE:
+            if (inode := tree.lookup(path + tail)) and inode.kind == InodeKind.FILE:
                 with tree.open(inode) as file:
                     metadata = file.read(MAX_HEADERS).decode(errors="replace")
                 # CycloneDX allows no twins, and some packages hold an egg-info and a dist-info.

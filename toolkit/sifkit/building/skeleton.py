@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from sifkit.bases import BasePython
 from sifkit.building.parts import Part
 from sifkit.formats import ldcache
-from sifkit.formats.squashfs import Kind, layout
+from sifkit.formats.squashfs import InodeKind, layout
 from sifkit.lockfile import Lock
 from sifkit.packages.prefix import ENVIRONMENT, SYSROOT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.segments import Tree
@@ -138,7 +138,7 @@ def _libraries(lock: Lock, tree: Tree) -> dict[str, str]:
     ):
         for name in tree.listdir(folder):
             inode = tree.lookup(f"{folder}/{name}")
-            is_binary = inode and inode.kind == Kind.FILE and inode.size > MAX_LINKER_SCRIPT
+            is_binary = inode and inode.kind == InodeKind.FILE and inode.size > MAX_LINKER_SCRIPT
             if is_binary and re.fullmatch(r"(lib|ld-).*\.so(\.\d+)*", name):
                 found[name] = f"{folder}/{name}"
     inherited = tree.read_bytes("/etc/ld.so.cache") if lock.base else None

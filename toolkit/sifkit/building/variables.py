@@ -45,8 +45,10 @@ def image_variables(
         variables |= _table(tree.read_bytes(f"{TABLES}/{name}"))
     activated = _activation(lock, tree, owners, supplier, fresh)
     path = activated.pop("PATH", f"{ENVIRONMENT}/bin:{{}}").replace("{}", path)
-    variables |= activated | dict(lock.wishes.variables)
-    own = [part for part in lock.wishes.variables.get("PATH", "").split(":") if part[:1] == "/"]
+    variables |= activated | dict(lock.requirements.variables)
+    own = [
+        part for part in lock.requirements.variables.get("PATH", "").split(":") if part[:1] == "/"
+    ]
     return dict(sorted((variables | {"PATH": ":".join([*own, path])}).items()))
 
 

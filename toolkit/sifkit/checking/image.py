@@ -13,7 +13,7 @@ from sifkit.formats.squashfs import Squashfs
 from sifkit.gpu.contents import with_one_base
 from sifkit.gpu.inventory import Inventory
 from sifkit.gpu.messages import cpu_only_torch, describe_faults
-from sifkit.gpu.package_check import Case
+from sifkit.gpu.package_check import PackageGpuCheck
 from sifkit.gpu.toolkits import Torch, find_torch
 from sifkit.gpu.verdict import PackageFit, Verdict
 from sifkit.imagefile.index import BINARIES_OBJECT, RUN_OBJECT, ImageFile
@@ -52,7 +52,7 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     if run.driver and run.site == site_name and gpus.vendor == "nvidia":
         gpus = gpus.model_copy(update={"driver": run.driver})
     torch = find_torch(files, packages, f"{run.prefix}/lib/python{run.python}/site-packages")
-    cases = [Case(package, gpus, torch) for package in packages]
+    cases = [PackageGpuCheck(package, gpus, torch) for package in packages]
     errors, warnings = describe_faults(cases, site_name)
     if torch and not torch.toolkits:
         warnings.append(cpu_only_torch(torch.version, site_name))
@@ -66,7 +66,7 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     )
 
 
-def _table(model: GpuModel, cases: list[Case], torch: Torch | None) -> GpuFit:
+def _table(model: GpuModel, cases: list[PackageGpuCheck], torch: Torch | None) -> GpuFit:
     rows = [case.row(model.target) for case in cases if case.verdicts]
     if torch and not torch.toolkits:
         rows.insert(0, PackageFit(name="torch", version=torch.version, verdict=Verdict.CPU_ONLY))

@@ -10,7 +10,7 @@ from itertools import groupby
 from posixpath import basename, dirname
 from typing import NamedTuple
 
-from sifkit.checking.library_packages import SUPPLIERS, remedy
+from sifkit.checking.library_packages import PACKAGE_FOR_LIBRARY, remedy
 from sifkit.checking.loader import Loader
 from sifkit.checking.report import MissingLibrary
 from sifkit.core.prose import join
@@ -49,7 +49,7 @@ def find_missing(packages: Sequence[Contents], loader: Loader) -> list[MissingLi
                     package=package.label,
                     needed_by=path,
                     required=path in required,
-                    conda_package=SUPPLIERS.get(name),
+                    conda_package=PACKAGE_FOR_LIBRARY.get(name),
                 )
                 missing.setdefault((package.label, name), lack)
     return sorted(
@@ -80,11 +80,13 @@ def _link(
     for path, binary in package.binaries.items():
         links = _Links([], [])
         names = filter(None, (binary.interpreter, *binary.needed))
-        for name in sorted(names, key=lambda name: name in SUPPLIERS):  # System libraries last.
+        for name in sorted(
+            names, key=lambda name: name in PACKAGE_FOR_LIBRARY
+        ):  # System libraries last.
             found = loader.find(name, path, binary) or own.get(name)
             if not found and (lent := of_python.get(name)):
                 is_linked = dirname(lent) in map(dirname, links.loads)
-                found = lent if is_linked or name not in SUPPLIERS else None
+                found = lent if is_linked or name not in PACKAGE_FOR_LIBRARY else None
             if found:
                 links.loads.append(found)
             elif not DRIVER_LIBRARIES.match(name):

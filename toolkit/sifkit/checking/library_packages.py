@@ -8,7 +8,7 @@ from sifkit.core.prose import join
 ROCM_LIBRARIES = re.compile(r"lib(amd_comgr|amdhip|hip|hsa-|MIOpen|rccl|roc(?!ksdb))")
 CUDA_LIBRARIES = re.compile(r"lib(cu(blas|dart|dnn|fft|pti|rand|solver|sparse)|nccl|nvJit|nvrtc)")
 # The conda-forge package for each library that wheels expect of the system.
-SUPPLIERS = {
+PACKAGE_FOR_LIBRARY = {
     "libEGL.so.1": "libegl",
     "libGL.so.1": "libgl",
     "libGLU.so.1": "libglu",
@@ -50,9 +50,11 @@ SUPPLIERS = {
 def remedy(package: str, libraries: Sequence[str]) -> str:
     """The next step for a package, named with its version, that lacks `libraries`."""
     steps = []
-    if suppliers := sorted({SUPPLIERS[name] for name in libraries if name in SUPPLIERS}):
+    if suppliers := sorted(
+        {PACKAGE_FOR_LIBRARY[name] for name in libraries if name in PACKAGE_FOR_LIBRARY}
+    ):
         steps.append(f"add the conda package{'s' * (len(suppliers) > 1)} {join(suppliers)}")
-    steps += sorted({_general_step(name) for name in libraries if name not in SUPPLIERS})
+    steps += sorted({_general_step(name) for name in libraries if name not in PACKAGE_FOR_LIBRARY})
     if opencv := re.match(r"opencv(-contrib)?-python(?= )", package):
         return f"{join(steps)}, or use {opencv[0]}-headless"
     return join(steps)

@@ -19,7 +19,7 @@ AS_A_WHOLE = ("resolvers/uv", "resolvers/conda")  # Only their owners know what 
 OUR_NAMES = re.compile(r"\.?[0-9a-f]{64}(\.resume|\.[0-9a-f]{8}\.partial)?|[0-9a-f]{12}\.log")
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     last_used: float
     size: int
     area: str
@@ -37,19 +37,19 @@ def cap() -> int:
     return parse_size(os.environ.get("SIFKIT_CACHE_MAX_SIZE") or DEFAULT_CAP)
 
 
-def entries() -> Iterator[Entry]:
+def entries() -> Iterator[CacheEntry]:
     for area in (*ONE_BY_ONE, *AS_A_WHOLE):
         folder = cache.root() / area
         statuses = list(_files(folder))
         if area in ONE_BY_ONE:
             yield from (
-                Entry(status.st_mtime, status.st_size, area, path)
+                CacheEntry(status.st_mtime, status.st_size, area, path)
                 for path, status in statuses
                 if path.parent == folder and OUR_NAMES.fullmatch(path.name)
             )
         elif statuses:
             newest = max(status.st_mtime for _, status in statuses)
-            yield Entry(newest, sum(status.st_size for _, status in statuses), area, folder)
+            yield CacheEntry(newest, sum(status.st_size for _, status in statuses), area, folder)
 
 
 def prune(max_size: int) -> int | None:

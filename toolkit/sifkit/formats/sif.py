@@ -30,7 +30,7 @@ PRIMARY_SQUASHFS = struct.pack("<ii3s", 1, 2, AMD64)
 CYCLONEDX_JSON = struct.pack("<i", 1)
 
 
-class Kind(enum.IntEnum):
+class ObjectKind(enum.IntEnum):
     PARTITION = 0x4004
     SIGNATURE = 0x4005
     JSON = 0x4006
@@ -88,7 +88,7 @@ class Sif:
 
     def root_partition(self) -> Object:
         for item in self.objects:
-            if item.kind == Kind.PARTITION and item.extra.startswith(PRIMARY_SQUASHFS):
+            if item.kind == ObjectKind.PARTITION and item.extra.startswith(PRIMARY_SQUASHFS):
                 return item
         raise FormatError(
             f"{self.name} has no x86-64 squashfs root partition",

@@ -30,7 +30,7 @@ PASTED = str.maketrans("\xa0\u2009\u202f\u2010\u2011\u2013", "   ---", "\u200b\u
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     path: Path
     line: int | None = None
 
@@ -50,9 +50,9 @@ class Place:
 class Text(str):
     """A string from a file."""
 
-    at: Place
+    at: SourceLocation
 
-    def __new__(cls, value: str, at: Place) -> Self:
+    def __new__(cls, value: str, at: SourceLocation) -> Self:
         text = super().__new__(cls, value)
         text.at = at
         return text
@@ -71,7 +71,7 @@ class Source:
 
     @classmethod
     def load(cls, path: Path, *, limit: int = FILE_BYTES) -> Self:
-        at = Place(path)
+        at = SourceLocation(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise at.fault("is not a regular file")
         try:
@@ -90,8 +90,8 @@ class Source:
         return cls(path, text)
 
     @property
-    def at(self) -> Place:
-        return Place(self.path)
+    def at(self) -> SourceLocation:
+        return SourceLocation(self.path)
 
     def lines(self) -> Iterator[Text]:
         """The lines that say something, with comments removed and continuations joined."""
@@ -101,12 +101,12 @@ class Source:
             parts.append(line.removesuffix("\\"))
             if not line.endswith("\\"):
                 if whole := "".join(parts).strip():
-                    yield Text(whole, Place(self.path, number + 1 - len(parts)))
+                    yield Text(whole, SourceLocation(self.path, number + 1 - len(parts)))
                 parts = []
 
     def find(self, value: str) -> Text:
         """Place a key or a string from a parser that keeps no positions."""
-        return Text(value, Place(self.path, self._lines_of_words.get(value)))
+        return Text(value, SourceLocation(self.path, self._lines_of_words.get(value)))
 
     @cached_property
     def _lines_of_words(self) -> dict[str, int]:

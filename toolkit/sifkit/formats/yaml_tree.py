@@ -7,7 +7,15 @@ from typing import Any
 import yaml
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.text import NESTING, NOT_A_CHARACTER, TOO_DEEP, Place, Source, Text, expect
+from sifkit.formats.text import (
+    NESTING,
+    NOT_A_CHARACTER,
+    TOO_DEEP,
+    Source,
+    SourceLocation,
+    Text,
+    expect,
+)
 
 MAX_ALIASES = 1000
 MAX_VALUES = 1_000_000  # With every alias expanded.
@@ -38,7 +46,7 @@ def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     tabbed = re.match(r" *\t", lines[number - 1])
     problem = "indent with spaces, not tabs" if tabbed else error.problem
-    return Place(source.path, number).fault(f"is not valid YAML: {problem}")
+    return SourceLocation(source.path, number).fault(f"is not valid YAML: {problem}")
 
 
 class _Tree:
@@ -50,7 +58,7 @@ class _Tree:
         self.values = self.aliases = 0
 
     def node(self, event: Any, depth: int) -> Any:
-        at = Place(self.path, event.start_mark.line + 1)
+        at = SourceLocation(self.path, event.start_mark.line + 1)
         before = self.values
         self.values += 1
         value: Any
@@ -74,7 +82,7 @@ class _Tree:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield self.node(event, depth + 1)
 
-    def alias(self, anchor: str, at: Place) -> Any:
+    def alias(self, anchor: str, at: SourceLocation) -> Any:
         self.aliases += 1
         if self.aliases > MAX_ALIASES:
             raise at.fault(f"has more than {MAX_ALIASES} aliases, which is the limit")
@@ -84,7 +92,7 @@ class _Tree:
         self.values += size
         return value
 
-    def scalar(self, event: yaml.ScalarEvent, at: Place) -> Text | None:
+    def scalar(self, event: yaml.ScalarEvent, at: SourceLocation) -> Text | None:
         if not event.style and event.value in ("", "~", "null", "Null", "NULL"):
             return None
         if NOT_A_CHARACTER.search(event.value):
@@ -92,7 +100,7 @@ class _Tree:
         self.values += len(event.value) // 100  # Aliases of one long string expand too.
         return Text(event.value, at)
 
-    def table(self, members: Iterator[Any], at: Place) -> dict[Text, Any]:
+    def table(self, members: Iterator[Any], at: SourceLocation) -> dict[Text, Any]:
         table: dict[Text, Any] = {}
         merged: dict[Text, Any] = {}
         for key in members:

@@ -4,68 +4,76 @@ import re
 from contextlib import suppress
 
 from sifkit.gpu import frameworks, torch
-from sifkit.gpu.frameworks import Choice, Variant
+from sifkit.gpu.frameworks import GpuResolution, Variant
 from sifkit.lockfile.pins import PypiPin
 from sifkit.sites.compatibility import newest_cuda, serves_cuda
 from sifkit.sites.gpu import Gpus
 from sifkit.solver.conflict import Conflict, Unfit, Unreachable, mentions, name_of
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 
-def choose_cuda(solver: Solver, wishes: Wishes, gpus: Gpus, variant: Variant | None) -> Choice:
-    environment, notes = solver.solve(wishes), []
-    if for_cpu := frameworks.unasked_cpu_builds(environment, wishes):
+def choose_cuda(
+    solver: Solver, requirements: Requirements, gpus: Gpus, variant: Variant | None
+) -> GpuResolution:
+    environment, notes = solver.solve(requirements), []
+    if for_cpu := frameworks.unasked_cpu_builds(environment, requirements):
         # The solver prefers the newest version, even if its only build is for the CPU.
-        specs = (*wishes.conda, *(f"{pin.name} * cuda*" for pin in for_cpu))
+        specs = (*requirements.conda, *(f"{pin.name} * cuda*" for pin in for_cpu))
         with suppress(Conflict):
-            environment = solver.solve(with_cuda := wishes.model_copy(update={"conda": specs}))
-            wishes = with_cuda
+            environment = solver.solve(
+                with_cuda := requirements.model_copy(update={"conda": specs})
+            )
+            requirements = with_cuda
     if variant and (jax := environment.from_pypi("jax")) and not environment.holds("jax-cuda.*"):
-        wishes = frameworks.adding(wishes, pip=[f"jax[{variant.jax_extra}]"])
-        environment = solver.solve(wishes := wishes.model_copy(update={"no_deps": False}))
+        requirements = frameworks.adding(requirements, pip=[f"jax[{variant.jax_extra}]"])
+        environment = solver.solve(
+            requirements := requirements.model_copy(update={"no_deps": False})
+        )
         notes.append(f"{jax.label} with CUDA {variant.version}, the newest that fits")
-    choice = _fit_torch(solver, wishes, gpus, environment)
+    choice = _fit_torch(solver, requirements, gpus, environment)
     if unfit := _too_new(choice.environment, gpus):
         # Whatever brought them in, such as xgboost, may have an older release that does without.
         ruled_out = [
             f"{p.name}<{p.version.partition('.')[0] if _is_part_of_cuda(p) else 0}" for p in unfit
         ]
-        wishes = frameworks.adding(wishes, constraints=ruled_out)
+        requirements = frameworks.adding(requirements, constraints=ruled_out)
         try:
-            choice = _fit_torch(solver, wishes, gpus, solver.solve(wishes))
+            choice = _fit_torch(solver, requirements, gpus, solver.solve(requirements))
         except Conflict as conflict:
             raise _refusal(solver, unfit, gpus, conflict.detail) from None
         if remaining := _too_new(choice.environment, gpus):
             raise _refusal(solver, remaining, gpus, "")
         notes.append(f"older releases of what would need CUDA {max(unfit.values())}")
-    return Choice(choice.environment, (*notes, *choice.notes), choice.warnings)
+    return GpuResolution(choice.environment, (*notes, *choice.notes), choice.warnings)
 
 
-def _fit_torch(solver: Solver, wishes: Wishes, gpus: Gpus, environment: Environment) -> Choice:
-    site, build, first = solver.explainer.site, torch.build_of(environment), environment
+def _fit_torch(
+    solver: Solver, requirements: Requirements, gpus: Gpus, environment: Environment
+) -> GpuResolution:
+    site, build, first = solver.formatter.site, torch.build_of(environment), environment
     if not build:
-        return Choice(environment)
+        return GpuResolution(environment)
     found = build.faults(gpus)
     if not (found.driver or found.lacking):
-        return Choice(environment, (f"{_label(environment)} fits {site}'s driver and GPUs",))
+        return GpuResolution(environment, (f"{_label(environment)} fits {site}'s driver and GPUs",))
     why = f"{_label(environment)} {torch.describe_faults(build, gpus, site)}"
     rated = [(other, other.faults(gpus)) for other in frameworks.torch_builds()]
-    partial = [other for other, faults in rated if not faults.hopeless]
+    partial = [other for other, faults in rated if not faults.unusable]
     whole = [other for other, faults in rated if not (faults.driver or faults.lacking)]
     better = None
-    if not torch.user_chose(environment, wishes):
+    if not torch.user_chose(environment, requirements):
         try:
-            better = torch.search(solver, wishes, whole)
+            better = torch.search(solver, requirements, whole)
         except Unreachable as error:
             raise Unreachable(f"{why}, so {error}", hint=error.hint) from None
-        better = better or (torch.search(solver, wishes, partial) if found.hopeless else None)
+        better = better or (torch.search(solver, requirements, partial) if found.unusable else None)
     if better:
-        return Choice(better, (f"{_label(better)}, because {why}",))
-    if found.hopeless:
-        raise torch.refusal(solver, wishes, why, whole or partial)
-    return Choice(first, warnings=(why,))
+        return GpuResolution(better, (f"{_label(better)}, because {why}",))
+    if found.unusable:
+        raise torch.refusal(solver, requirements, why, whole or partial)
+    return GpuResolution(first, warnings=(why,))
 
 
 def _label(environment: Environment) -> str:
@@ -86,12 +94,12 @@ def _too_new(environment: Environment, gpus: Gpus) -> dict[PypiPin, str]:
 def _refusal(solver: Solver, unfit: dict[PypiPin, str], gpus: Gpus, detail: str) -> Unfit:
     labels, served = ", ".join(pin.label for pin in unfit), newest_cuda(gpus.driver or "")[0]
     why = (
-        f"{solver.explainer.site}'s driver {gpus.driver} is too old for "
+        f"{solver.formatter.site}'s driver {gpus.driver} is too old for "
         f"CUDA {max(unfit.values())}, which these need: {labels}"
     )
-    blamed = [e for e in solver.wishes.pip if mentions(f"{labels} {detail}", name_of(e))]
+    blamed = [e for e in solver.requirements.pip if mentions(f"{labels} {detail}", name_of(e))]
     return Unfit(
-        "; ".join([why, *map(solver.explainer.where, blamed)]),
+        "; ".join([why, *map(solver.formatter.where, blamed)]),
         hint=f"ask for older releases, or their CUDA {served} builds (-cu{served}, cuda{served}); "
         "or state a newer `driver` in sifkit.yaml, if the site has one; or set `allow_unfit: true`",
     )

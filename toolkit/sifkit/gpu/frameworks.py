@@ -17,7 +17,7 @@ from sifkit.sites.compatibility import covers, release, rocm_support, serves_cud
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.solver.conflict import name_of
 from sifkit.solver.environment import Environment
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "triton")
 CONDA_FRAMEWORKS = ("pytorch", "jaxlib", "tensorflow")
@@ -69,32 +69,32 @@ class TorchBuild:
         known = catalogue().torch.get(self.release)
         return known is None or known.pypi == self.index
 
-    def faults(self, gpus: Gpus) -> "Faults":
+    def faults(self, gpus: Gpus) -> "GpuSupport":
         return faults(*self.toolkit, self.kernels, gpus)
 
 
-class Faults(NamedTuple):
+class GpuSupport(NamedTuple):
     driver: bool  # The driver cannot run the toolkit.
     lacking: tuple[str, ...]  # The GPUs that have no kernels.
-    hopeless: bool  # It runs on none of them.
+    unusable: bool  # It runs on none of them.
 
 
 @dataclass(frozen=True)
-class Choice:
+class GpuResolution:
     environment: Environment
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
 
 
-def faults(toolkit: str, version: str, kernels: str, gpus: Gpus) -> Faults:
+def faults(toolkit: str, version: str, kernels: str, gpus: Gpus) -> GpuSupport:
     if toolkit == "rocm":
         served = gpus.vendor == "amd" and rocm_support(gpus, version) in ("stated", "tolerated")
     else:
         served = gpus.vendor == "nvidia" and (not gpus.driver or serves_cuda(gpus.driver, version))
     targets = catalogue().kernels[kernels]
     lacking = tuple(model.target for model in gpus.models if not covers(targets, model.target))
-    return Faults(not served, lacking, not served or len(lacking) == len(gpus.models))
+    return GpuSupport(not served, lacking, not served or len(lacking) == len(gpus.models))
 
 
 def torch_builds() -> list[TorchBuild]:
@@ -108,13 +108,13 @@ def torch_builds() -> list[TorchBuild]:
 
 def best_variant(gpus: Gpus) -> Variant | None:
     rated = [(faults(v.toolkit, v.version, v.kernels, gpus), v) for v in catalogue().variants]
-    usable = [(len(found.lacking), variant) for found, variant in rated if not found.hopeless]
+    usable = [(len(found.lacking), variant) for found, variant in rated if not found.unusable]
     return min(usable, key=lambda item: item[0])[1] if usable else None
 
 
-def unasked_cpu_builds(environment: Environment, wishes: Wishes) -> list[CondaPin]:
+def unasked_cpu_builds(environment: Environment, requirements: Requirements) -> list[CondaPin]:
     """The conda frameworks that are built for the CPU, though the spec did not say so."""
-    if wishes.explicit or any("cpu" in spec for spec in wishes.conda):
+    if requirements.explicit or any("cpu" in spec for spec in requirements.conda):
         return []
     return [p for p in environment.conda if p.name in CONDA_FRAMEWORKS and p.build[:3] == "cpu"]
 
@@ -123,10 +123,10 @@ def minor_of(version: str) -> str:
     return ".".join(map(str, release(version)[:2]))
 
 
-def pins_on(name: str, wishes: Wishes) -> SpecifierSet:
+def pins_on(name: str, requirements: Requirements) -> SpecifierSet:
     """What the spec itself demands of a package's version."""
     wanted = SpecifierSet()
-    for entry in (*wishes.pip, *wishes.constraints):
+    for entry in (*requirements.pip, *requirements.constraints):
         if name_of(entry) == name and (requirement := parse(entry)):
             wanted &= requirement.specifier
     return wanted
@@ -143,37 +143,42 @@ def parse(entry: str) -> Requirement | None:
         return None
 
 
-def adding(wishes: Wishes, *, pip: Iterable[str] = (), constraints: Iterable[str] = ()) -> Wishes:
-    update = {"pip": (*wishes.pip, *pip), "constraints": (*wishes.constraints, *constraints)}
-    return wishes.model_copy(update=update)
+def adding(
+    requirements: Requirements, *, pip: Iterable[str] = (), constraints: Iterable[str] = ()
+) -> Requirements:
+    update = {
+        "pip": (*requirements.pip, *pip),
+        "constraints": (*requirements.constraints, *constraints),
+    }
+    return requirements.model_copy(update=update)
 
 
-def only_releases(wishes: Wishes, minors: Iterable[str]) -> Wishes:
+def only_releases(requirements: Requirements, minors: Iterable[str]) -> Requirements:
     """Keep torch to these releases."""
     wanted = sorted(minors, key=release)
     major, minor = release(wanted[-1])
     gaps = [f"!={other}.*" for other in catalogue().torch if other not in wanted]
     bounds = [f">={wanted[0]}", f"<{major}.{minor + 1}"]
     inside = [gap for gap in gaps if SpecifierSet(",".join(bounds)).contains(gap[2:-2])]
-    return adding(wishes, constraints=[f"torch{','.join([*bounds, *inside])}"])
+    return adding(requirements, constraints=[f"torch{','.join([*bounds, *inside])}"])
 
 
-def from_index(wishes: Wishes, index: str, build: Build) -> Wishes:
+def from_index(requirements: Requirements, index: str, build: Build) -> Requirements:
     """Take torch from one of PyTorch's indexes. Its siblings there outrank PyPI's by their "+"."""
     url = f"{(build.torch_indexes or catalogue().torch_indexes).rstrip('/')}/{index}"
-    return without_frozen_cuda(wishes).model_copy(
+    return without_frozen_cuda(requirements).model_copy(
         update={
-            "package_indexes": {**wishes.package_indexes, "torch": url},
-            "extra_index_urls": (*wishes.extra_index_urls, url),
+            "package_indexes": {**requirements.package_indexes, "torch": url},
+            "extra_index_urls": (*requirements.extra_index_urls, url),
             "hashes": {
-                name: pins for name, pins in wishes.hashes.items() if name not in TORCH_FAMILY
+                name: pins for name, pins in requirements.hashes.items() if name not in TORCH_FAMILY
             },
         }
     )
 
 
-def without_frozen_cuda(wishes: Wishes) -> Wishes:
+def without_frozen_cuda(requirements: Requirements) -> Requirements:
     """Drop what a `pip freeze` or a lock lists only because PyPI's build of torch needs it."""
     of_torch = re.compile(f"({'|'.join(catalogue().needs_of_torch)})(-cu[0-9]+)?")
-    pip = [e for e in wishes.pip if not ("==" in e and of_torch.fullmatch(name_of(e)))]
-    return wishes.model_copy(update={"pip": tuple(pip), "no_deps": False})
+    pip = [e for e in requirements.pip if not ("==" in e and of_torch.fullmatch(name_of(e)))]
+    return requirements.model_copy(update={"pip": tuple(pip), "no_deps": False})

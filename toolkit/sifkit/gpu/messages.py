@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sifkit.core.prose import join
 from sifkit.gpu.contents import Contents
-from sifkit.gpu.package_check import Case
+from sifkit.gpu.package_check import PackageGpuCheck
 from sifkit.gpu.toolkits import NAMES
 from sifkit.gpu.verdict import Verdict, describe_gpus
 from sifkit.sites.compatibility import OLDEST_DRIVER, release, rocm_support
@@ -27,7 +27,7 @@ class _Fault(NamedTuple):
     predicate: str
 
 
-def describe_faults(cases: Iterable[Case], site: str) -> tuple[list[str], list[str]]:
+def describe_faults(cases: Iterable[PackageGpuCheck], site: str) -> tuple[list[str], list[str]]:
     """The errors, and the warnings."""
     culprits: dict[_Fault, list[Contents]] = defaultdict(list)
     for case in cases:
@@ -51,7 +51,7 @@ def cpu_only_torch(version: str, site: str) -> str:
     )
 
 
-def _faults(case: Case, site: str) -> Iterator[_Fault]:
+def _faults(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
     found, package = set(case.verdicts.values()), case.package
     is_plugin = package.optional and not package.from_vendor  # Such as UCX's CUDA transport.
     if Verdict.OTHER_VENDOR in found:
@@ -64,7 +64,7 @@ def _faults(case: Case, site: str) -> Iterator[_Fault]:
         yield from _rocm_doubts(case, site)
 
 
-def _other_vendor(case: Case, site: str) -> str:
+def _other_vendor(case: PackageGpuCheck, site: str) -> str:
     gpus = f"{VENDORS[case.gpus.vendor]} GPUs ({describe_gpus(list(case.verdicts))})"
     return (
         f"cannot run on {site}'s {gpus}: the device code is {NAMES[case.vendor]}'s, for "
@@ -73,7 +73,7 @@ def _other_vendor(case: Case, site: str) -> str:
     )
 
 
-def _old_driver(case: Case, site: str) -> str:
+def _old_driver(case: PackageGpuCheck, site: str) -> str:
     gpus = case.gpus
     if case.vendor == "amd":
         newest = gpus.rocm_tolerated or gpus.rocm_newest
@@ -90,7 +90,7 @@ def _old_driver(case: Case, site: str) -> str:
     )
 
 
-def _kernel_faults(case: Case, site: str) -> Iterator[_Fault]:
+def _kernel_faults(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
     package, verdicts = case.package, case.verdicts
     if unfit := [gpu for gpu, verdict in verdicts.items() if not verdict.runs]:
         everywhere = len(unfit) == len(verdicts)
@@ -108,14 +108,14 @@ def _kernel_faults(case: Case, site: str) -> Iterator[_Fault]:
         )
 
 
-def _cause(case: Case) -> str:
+def _cause(case: PackageGpuCheck) -> str:
     cause = f"it has code for {join(case.targets)}"
     if Verdict.NEWER_PTX in case.verdicts.values():
         return f"{cause}, and driver {case.gpus.driver} is too old to compile the PTX"
     return f"{cause} only"
 
 
-def _remedy(case: Case, site: str, everywhere: bool) -> str:
+def _remedy(case: PackageGpuCheck, site: str, everywhere: bool) -> str:
     if not everywhere:
         fit = [gpu for gpu, verdict in case.verdicts.items() if verdict.runs]
         return f"ask the scheduler for GPUs of {describe_gpus(fit)}"
@@ -126,7 +126,7 @@ def _remedy(case: Case, site: str, everywhere: bool) -> str:
     return "choose a version that was built for these GPUs"
 
 
-def _rocm_doubts(case: Case, site: str) -> Iterator[_Fault]:
+def _rocm_doubts(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
     supports = {rocm_support(case.gpus, release) for release in case.releases}
     if case.vendor == "amd" and supports and "stated" not in supports:
         stated = f"ROCm {case.gpus.rocm_oldest or 'releases up'} to {case.gpus.rocm_newest}"

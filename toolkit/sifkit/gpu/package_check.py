@@ -15,7 +15,7 @@ BEST_FIRST = list(Verdict).index
 
 
 @dataclass(frozen=True)
-class Case:
+class PackageGpuCheck:
     package: Contents
     gpus: Gpus
     torch: Torch | None

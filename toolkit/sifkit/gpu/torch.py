@@ -9,7 +9,7 @@ from sifkit.sites.gpu import Gpus
 from sifkit.solver.conflict import Conflict, Unfit, Unreachable, name_of
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 
 def build_of(environment: Environment) -> TorchBuild | None:
@@ -29,7 +29,7 @@ def build_of(environment: Environment) -> TorchBuild | None:
     return next((b for b in same if b.index == local or (b.on_pypi and not local)), None)
 
 
-def user_chose(environment: Environment, wishes: Wishes) -> bool:
+def user_chose(environment: Environment, requirements: Requirements) -> bool:
     """Whether torch comes from an index or a file that the spec names, and so must stay."""
     torch = environment.from_pypi("torch")
     return bool(torch and ("+" in torch.version or not torch.index))
@@ -47,17 +47,21 @@ def describe_faults(build: TorchBuild, gpus: Gpus, site: str) -> str:
 
 
 def search(
-    solver: Solver, wishes: Wishes, builds: Sequence[TorchBuild], *, own_python: bool = False
+    solver: Solver,
+    requirements: Requirements,
+    builds: Sequence[TorchBuild],
+    *,
+    own_python: bool = False,
 ) -> Environment | None:
     """The first of `builds` that the spec allows: all of PyPI's, then index by index."""
-    pins = frameworks.pins_on("torch", wishes)
+    pins = frameworks.pins_on("torch", requirements)
     sources: dict[str | None, list[str]] = {None: []}
     for build in builds:
         if frameworks.allows_release(pins, build.release):
             sources.setdefault(None if build.on_pypi else build.index, []).append(build.release)
     for index, releases in sources.items():
         if releases:
-            narrowed = frameworks.only_releases(wishes, releases)
+            narrowed = frameworks.only_releases(requirements, releases)
             if index:
                 narrowed = frameworks.from_index(narrowed, index, solver.target.build)
             try:
@@ -74,9 +78,13 @@ def search(
     return None
 
 
-def refusal(solver: Solver, wishes: Wishes, why: str, builds: Sequence[TorchBuild]) -> Unfit:
+def refusal(
+    solver: Solver, requirements: Requirements, why: str, builds: Sequence[TorchBuild]
+) -> Unfit:
     """Say which line cannot be met, and which would do."""
-    lines = [solver.explainer.where(entry) for entry in wishes.pip if name_of(entry) == "torch"]
+    lines = [
+        solver.formatter.where(entry) for entry in requirements.pip if name_of(entry) == "torch"
+    ]
     advice = [_pypi_advice(builds)]
     if builds and not builds[0].on_pypi:
         advice.append(

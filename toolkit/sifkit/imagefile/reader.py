@@ -74,7 +74,7 @@ class Witness(ImageFile):
 
     @property
     def is_signed(self) -> bool:
-        return any(item.kind == sif.Kind.SIGNATURE for item in self.objects)
+        return any(item.kind == sif.ObjectKind.SIGNATURE for item in self.objects)
 
     @property
     def has_grown(self) -> bool:

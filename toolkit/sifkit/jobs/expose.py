@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
-from sifkit.formats.squashfs import Kind, Squashfs
+from sifkit.formats.squashfs import InodeKind, Squashfs
 from sifkit.imagefile.index import RUN_OBJECT, ImageFile, open_image
 from sifkit.jobs import shell
 
@@ -134,7 +134,7 @@ def _survey(file: ImageFile) -> tuple[set[str], bool]:
 
     def is_program(path: str) -> bool:
         inode = root.lookup(path)
-        return bool(inode and inode.kind == Kind.FILE and inode.mode & 0o111)
+        return bool(inode and inode.kind == InodeKind.FILE and inode.mode & 0o111)
 
     # A base that brings its own Python has commands of its own, such as torchrun.
     folders = [

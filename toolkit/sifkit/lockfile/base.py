@@ -17,7 +17,7 @@ class Layer(Model):
     size: int = Field(ge=0)
 
 
-class Pinned(Model):
+class BasePin(Model):
     kind: BaseKind
     source: str  # The reference, or the path from the spec's folder.
     digest: Digest  # Of the x86-64 manifest, of the engine's image, or of the SIF.

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from sifkit.core.model import Model, Sha256
-from sifkit.lockfile.base import Pinned
-from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.base import BasePin
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.lockfile.pins import CondaPin, PypiPin, Word
 from sifkit.sites.gpu import Build, Gpus
-from sifkit.spec.model import Copy, Spec, Wishes
+from sifkit.spec.model import Copy, Requirements, Spec
 
 
 def end_of(day: date | None) -> datetime | None:
@@ -42,8 +42,8 @@ class Lock(Model):
     preload: tuple[str, ...] = ()
     spec: Spec
     target: Target
-    packer: Packer
-    base: Pinned | None = None
+    packer: CompressionSettings
+    base: BasePin | None = None
     system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
     interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode when the base brings Python.
     toolchain: tuple[CondaPin, ...] = ()  # Builds sources; fetched on need, and not in the image.
@@ -70,7 +70,7 @@ class Lock(Model):
         return self.target.lineage[-1]
 
     @property
-    def wishes(self) -> Wishes:
+    def requirements(self) -> Requirements:
         return self.spec.for_site(self.target.lineage)
 
     @property

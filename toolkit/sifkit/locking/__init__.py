@@ -1,5 +1,5 @@
 """From a spec and a site to a lock."""
 
-from sifkit.locking.update import Options, default_path, require_local_inputs, update_lock
+from sifkit.locking.update import LockOptions, default_path, require_local_inputs, update_lock
 
-__all__ = ["Options", "default_path", "require_local_inputs", "update_lock"]
+__all__ = ["LockOptions", "default_path", "require_local_inputs", "update_lock"]

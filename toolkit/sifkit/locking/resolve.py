@@ -5,12 +5,12 @@ from datetime import date
 
 from sifkit.core.version import LAYOUT, VERSION
 from sifkit.gpu.choice import choose
-from sifkit.lockfile.compression import DEFAULT_PACKER
+from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.model import Lock, Target, end_of
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.fetcher import Supplier
 from sifkit.segments import Workshop
-from sifkit.solver.conflict import Explainer
+from sifkit.solver.conflict import ConflictFormatter
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
 from sifkit.spec import SpecFile
@@ -35,8 +35,8 @@ def resolve(
     secret_urls: Sequence[str],
 ) -> Lock:
     """A lock whose `spec` still has its credentials, and whose `files` are yet to be added."""
-    wishes = spec.spec.for_site(target.lineage)
-    packer = earlier.packer if earlier else DEFAULT_PACKER
+    requirements = spec.spec.for_site(target.lineage)
+    packer = earlier.packer if earlier else DEFAULT_COMPRESSION
     if earlier and as_of and as_of != earlier.as_of:
         earlier = None
     as_of = as_of or (earlier.as_of if earlier else None)
@@ -44,15 +44,15 @@ def resolve(
     with Workshop.open(packer, supplier.downloader) as workshop:
         solver = Solver(
             target,
-            wishes,
+            requirements,
             earlier,
             end_of(as_of),
             supplier,
-            Explainer(spec.path, target.lineage[-1], spec.origins),
+            ConflictFormatter(spec.path, target.lineage[-1], spec.origins),
             workshop,
             upgrade,
         )
-        choice = choose(solver, allow_unfit=allow_unfit or bool(wishes.allow_unfit))
+        choice = choose(solver, allow_unfit=allow_unfit or bool(requirements.allow_unfit))
         environment = choice.environment
         system, notes = _system(solver, environment)
         toolchain = _toolchain(solver, environment)

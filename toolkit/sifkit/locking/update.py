@@ -14,7 +14,7 @@ from sifkit.packages import local
 from sifkit.packages.fetcher import changed_since_locked
 from sifkit.packages.source import source_digest
 from sifkit.sites import Site, site_names
-from sifkit.spec import Spec, SpecFile, Wishes
+from sifkit.spec import Requirements, Spec, SpecFile
 
 ADDRESS_FIELDS = (
     "channels", "conda", "explicit", "pip", "constraints",
@@ -23,7 +23,7 @@ ADDRESS_FIELDS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class LockOptions:
     upgrade: bool = False  # Forget the earlier pins.
     locked: bool = False  # Fail rather than change the lock.
     offline: bool = False
@@ -37,7 +37,7 @@ def default_path(spec: SpecFile, site: Site) -> Path:
     return spec.path.parent / f"{path.stem.lstrip('.')}.{site.name}.lock"
 
 
-def update_lock(spec: SpecFile, site: Site, path: Path, options: Options) -> LockFile:
+def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) -> LockFile:
     """The lock at `path`, written anew unless it is current. Pins that still fit are kept."""
     _check_site_names(spec, site)
     if options.as_of and options.as_of > date.today():
@@ -74,7 +74,7 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: Options) -> Loc
     return written
 
 
-def _read_earlier(path: Path, options: Options) -> Lock | None:
+def _read_earlier(path: Path, options: LockOptions) -> Lock | None:
     if path.is_file() and path.stat().st_size and not is_lock(path):
         raise SifkitError(f"{path} exists and is not a sifkit lock", hint="choose another with -o")
     return read_lock(path).lock if is_lock(path) and not options.upgrade else None
@@ -86,7 +86,7 @@ def _staleness(
     target: Target,
     files: tuple[FilePin, ...],
     folder: Path,
-    options: Options,
+    options: LockOptions,
 ) -> str | None:
     if lock is None:
         return "it does not exist"
@@ -121,8 +121,8 @@ def _changed_sources(lock: Lock, folder: Path) -> list[str]:
     return [p.path for p in lock.pypi if p.path and p.sha256 != source_digest(folder / p.path)]
 
 
-def _pin_files(spec: SpecFile, wishes: Wishes) -> tuple[FilePin, ...]:
-    for copy in wishes.files:
+def _pin_files(spec: SpecFile, requirements: Requirements) -> tuple[FilePin, ...]:
+    for copy in requirements.files:
         if not (spec.folder / copy.source).exists():
             raise SifkitError(
                 f"{spec.path}: cannot copy {copy.source}: there is no {spec.folder / copy.source}",
@@ -130,7 +130,7 @@ def _pin_files(spec: SpecFile, wishes: Wishes) -> tuple[FilePin, ...]:
             )
     return tuple(
         FilePin(**copy.dump(), sha256=local.digest(spec.folder / copy.source))
-        for copy in wishes.files
+        for copy in requirements.files
     )
 
 
@@ -157,6 +157,8 @@ def _without_credentials(spec: Spec) -> tuple[Spec, list[str]]:
         return [clean(item) for item in value] if isinstance(value, list) else value
 
     data = spec.dump()
-    for wishes in (data, *data.get("sites", {}).values()):
-        wishes.update({key: clean(wishes[key]) for key in ADDRESS_FIELDS if key in wishes})
+    for requirements in (data, *data.get("sites", {}).values()):
+        requirements.update(
+            {key: clean(requirements[key]) for key in ADDRESS_FIELDS if key in requirements}
+        )
     return Spec.model_validate(data), secret_urls

@@ -17,8 +17,8 @@ from urllib.parse import unquote, urlsplit
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.files import hold, sha256_file
-from sifkit.net.failures import Vanished, refusal, unreachable
-from sifkit.net.settings import TIMEOUT, Route
+from sifkit.net.failures import NotFoundError, refusal, unreachable
+from sifkit.net.settings import TIMEOUT, NetworkSettings
 
 if TYPE_CHECKING:
     import requests
@@ -31,16 +31,20 @@ class Downloader:
     """
 
     def __init__(
-        self, *, offline: bool = False, secret_urls: Iterable[str] = (), route: Route | None = None
+        self,
+        *,
+        offline: bool = False,
+        secret_urls: Iterable[str] = (),
+        network: NetworkSettings | None = None,
     ) -> None:
-        self.offline, self.route, self._cancelled = offline, route or Route(), False
+        self.offline, self.network, self._cancelled = offline, network or NetworkSettings(), False
         # The longest first, since each index on a host may have a login of its own.
         secrets = sorted(secret_urls, key=lambda url: -len(redact(url)))
         self._secrets = [(redact(url), url) for url in secrets if redact(url) != url]
 
     @cached_property
     def session(self) -> "requests.Session":
-        return self.route.session()
+        return self.network.session()
 
     def cancel(self) -> None:
         """Stop the downloads of every thread. What they have received is kept."""
@@ -202,7 +206,9 @@ def _is_named(file: BufferedRandom, path: Path) -> bool:
 def _copy_local(name: str, url: str, file: BufferedRandom) -> str:
     path, digest = local_path(url), hashlib.sha256()
     if not path.is_file():
-        raise Vanished(f"cannot read {name}: there is no {path}", hint="put it back, or lock again")
+        raise NotFoundError(
+            f"cannot read {name}: there is no {path}", hint="put it back, or lock again"
+        )
     file.truncate(0)
     with path.open("rb") as source:
         while data := source.read(1 << 20):

@@ -7,7 +7,7 @@ LOGIN_HINT = "give that host's credentials in ~/.netrc, or in your pip, uv or co
 NETWORK_HINT = "check the network connection and any proxy settings, then try again"
 
 
-class Vanished(SifkitError):
+class NotFoundError(SifkitError):
     """The server no longer has a file."""
 
 
@@ -25,7 +25,9 @@ def unreachable(url: str, error: Exception) -> SifkitError:
 def refusal(name: str, url: str, status: int) -> SifkitError:
     message = f"cannot download {name}: {redact(url)} answers with HTTP {status}"
     if status in (404, 410):
-        return Vanished(message, hint="it is gone upstream; use a mirror, or lock with --upgrade")
+        return NotFoundError(
+            message, hint="it is gone upstream; use a mirror, or lock with --upgrade"
+        )
     return SifkitError(message, hint=LOGIN_HINT if status in (401, 403) else "try again later")
 
 

@@ -27,7 +27,7 @@ CA_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Route:
+class NetworkSettings:
     """Proxies and certificate authorities, beyond those that the usual variables name."""
 
     proxies: Mapping[str, str] = field(default_factory=dict, repr=False)  # By scheme.
@@ -98,8 +98,8 @@ class Route:
 
 
 def ca_bundle() -> str | None:
-    return Route().ca_bundle
+    return NetworkSettings().ca_bundle
 
 
 def session() -> "requests.Session":
-    return Route().session()
+    return NetworkSettings().session()

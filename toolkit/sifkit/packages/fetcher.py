@@ -10,7 +10,7 @@ from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.files import sha256_file
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
-from sifkit.settings import Settings
+from sifkit.settings import MirrorSettings
 
 if TYPE_CHECKING:
     from pypi_simple import ProjectPage
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Supplier:
     downloader: net.Downloader
-    settings: Settings
+    settings: MirrorSettings
     folder: Path  # What local paths are relative to.
 
     @classmethod
@@ -27,11 +27,11 @@ class Supplier:
         cls, folder: Path, *, offline: bool = False, secret_urls: Iterable[str] = ()
     ) -> Self:
         """One that follows the user's pip, uv and conda settings."""
-        settings = Settings.read(folder)
+        settings = MirrorSettings.read(folder)
         downloader = net.Downloader(
             offline=offline,
             secret_urls=[*secret_urls, *settings.addresses],
-            route=net.Route(settings.proxies, settings.certificates),
+            network=net.NetworkSettings(settings.proxies, settings.certificates),
         )
         return cls(downloader, settings, folder)
 
@@ -124,12 +124,12 @@ class Supplier:
         if url := self.find(pin.index or DEFAULT_INDEX, pin.name, pin.file or ""):
             return url
         if pin.index == DEFAULT_INDEX:
-            raise net.Vanished(
+            raise net.NotFoundError(
                 f"cannot download {pin.label}: no index in this machine's settings has {pin.file}",
                 hint="if it came from a private index, name that in PIP_EXTRA_INDEX_URL; "
                 "if it is gone upstream, use a mirror, or lock with --upgrade",
             )
-        raise net.Vanished(
+        raise net.NotFoundError(
             f"cannot download {pin.label}: the index '{pin.index}' no longer lists {pin.file}",
             hint="it is gone upstream; use a mirror, or lock with --upgrade",
         )

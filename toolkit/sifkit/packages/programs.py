@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sifkit.core.errors import SifkitError, redact
-from sifkit.settings import Settings
+from sifkit.settings import MirrorSettings
 
 
 def install_programs(specs: Sequence[str], prefix: Path) -> None:
     """Make `prefix` a conda environment that holds `specs`."""
     import rattler
 
-    channel = Settings.read().channel_url("conda-forge")
+    channel = MirrorSettings.read().channel_url("conda-forge")
 
     async def install(cache: Path) -> None:
         records = await rattler.solve(

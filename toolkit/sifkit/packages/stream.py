@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import IO, cast
 
 
-class _Stream:
+class _ChunkReader:
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._rest = iter(chunks), b""
 
@@ -20,4 +20,4 @@ class _Stream:
 
 def stream(chunks: Iterable[bytes]) -> IO[bytes]:
     """Only `read` works. Unlike `io`'s layers, it copies nothing when chunks fit the reads."""
-    return cast("IO[bytes]", _Stream(chunks))
+    return cast("IO[bytes]", _ChunkReader(chunks))

@@ -7,7 +7,7 @@ from typing import Any
 
 from sifkit.core import cache
 from sifkit.packages.fetcher import Supplier
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 # These would change the result behind the lock's back, or break the Python that uv starts.
 DROPPED_VARIABLES = re.compile(
@@ -22,23 +22,25 @@ def uv_environment(supplier: Supplier) -> dict[str, str]:
         "UV_NO_WRAP": "1",
         "UV_PYTHON_DOWNLOADS": "never",
     }
-    return kept | ours | supplier.downloader.route.variables
+    return kept | ours | supplier.downloader.network.variables
 
 
-def index_options(wishes: Wishes, supplier: Supplier, *folders: Path) -> dict[str, Any]:
+def index_options(requirements: Requirements, supplier: Supplier, *folders: Path) -> dict[str, Any]:
     """The spec's indexes and the user's own, with their credentials, for a uv.toml's [pip]."""
     settings, address = supplier.settings, supplier.index_address
     links = [
         link if "://" in link else str(supplier.folder.resolve() / link)
-        for link in wishes.find_links
+        for link in requirements.find_links
     ]
-    main = wishes.index_url or settings.index_url
+    main = requirements.index_url or settings.index_url
     # pip, for which most specs are written, takes the best version from any index.
-    first_index = settings.first_index and not wishes.extra_index_urls
+    first_index = settings.first_index and not requirements.extra_index_urls
     options = {
         "index-url": main and address(main),
-        "extra-index-url": [*map(address, (*wishes.extra_index_urls, *settings.extra_index_urls))],
-        "no-index": wishes.no_index or settings.no_index,
+        "extra-index-url": [
+            *map(address, (*requirements.extra_index_urls, *settings.extra_index_urls))
+        ],
+        "no-index": requirements.no_index or settings.no_index,
         "find-links": [*map(str, folders), *map(address, (*links, *settings.find_links))],
         "index-strategy": "first-index" if first_index else "unsafe-best-match",
     }

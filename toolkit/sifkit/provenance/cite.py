@@ -10,7 +10,7 @@ import yaml
 
 from sifkit.core.errors import SifkitError, redact
 from sifkit.lockfile import Lock
-from sifkit.provenance.extract import reasons_to_carry
+from sifkit.provenance.extract import why_not_rebuildable
 from sifkit.provenance.summary import python_version
 from sifkit.solver.conflict import name_of
 
@@ -116,10 +116,10 @@ class Citation:
 
     def versions(self) -> str:
         """Python and the packages that the spec names; of many, the base's and the largest."""
-        lock, wishes = self.lock, self.lock.wishes
-        asked = {name_of(entry) for entry in (*wishes.conda, *wishes.pip)}
+        lock, requirements = self.lock, self.lock.requirements
+        asked = {name_of(entry) for entry in (*requirements.conda, *requirements.pip)}
         pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins if pin.name not in PLUMBING]
-        pins = [pin for pin in pins if wishes.explicit or name_of(pin.name) in asked]
+        pins = [pin for pin in pins if requirements.explicit or name_of(pin.name) in asked]
         given = sorted(asked & self.from_base.keys() - PLUMBING - {name_of(p.name) for p in pins})
         labels = [f"{name} {self.from_base[name]}" for name in given]
         labels += [pin.label for pin in sorted(pins, key=lambda pin: -pin.size)]
@@ -154,7 +154,7 @@ def bare_doi(doi: str) -> str:
 
 def _reservations(lock: Lock) -> str:
     clauses = []
-    if any(reasons_to_carry(lock)):
+    if any(why_not_rebuildable(lock)):
         clauses.append("local files and packages built from source are carried over, not rebuilt")
     if lock.base and not lock.base.reproducible:
         clauses.append("the base is made by commands whose result may vary")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from sifkit.core import progress
 from sifkit.core.errors import FormatError
-from sifkit.formats.squashfs import FileSystem, Inode, Kind
+from sifkit.formats.squashfs import FileSystem, Inode, InodeKind
 from sifkit.imagefile.reader import Witness
-from sifkit.provenance.extract import Carrier
+from sifkit.provenance.extract import SegmentExtractor
 from sifkit.segments import Tree
 
 NO_PACKAGE = "no package"
@@ -14,7 +14,7 @@ NO_PACKAGE = "no package"
 
 def differing_files(image: Witness, tree: Tree) -> Iterator[tuple[str, str, str]]:
     """The package, the path and the kind of each difference."""
-    old, new, carrier = dict(image.files.walk()), dict(tree.walk()), Carrier(image)
+    old, new, extractor = dict(image.files.walk()), dict(tree.walk()), SegmentExtractor(image)
     with progress.task("Comparing files", len(new)) as advance:
         # In the order of their data, so that each fragment is decompressed once.
         for path, inode in sorted(new.items(), key=lambda item: item[1].fragment):
@@ -24,7 +24,7 @@ def differing_files(image: Witness, tree: Tree) -> Iterator[tuple[str, str, str]
                 yield tree.segments[inode.layer].name, f"/{path}", how
             advance(1)
     for path in sorted(old.keys() - new.keys()):
-        address = carrier.address(old[path]) or 0
+        address = extractor.address(old[path]) or 0
         owners = (e.name for e in image.segments if 0 <= address - e.offset < e.size)
         yield next(owners, NO_PACKAGE), f"/{path}", "only in the image"
 
@@ -34,7 +34,7 @@ def _difference(before: FileSystem, old: Inode, after: FileSystem, new: Inode) -
         return "type"
     if old.target != new.target:
         return "link target"
-    if old.kind == Kind.FILE:
+    if old.kind == InodeKind.FILE:
         try:
             blocks = map(bytes.__eq__, before.read(old), after.read(new))
             if old.size != new.size or not all(blocks):

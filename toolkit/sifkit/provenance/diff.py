@@ -78,7 +78,7 @@ def _entries(lock: Lock, exported: Mapping[str, str] | None) -> Iterator[tuple[s
         copies[copy.target] = (*copies.get(copy.target, ()), copy.source, _short(copy.sha256))
     yield from (("files", target, facts) for target, facts in copies.items())
     if exported is None:
-        exported = {**(base.variables if base else {}), **lock.wishes.variables}
+        exported = {**(base.variables if base else {}), **lock.requirements.variables}
         exported |= {"LD_PRELOAD": ":".join(lock.preload)} if lock.preload else {}
     yield from (("variables", name, (value,)) for name, value in exported.items())
 

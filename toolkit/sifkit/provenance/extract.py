@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 from sifkit.building.parts import Part
 from sifkit.core.files import read_range
-from sifkit.formats.squashfs import Fragment, Inode, Kind, layout
+from sifkit.formats.squashfs import Fragment, Inode, InodeKind, layout
 from sifkit.gpu.inventory import Inventory
 from sifkit.imagefile.index import BINARIES_OBJECT, Extent
 from sifkit.imagefile.reader import Witness
@@ -21,7 +21,7 @@ from sifkit.lockfile.pins import PypiPin
 from sifkit.segments.writer import SegmentWriter
 
 
-def reasons_to_carry(lock: Lock) -> list[str | None]:
+def why_not_rebuildable(lock: Lock) -> list[str | None]:
     """For each of the lock's parts in order, why it cannot be rebuilt; None if it can."""
     return [
         *[None] * (len(lock.system) + len(lock.conda)),
@@ -37,7 +37,7 @@ def _reason(pin: PypiPin) -> str | None:
     return "a local wheel" if is_local else None
 
 
-class Carrier:
+class SegmentExtractor:
     def __init__(self, image: Witness) -> None:
         self._image, self._files = image, image.files
         self._start = image.root_partition().offset
@@ -61,7 +61,7 @@ class Carrier:
         """Where in the image a file's content starts; None if it has no content."""
         if inode.blocks:
             return self._start + inode.start
-        if inode.kind == Kind.FILE and inode.fragment < len(self._fragments):
+        if inode.kind == InodeKind.FILE and inode.fragment < len(self._fragments):
             return self._start + self._fragments[inode.fragment].start
         return None
 
@@ -121,7 +121,7 @@ class Carrier:
 
 
 def _moved(inode: Inode, by_bytes: int, by_fragments: int) -> Inode:
-    if inode.kind != Kind.FILE:
+    if inode.kind != InodeKind.FILE:
         return Inode(inode.kind, inode.mode, inode.mtime, target=inode.target)
     return replace(
         inode,

@@ -10,7 +10,7 @@ from typing import Literal
 
 from sifkit import bases
 from sifkit.building.image import assemble
-from sifkit.building.link import Layout
+from sifkit.building.link import ImageWriter
 from sifkit.building.parts import Part, Parts
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
@@ -18,11 +18,11 @@ from sifkit.core.files import atomic_output
 from sifkit.core.version import LAYOUT, VERSION
 from sifkit.imagefile.reader import Witness
 from sifkit.lockfile import Lock
-from sifkit.net import Vanished
+from sifkit.net import NotFoundError
 from sifkit.packages.fetcher import Supplier
 from sifkit.provenance import verify
 from sifkit.provenance.contents import differing_files
-from sifkit.provenance.extract import Carrier, reasons_to_carry
+from sifkit.provenance.extract import SegmentExtractor, why_not_rebuildable
 from sifkit.segments import Tree, Workshop
 
 DOCUMENTS = "the image's documents"
@@ -56,7 +56,7 @@ def reproduce(
     if lock.layout != LAYOUT:
         progress.warn(f"{_other_layout(lock)}; the content can still be compared")
     _require_base(lock, folder)
-    supplier, reasons = Supplier.for_user(folder, offline=offline), reasons_to_carry(lock)
+    supplier, reasons = Supplier.for_user(folder, offline=offline), why_not_rebuildable(lock)
     with ExitStack() as stack:
         file = stack.enter_context(atomic_output(output)) if output else None
         workshop = stack.enter_context(Workshop.open(lock.packer, supplier.downloader, fresh=True))
@@ -101,8 +101,8 @@ def _carry(
             f"{verify.describe(image, lost)}\nso what is local cannot be carried over",
             hint="copy or pull it again",
         )
-    carrier = Carrier(image)
-    return [carrier.carry(part, n) if reasons[n] else part for n, part in enumerate(parts)]
+    extractor = SegmentExtractor(image)
+    return [extractor.carry(part, n) if reasons[n] else part for n, part in enumerate(parts)]
 
 
 def _fetch(
@@ -117,14 +117,14 @@ def _fetch(
         def attempt(job: Callable[[], Path]) -> str | None:
             try:
                 job()
-            except Vanished as error:
+            except NotFoundError as error:
                 return str(error)
             advance(1)
             return None
 
         gone = list(filter(None, workshop.gather(partial(attempt, job) for job in jobs)))
     if gone:
-        raise Vanished(
+        raise NotFoundError(
             "the image cannot be rebuilt, since packages have vanished upstream:\n  "
             + "\n  ".join(gone),
             hint="set a mirror that kept them; the image itself still verifies and runs",
@@ -132,7 +132,7 @@ def _fetch(
 
 
 def _differences(
-    image: Witness, tree: Tree, layout: Layout, faults: list[verify.Fault]
+    image: Witness, tree: Tree, layout: ImageWriter, faults: list[verify.Fault]
 ) -> Iterator[Difference]:
     damage = dict(faults)
     by_package = defaultdict[str, dict[str, str]](dict)

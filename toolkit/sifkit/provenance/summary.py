@@ -14,12 +14,12 @@ from sifkit.imagefile.reader import Witness
 from sifkit.lockfile import Lock
 from sifkit.lockfile.pins import DEFAULT_INDEX, PypiPin
 
-Kind = Literal["base", "conda", "pypi", "files"]
+InodeKind = Literal["base", "conda", "pypi", "files"]
 
 
 @dataclass(frozen=True)
 class Package:
-    kind: Kind
+    kind: InodeKind
     name: str
     version: str
     source: str
@@ -116,7 +116,7 @@ def _bill(image: Witness) -> Iterator[Any]:
 
 def _packages(image: Witness) -> Iterator[Package]:
     lock = image.lock
-    rows: list[tuple[Kind, str, str, str]] = []
+    rows: list[tuple[InodeKind, str, str, str]] = []
     rows += (("base", pin.name, pin.version, pin.channel) for pin in lock.system)
     rows += (("conda", pin.name, pin.version, pin.channel) for pin in lock.conda)
     rows += (("pypi", pin.name, pin.version, origin(pin)) for pin in lock.pypi)

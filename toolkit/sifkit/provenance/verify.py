@@ -24,8 +24,8 @@ NEAR_TWINS = 48
 # What a signing tool rewrites in the header, and where a descriptor says that it is in use.
 DATE, FREE_SLOTS, DATA_SIZE, IN_USE = slice(72, 80), slice(80, 88), slice(120, 128), 4
 NOT_JSON = {
-    index.LOCK_OBJECT: (sif.Kind.GENERIC, b""),
-    index.SBOM_OBJECT: (sif.Kind.SBOM, sif.CYCLONEDX_JSON),
+    index.LOCK_OBJECT: (sif.ObjectKind.GENERIC, b""),
+    index.SBOM_OBJECT: (sif.ObjectKind.SBOM, sif.CYCLONEDX_JSON),
 }
 
 
@@ -110,8 +110,8 @@ def _check_frame(image: Witness) -> list[Fault]:
     expected = bytearray(sif.front_matter(objects[: sif.SLOTS]))
     actual = os.pread(image.file.fileno(), sif.FIRST_PARTITION_OFFSET, 0)
     added = image.objects[len(objects) :]
-    if foreign := [item for item in added if item.kind != sif.Kind.SIGNATURE]:
-        what = "an overlay" if foreign[0].kind == sif.Kind.PARTITION else "an object"
+    if foreign := [item for item in added if item.kind != sif.ObjectKind.SIGNATURE]:
+        what = "an overlay" if foreign[0].kind == sif.ObjectKind.PARTITION else "an object"
         return [Fault(HEADER, f"it lists {what} that was added after the build")]
     if image.has_grown:
         for span in _rewritten_by_signing(actual, len(objects)):
@@ -139,10 +139,10 @@ def _implied_objects(image: Witness) -> list[sif.Object]:
     for extent in image.index.extents:
         end = extent.offset + extent.size
         if objects:
-            kind, extra = NOT_JSON.get(extent.name, (sif.Kind.JSON, b""))
+            kind, extra = NOT_JSON.get(extent.name, (sif.ObjectKind.JSON, b""))
             objects.append(sif.Object(kind, extent.name, extent.offset, extent.size, extra))
         elif extent.name == "tables":
-            kind = sif.Kind.PARTITION
+            kind = sif.ObjectKind.PARTITION
             objects.append(sif.Object(kind, "rootfs", start, end - start, sif.PRIMARY_SQUASHFS))
     size = len(image.document(index.INDEX_OBJECT))
-    return [*objects, sif.Object(sif.Kind.JSON, index.INDEX_OBJECT, end, size)]
+    return [*objects, sif.Object(sif.ObjectKind.JSON, index.INDEX_OBJECT, end, size)]

@@ -12,7 +12,7 @@ from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.process import CORES
 from sifkit.core.version import LAYOUT
-from sifkit.lockfile.compression import Packer
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader
 from sifkit.segments.segment import Segment, seal
 from sifkit.segments.writer import SegmentWriter
@@ -25,7 +25,7 @@ PACKAGES_AT_ONCE = min(CORES + 2, 8)
 
 @dataclass(frozen=True)
 class Workshop:
-    packer: Packer
+    packer: CompressionSettings
     downloader: Downloader
     pool: ThreadPoolExecutor  # For work that keeps a core busy, and waits for no other.
     scratch: Path
@@ -33,7 +33,9 @@ class Workshop:
 
     @classmethod
     @contextmanager
-    def open(cls, packer: Packer, downloader: Downloader, *, fresh: bool = False) -> Iterator[Self]:
+    def open(
+        cls, packer: CompressionSettings, downloader: Downloader, *, fresh: bool = False
+    ) -> Iterator[Self]:
         """With `fresh`, no cached segment is trusted, and none outlives the block."""
         with cache.scratch() as scratch, ThreadPoolExecutor(CORES) as pool:
             shelf = scratch if fresh else cache.folder("segments")

@@ -17,8 +17,8 @@ from typing import IO, Any, Self
 import deflate
 
 from sifkit.core.files import read_range, sha256_range
-from sifkit.formats.squashfs import Fragment, Inode, Kind
-from sifkit.segments.writer import Action, Entry, SegmentWriter
+from sifkit.formats.squashfs import Fragment, Inode, InodeKind
+from sifkit.segments.writer import Action, SegmentEntry, SegmentWriter
 
 ALIGNMENT = 4096  # Lets file systems that can share blocks link without copying.
 TRAILER = struct.Struct("<QI")
@@ -49,15 +49,15 @@ class Segment:
             return None
         return cls(name, path, size, sha256, [Fragment(*f) for f in fragments], binaries)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[SegmentEntry]:
         """Fresh entries, whose addresses count from the start of this segment."""
-        actions, kinds = list(Action), {int(kind): kind for kind in Kind}
+        actions, kinds = list(Action), {int(kind): kind for kind in InodeKind}
         with self.path.open("rb") as file:
             file.seek(self.size)
             file.readline()
             while rows := json.loads(file.readline()):
                 for action, path, kind, *fields in rows:
-                    yield Entry(actions[action], path, Inode(kinds[kind], *fields))
+                    yield SegmentEntry(actions[action], path, Inode(kinds[kind], *fields))
 
 
 def seal(writer: SegmentWriter, file: IO[bytes], file_name: str) -> None:

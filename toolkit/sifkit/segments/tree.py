@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.squashfs import FileSystem, Fragment, Inode, Kind
+from sifkit.formats.squashfs import FileSystem, Fragment, Inode, InodeKind
 from sifkit.formats.squashfs.layout import ABSENT
 from sifkit.segments.segment import ALIGNMENT, Segment
-from sifkit.segments.writer import Action, Entry
+from sifkit.segments.writer import Action, SegmentEntry
 
 
 class Tree(FileSystem):
@@ -21,7 +21,7 @@ class Tree(FileSystem):
 
     def __init__(self, block_size: int, segments: Iterable[Segment] = ()) -> None:
         self.block_size = block_size
-        self.root = Inode(Kind.DIRECTORY, 0o755, children={})
+        self.root = Inode(InodeKind.DIRECTORY, 0o755, children={})
         self.segments: list[Segment] = []
         self.fragments: list[Fragment] = []
         self.starts: list[int] = []
@@ -36,7 +36,7 @@ class Tree(FileSystem):
         self.starts.append(self.end)
         self.end += segment.size
 
-    def apply(self, entries: Iterable[Entry]) -> None:
+    def apply(self, entries: Iterable[SegmentEntry]) -> None:
         """Merge entries whose addresses are final."""
         last_folder, siblings = None, dict[str, Inode]()
         for action, path, inode in entries:
@@ -51,7 +51,7 @@ class Tree(FileSystem):
             if action == Action.LINK:
                 inode = self._original(path, inode.target)
             old = siblings.get(name)
-            if old and old.kind == inode.kind == Kind.DIRECTORY:
+            if old and old.kind == inode.kind == InodeKind.DIRECTORY:
                 old.mode = inode.mode
             else:
                 siblings[name] = inode
@@ -61,7 +61,7 @@ class Tree(FileSystem):
             directory.children = {}
         return directory.children
 
-    def _relocate(self, entry: Entry) -> Entry:
+    def _relocate(self, entry: SegmentEntry) -> SegmentEntry:
         inode = entry.inode
         inode.layer = len(self.segments)
         if inode.blocks:
@@ -74,7 +74,7 @@ class Tree(FileSystem):
 
     def _hide(self, action: Action, path: str) -> None:
         folder, _, name = (path, "", "") if action == Action.CLEAR else path.rpartition("/")
-        if (directory := self.lookup(folder)) and directory.kind == Kind.DIRECTORY:
+        if (directory := self.lookup(folder)) and directory.kind == InodeKind.DIRECTORY:
             if action == Action.CLEAR:
                 directory.children = {}
             else:
@@ -82,18 +82,18 @@ class Tree(FileSystem):
 
     def _original(self, path: str, target: str) -> Inode:
         inode = self.lookup(target, follow=False)
-        if inode is None or inode.kind == Kind.DIRECTORY:
+        if inode is None or inode.kind == InodeKind.DIRECTORY:
             raise FormatError(f"/{path} is a hard link to /{target}, which is not a file")
         return inode
 
     def _make_directories(self, path: str) -> Inode:
         """The directory at `path`, through symlinks. Anything else in the way is replaced."""
         missing = []
-        while not ((here := self.lookup(path)) and here.kind == Kind.DIRECTORY):
+        while not ((here := self.lookup(path)) and here.kind == InodeKind.DIRECTORY):
             path, _, name = path.rpartition("/")
             missing.append(name)
         for name in reversed(missing):
-            directory = Inode(Kind.DIRECTORY, 0o755, layer=len(self.segments))
+            directory = Inode(InodeKind.DIRECTORY, 0o755, layer=len(self.segments))
             self.children(here)[name] = directory
             here = directory
         return here

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from typing import IO, NamedTuple
 
 from sifkit.formats.elf import Binary, read_binary
-from sifkit.formats.squashfs import EPOCH, DataWriter, FileSystem, Fragment, Inode, Kind
+from sifkit.formats.squashfs import EPOCH, DataWriter, FileSystem, Fragment, Inode, InodeKind
 from sifkit.segments.sink import Sink, normalise
 
 
@@ -18,7 +18,7 @@ class Action(enum.IntEnum):
     LINK = 3  # A second name for the path in the inode's `target`.
 
 
-class Entry(NamedTuple):
+class SegmentEntry(NamedTuple):
     action: Action
     path: str
     inode: Inode
@@ -28,35 +28,39 @@ class SegmentWriter(Sink):
     def __init__(self, file: IO[bytes], pool: Executor, block_size: int, level: int) -> None:
         self._file, self._block_size = file, block_size
         self._data = DataWriter(file, pool, block_size, level)
-        self._whiteouts: list[Entry] = []
-        self._additions: list[Entry] = []
-        self._programs: list[Entry] = []
+        self._whiteouts: list[SegmentEntry] = []
+        self._additions: list[SegmentEntry] = []
+        self._programs: list[SegmentEntry] = []
         self.fragments: list[Fragment] = []
 
     def add_file(
         self, path: str, content: IO[bytes], mode: int = 0o644, mtime: int = EPOCH
     ) -> None:
-        inode = Inode(Kind.FILE, mode, min(max(mtime, 0), 0xFFFFFFFF))
+        inode = Inode(InodeKind.FILE, mode, min(max(mtime, 0), 0xFFFFFFFF))
         entry = self._add(Action.ADD, path, inode)
         if self._data.add(inode, content) == b"\x7fELF":
             self._programs.append(entry)
 
     def add_directory(self, path: str, mode: int = 0o755) -> None:
-        self._add(Action.ADD, path, Inode(Kind.DIRECTORY, mode))
+        self._add(Action.ADD, path, Inode(InodeKind.DIRECTORY, mode))
 
     def add_symlink(self, path: str, target: str) -> None:
-        self._add(Action.ADD, path, Inode(Kind.SYMLINK, 0o777, target=target))
+        self._add(Action.ADD, path, Inode(InodeKind.SYMLINK, 0o777, target=target))
 
     def add_hard_link(self, path: str, original: str) -> None:
-        self._add(Action.LINK, path, Inode(Kind.FILE, 0, target=normalise(original)))
+        self._add(Action.LINK, path, Inode(InodeKind.FILE, 0, target=normalise(original)))
 
     def remove(self, path: str) -> None:
         """Hide what earlier segments have at `path`."""
-        self._whiteouts.append(Entry(Action.REMOVE, normalise(path), Inode(Kind.FILE, 0)))
+        self._whiteouts.append(
+            SegmentEntry(Action.REMOVE, normalise(path), Inode(InodeKind.FILE, 0))
+        )
 
     def clear(self, path: str) -> None:
         """Hide what earlier segments have in the directory `path`."""
-        self._whiteouts.append(Entry(Action.CLEAR, normalise(path), Inode(Kind.FILE, 0)))
+        self._whiteouts.append(
+            SegmentEntry(Action.CLEAR, normalise(path), Inode(InodeKind.FILE, 0))
+        )
 
     def adopt(
         self,
@@ -71,7 +75,7 @@ class SegmentWriter(Sink):
         entries = {path: self._add(Action.ADD, path, inode) for path, inode in inodes.items()}
         self._programs += (entries[path] for path in programs if path in entries)
 
-    def finish(self) -> list[Entry]:
+    def finish(self) -> list[SegmentEntry]:
         """Write the last of the data, and return the entries in the order that they apply."""
         self.fragments += self._data.finish()
         return self._whiteouts + self._additions
@@ -84,8 +88,8 @@ class SegmentWriter(Sink):
                 if binary := read_binary(file):
                     yield path, binary
 
-    def _add(self, action: Action, path: str, inode: Inode) -> Entry:
-        entry = Entry(action, normalise(path), inode)
+    def _add(self, action: Action, path: str, inode: Inode) -> SegmentEntry:
+        entry = SegmentEntry(action, normalise(path), inode)
         self._additions.append(entry)
         return entry
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sifkit.core.errors import redact
 from sifkit.settings.model import (
-    Settings,
+    MirrorSettings,
     addresses,
     check_url,
     config_folders,
@@ -17,7 +17,7 @@ from sifkit.settings.model import (
 )
 
 
-def from_variables() -> Settings:
+def from_variables() -> MirrorSettings:
     table = {
         "channel_alias": os.environ.get("CONDA_CHANNEL_ALIAS"),
         "channels": os.environ.get("CONDA_CHANNELS", "").split(","),
@@ -26,7 +26,7 @@ def from_variables() -> Settings:
     return _settings(table, "one of the CONDA_ variables")
 
 
-def from_files() -> Iterator[Settings]:
+def from_files() -> Iterator[MirrorSettings]:
     """The strongest first."""
     for path in filter(os.path.isfile, _files()):
         import yaml
@@ -52,7 +52,7 @@ def _files() -> list[Path]:
     ]
 
 
-def _settings(table: Mapping[str, Any], origin: object) -> Settings:
+def _settings(table: Mapping[str, Any], origin: object) -> MirrorSettings:
     def address(text: str | None) -> str | None:
         url = os.path.expandvars(text or "").strip()
         return first(addresses([url], origin)) if "://" in url else None
@@ -70,7 +70,7 @@ def _settings(table: Mapping[str, Any], origin: object) -> Settings:
         if url := first(filter(None, map(address, mirrors))):
             channels[str(name)] = url
     proxies, certificate = table.get("proxy_servers") or {}, table.get("ssl_verify")
-    return Settings(
+    return MirrorSettings(
         channel_alias=address(table.get("channel_alias")),
         channels=channels,
         proxies={

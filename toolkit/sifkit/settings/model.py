@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # Any address in it may hold a password.
-class Settings:
+class MirrorSettings:
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Settings:
         )
 
     @classmethod
-    def merge(cls, *layers: "Settings") -> Self:
+    def merge(cls, *layers: "MirrorSettings") -> Self:
         """Lists and tables are joined; otherwise the first layer to have a value decides."""
         merged: dict[str, Any] = {}
         for key in (item.name for item in fields(cls)):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sifkit.settings.model import (
-    Settings,
+    MirrorSettings,
     addresses,
     check_url,
     config_folders,
@@ -17,11 +17,11 @@ from sifkit.settings.model import (
 )
 
 
-def from_variables() -> Settings:
+def from_variables() -> MirrorSettings:
     return _settings(_variables(), "one of the PIP_ variables")
 
 
-def from_files() -> Settings:
+def from_files() -> MirrorSettings:
     """Unlike uv and conda, pip lets each value replace an earlier one, even a list."""
     layers, taken = [], set(_variables())
     for path in _files():
@@ -29,7 +29,7 @@ def from_files() -> Settings:
             options = {k: v for k, v in load(path, _parse).items() if k not in taken}
             layers.append(_settings(options, path))
         taken |= options.keys()
-    return Settings.merge(*layers)
+    return MirrorSettings.merge(*layers)
 
 
 def _files() -> list[Path]:
@@ -60,13 +60,13 @@ def _key(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
 
 
-def _settings(options: Mapping[str, str], origin: object) -> Settings:
+def _settings(options: Mapping[str, str], origin: object) -> MirrorSettings:
     def listed(key: str) -> tuple[str, ...]:
         return addresses(options.get(key, "").split(), origin)
 
     if proxy := options.get("proxy", ""):
         proxy = check_url(proxy if "://" in proxy else f"http://{proxy}", origin)
-    return Settings(
+    return MirrorSettings(
         index_url=first(addresses([options.get("index-url", "")], origin)),
         extra_index_urls=listed("extra-index-url"),
         find_links=listed("find-links"),

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from sifkit.core.errors import FormatError
 from sifkit.settings.model import (
-    Settings,
+    MirrorSettings,
     addresses,
     config_folders,
     first,
@@ -21,7 +21,7 @@ from sifkit.settings.model import (
 )
 
 
-def from_variables() -> Settings:
+def from_variables() -> MirrorSettings:
     def words(name: str, separator: str | None = None) -> list[str]:
         return os.environ.get(f"UV_{name}", "").split(separator)
 
@@ -39,7 +39,7 @@ def from_variables() -> Settings:
     return _settings(table, "one of the UV_ variables", Path())
 
 
-def from_files(project: Path) -> Iterator[Settings]:
+def from_files(project: Path) -> Iterator[MirrorSettings]:
     """The strongest first."""
     for path in _files(project):
         with reading(path):
@@ -50,7 +50,7 @@ def from_files(project: Path) -> Iterator[Settings]:
     path = project / "pyproject.toml"
     with suppress(FormatError), reading(path):
         indexes = load(path, tomllib.loads)["tool"]["uv"]["index"]
-        yield Settings(logins=tuple(map(_with_login, indexes)))
+        yield MirrorSettings(logins=tuple(map(_with_login, indexes)))
 
 
 def _files(project: Path) -> list[Path]:
@@ -64,7 +64,7 @@ def _files(project: Path) -> list[Path]:
     ]
 
 
-def _settings(table: Mapping[str, Any], origin: object, folder: Path) -> Settings:
+def _settings(table: Mapping[str, Any], origin: object, folder: Path) -> MirrorSettings:
     def listed(key: str) -> list[str]:
         value = table.get(key, [])
         return [value] if isinstance(value, str) else list(value)
@@ -75,7 +75,7 @@ def _settings(table: Mapping[str, Any], origin: object, folder: Path) -> Setting
         (links if index.get("format") == "flat" else kind).append(_with_login(index))
     extra_urls = addresses(extra + listed("extra-index-url"), origin, folder)
     strategy = os.environ.get("UV_INDEX_STRATEGY") or table.get("index-strategy", "first-index")
-    return Settings(
+    return MirrorSettings(
         index_url=first(addresses(main + listed("index-url"), origin, folder)),
         extra_index_urls=extra_urls,
         find_links=addresses(links, origin, folder),

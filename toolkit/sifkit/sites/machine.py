@@ -24,7 +24,7 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Variables = dict[Name, Annotated[str, Field(pattern=r"^[^\x00]*$")]]
 
 
-class Clue(Model):
+class DetectionRule(Model):
     """Conditions that, all together, tell that a machine is the site. `*` matches any text."""
 
     hostname: str | None = None
@@ -39,7 +39,7 @@ class Clue(Model):
         return self
 
 
-class Runtime(Model):
+class RuntimeLocations(Model):
     """Where Apptainer or SingularityCE is when it is not on PATH."""
 
     paths: tuple[AbsolutePath, ...] = ()
@@ -62,7 +62,7 @@ class GpuSlot(Model):
     adapter: str | None = None  # InfiniBand.
 
 
-class Job(Model):
+class JobSettings(Model):
     """What holds inside a batch job."""
 
     internet: bool = True
@@ -74,11 +74,11 @@ class Job(Model):
 
 
 class Machine(Model):
-    detect: tuple[Clue, ...] = ()  # Any one is enough.
-    runtime: Runtime = Runtime()
+    detect: tuple[DetectionRule, ...] = ()  # Any one is enough.
+    runtime: RuntimeLocations = RuntimeLocations()
     projects: str | None = None  # The pattern of the accounts and Unix groups that are projects.
     storage: dict[Name, Area] = Field(default_factory=dict)
     binds: tuple[PathTemplate, ...] = ()
     variables: Variables = Field(default_factory=dict)
     network_devices: tuple[AbsolutePath, ...] = ()  # What a GPU node should have.
-    job: Job = Job()
+    job: JobSettings = JobSettings()

@@ -19,8 +19,8 @@ from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.fetcher import Supplier
-from sifkit.settings import Settings
-from sifkit.solver.conflict import Explainer
+from sifkit.settings import MirrorSettings
+from sifkit.solver.conflict import ConflictFormatter
 
 DEFAULT_CHANNEL = "conda-forge"
 SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
@@ -31,7 +31,7 @@ Virtual = tuple[str, str, str]  # The name, version and build of something that 
 @dataclass
 class CondaSolver:
     supplier: Supplier
-    explainer: Explainer
+    formatter: ConflictFormatter
     _logins: dict[tuple[str, str], str] = field(default_factory=dict, repr=False)
 
     def solve(
@@ -46,16 +46,16 @@ class CondaSolver:
         """Pins in order of name. Those in `keep` stay where they still fit."""
         named = [_split(spec)[0] for spec in specs if "::" in spec]
         names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
-        urls = {self._address(name): Settings().channel_name(name) for name in names}
+        urls = {self._address(name): MirrorSettings().channel_name(name) for name in names}
         try:
             records = asyncio.run(
                 self._solve([*map(self._aim, specs)], machine, [*urls], keep, before)
             )
         except SolverError as error:
             detail = str(error).removeprefix("Cannot solve the request because of: ")
-            raise self.explainer.conflict("conda", detail, specs) from None
+            raise self.formatter.conflict("conda", detail, specs) from None
         except InvalidMatchSpecError as error:
-            raise FormatError(f"{self.explainer.spec}: {error}") from None
+            raise FormatError(f"{self.formatter.spec}: {error}") from None
         except Exception as error:  # rattler's exceptions share no base class.
             if self.supplier.downloader.offline:
                 self.supplier.downloader.require_network("read the conda channels")
@@ -119,7 +119,7 @@ class CondaSolver:
     @cached_property
     def _gateway(self) -> rattler.Gateway:
         offline = self.supplier.downloader.offline
-        with self.supplier.downloader.route.exported():
+        with self.supplier.downloader.network.exported():
             client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
         return rattler.Gateway(
             cache.folder("resolvers/conda"),
@@ -160,7 +160,7 @@ class CondaSolver:
             with path.open("rb") as content:
                 if hashlib.file_digest(content, "md5").hexdigest() != expected:
                     raise SifkitError(
-                        f"{self.explainer.where(address)}, but the file has another MD5",
+                        f"{self.formatter.where(address)}, but the file has another MD5",
                         hint="export the list again, or correct that line",
                     )
             cache.remember(key, path.name)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.source.toolchain import toolchain_specs
 from sifkit.packages.staging import closure
 from sifkit.sites.compatibility import newest_cuda
 from sifkit.solver.conflict import Conflict, name_of
-from sifkit.solver.environment import Context, has_python, python_of
-from sifkit.spec import Wishes
+from sifkit.solver.environment import SolverInputs, has_python, python_of
+from sifkit.spec import Requirements
 
 if TYPE_CHECKING:
     from sifkit.solver.conda import CondaSolver
@@ -24,16 +24,18 @@ INSTALLERS = ("pip", "setuptools", "wheel", "packaging", "uv")
 
 @dataclass
 class CondaLists:
-    context: Context
+    context: SolverInputs
 
-    def with_python(self, wishes: Wishes, base: Pinned | None, glibc: str) -> tuple[CondaPin, ...]:
+    def with_python(
+        self, requirements: Requirements, base: BasePin | None, glibc: str
+    ) -> tuple[CondaPin, ...]:
         """The spec's conda packages, Python and pip; unchanged wishes keep the earlier pins."""
         kept = self.context.earlier.conda if self.context.earlier else ()
         whole = {name for pin in kept for name in pin.requires} <= {pin.name for pin in kept}
         inputs = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
-        as_written = (wishes.python, wishes.conda) == (
-            self.context.wishes.python,
-            self.context.wishes.conda,
+        as_written = (requirements.python, requirements.conda) == (
+            self.context.requirements.python,
+            self.context.requirements.conda,
         )
         same_base = self.context.earlier and self.context.earlier.base == base
         if (
@@ -44,32 +46,38 @@ class CondaLists:
             and has_python(kept)
         ):
             return kept
-        if wishes.explicit:
+        if requirements.explicit:
             pin = self._solver.pin_address
-            listed = self.context.workshop.gather(partial(pin, url) for url in wishes.explicit)
-            if not wishes.conda and has_python(listed):
+            listed = self.context.workshop.gather(
+                partial(pin, url) for url in requirements.explicit
+            )
+            if not requirements.conda and has_python(listed):
                 return tuple(sorted(listed, key=lambda pin: pin.name))
             exact = [f"{pin.name} =={pin.version} {pin.build}" for pin in listed]
-            channels = (*wishes.channels, *(pin.channel for pin in listed))
-            wishes = wishes.model_copy(
-                update={"conda": (*wishes.conda, *exact), "channels": channels}
+            channels = (*requirements.channels, *(pin.channel for pin in listed))
+            requirements = requirements.model_copy(
+                update={"conda": (*requirements.conda, *exact), "channels": channels}
             )
-        wish = wishes.python or ""
-        specs = [*wishes.conda, "pip", f"python{'=' if wish[:1].isdigit() else ' '}{wish}".strip()]
+        wish = requirements.python or ""
+        specs = [
+            *requirements.conda,
+            "pip",
+            f"python{'=' if wish[:1].isdigit() else ' '}{wish}".strip(),
+        ]
         usual = [python_of(kept)[0].rstrip("t")] if has_python(kept) else []
         for minor in () if wish[:1].isdigit() else (*usual, *USUAL_PYTHONS):
             try:
-                return self.solve([*specs, f"python={minor}"], wishes, glibc)
+                return self.solve([*specs, f"python={minor}"], requirements, glibc)
             except Conflict:
                 continue
-        return self.solve(specs, wishes, glibc)
+        return self.solve(specs, requirements, glibc)
 
-    def without_python(self, wishes: Wishes, glibc: str) -> tuple[CondaPin, ...] | None:
+    def without_python(self, requirements: Requirements, glibc: str) -> tuple[CondaPin, ...] | None:
         """The spec's conda packages, or None if any of them needs conda's Python."""
-        specs = [spec for spec in wishes.conda if name_of(spec) not in INSTALLERS]
-        if wishes.explicit:
+        specs = [spec for spec in requirements.conda if name_of(spec) not in INSTALLERS]
+        if requirements.explicit:
             return None
-        pins = self.solve(specs, wishes, glibc) if specs else ()
+        pins = self.solve(specs, requirements, glibc) if specs else ()
         return None if any(pin.name == "python" for pin in pins) else pins
 
     def tools(self, specs: Sequence[str], glibc: str, role: str) -> tuple[CondaPin, ...]:
@@ -88,13 +96,17 @@ class CondaLists:
         return self.tools(specs, glibc, "toolchain")
 
     def solve(
-        self, specs: Sequence[str], wishes: Wishes, glibc: str, forget: Container[str] = ()
+        self,
+        specs: Sequence[str],
+        requirements: Requirements,
+        glibc: str,
+        forget: Container[str] = (),
     ) -> tuple[CondaPin, ...]:
         kept = self.context.earlier.conda if self.context.earlier else ()
         return self._solver.solve(
             specs,
             self._machine(glibc),
-            channels=wishes.channels,
+            channels=requirements.channels,
             keep=[pin for pin in kept if pin.name not in forget],
             before=self.context.before,
         )
@@ -113,7 +125,7 @@ class CondaLists:
     def _solver(self) -> "CondaSolver":
         from sifkit.solver.conda import CondaSolver
 
-        return CondaSolver(self.context.supplier, self.context.explainer)
+        return CondaSolver(self.context.supplier, self.context.formatter)
 
 
 def _is_exactly(names: set[str], pins: Sequence[CondaPin]) -> bool:

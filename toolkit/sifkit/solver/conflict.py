@@ -39,7 +39,7 @@ def mentions(text: str, name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Explainer:
+class ConflictFormatter:
     spec: object
     site: str
     origins: Mapping[str, str]

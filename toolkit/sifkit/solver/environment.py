@@ -6,41 +6,41 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sifkit import bases
-from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.model import Lock, Target
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.packages.fetcher import Supplier
 from sifkit.segments import Workshop
 from sifkit.sites.gpu import Gpus
-from sifkit.solver.conflict import Explainer
-from sifkit.spec import Wishes
+from sifkit.solver.conflict import ConflictFormatter
+from sifkit.spec import Requirements
 
 
 @dataclass(frozen=True)
-class Context:
+class SolverInputs:
     target: Target
-    wishes: Wishes  # As the user wrote them; solvers are given variations on them.
+    requirements: Requirements  # As the user wrote them; solvers are given variations on them.
     earlier: Lock | None
     before: datetime | None
     supplier: Supplier
-    explainer: Explainer
+    formatter: ConflictFormatter
     workshop: Workshop
     upgrade: bool
 
     @property
     def gpus(self) -> Gpus | None:
         """The GPUs to build for, with the driver that the spec says they have."""
-        gpus = None if self.wishes.gpu is False else self.target.gpus
-        if gpus and gpus.vendor == "nvidia" and self.wishes.driver:
-            return gpus.model_copy(update={"driver": self.wishes.driver})
+        gpus = None if self.requirements.gpu is False else self.target.gpus
+        if gpus and gpus.vendor == "nvidia" and self.requirements.driver:
+            return gpus.model_copy(update={"driver": self.requirements.driver})
         return gpus
 
     def is_unchanged(self, *keys: str) -> bool:
         """Whether the earlier lock was made for this target, and these of the same wishes."""
         if not self.earlier or self.earlier.target != self.target:
             return False
-        old = self.earlier.wishes
-        return all(getattr(old, key) == getattr(self.wishes, key) for key in keys)
+        old = self.earlier.requirements
+        return all(getattr(old, key) == getattr(self.requirements, key) for key in keys)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Environment:
     conda: tuple[CondaPin, ...]
     pypi: tuple[PypiPin, ...]
     interpreter: tuple[CondaPin, ...] = ()
-    base: Pinned | None = None
-    survey: bases.Survey | None = None
+    base: BasePin | None = None
+    survey: bases.BaseContents | None = None
 
     def from_pypi(self, name: str) -> PypiPin | None:
         return next((pin for pin in self.pypi if pin.name == name), None)

@@ -21,7 +21,7 @@ METADATA_PATH = re.compile(
 )
 
 
-class Supplied(NamedTuple):
+class InstalledDistribution(NamedTuple):
     name: str
     version: str
     metadata: str
@@ -51,7 +51,9 @@ class Supplied(NamedTuple):
         return path
 
 
-def describe(metadata: str, provider: str = "", provider_version: str = "") -> Supplied | None:
+def describe(
+    metadata: str, provider: str = "", provider_version: str = ""
+) -> InstalledDistribution | None:
     """None for a distribution whose name or version pip could not understand either."""
     headers = HeaderParser().parsestr(metadata)
     version = headers.get("Version", "")
@@ -59,12 +61,12 @@ def describe(metadata: str, provider: str = "", provider_version: str = "") -> S
         version = provider_version or version
     try:
         name = canonicalize_name(headers.get("Name", ""), validate=True)
-        return Supplied(name, str(Version(version)), metadata, provider)
+        return InstalledDistribution(name, str(Version(version)), metadata, provider)
     except (InvalidVersion, ValueError):
         return None
 
 
-def supplied_by(pin: CondaPin, supplier: Supplier) -> list[Supplied]:
+def supplied_by(pin: CondaPin, supplier: Supplier) -> list[InstalledDistribution]:
     texts = cache.memo(cache.key("metadata", pin.sha256), partial(_read_metadata, pin, supplier))
     return [found for text in texts if (found := describe(text, pin.name, pin.version))]
 

@@ -21,13 +21,13 @@ from sifkit.lockfile.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
 from sifkit.packages.fetcher import Supplier
 from sifkit.packages.source import source_digest
 from sifkit.packages.source.advice import build_failure, needs_runtime
-from sifkit.packages.source.environment import Bench, Needs, Uncompilable, Workspace
+from sifkit.packages.source.environment import BuildEnvironment, Needs, Uncompilable, Workspace
 from sifkit.segments import Workshop
-from sifkit.solver.conflict import Explainer, Unreachable, mentions, name_of
-from sifkit.solver.installed import Supplied
+from sifkit.solver.conflict import ConflictFormatter, Unreachable, mentions, name_of
+from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
-from sifkit.solver.uv import Platform, Query
-from sifkit.spec import Wishes
+from sifkit.solver.uv import Query, WheelPlatform
+from sifkit.spec import Requirements
 
 Table = dict[str, Any]
 
@@ -37,43 +37,46 @@ GIT_KEYS = {"commit": "commit-id", "revision": "requested-revision", "subdirecto
 @dataclass(frozen=True)
 class PypiResolver:
     supplier: Supplier
-    explainer: Explainer
+    formatter: ConflictFormatter
     workshop: Workshop
     earlier: Sequence[PypiPin]
     before: datetime | None
-    bench: Callable[[], Bench]
+    bench: Callable[[], BuildEnvironment]
 
     def resolve(
-        self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
+        self,
+        requirements: Requirements,
+        platform: WheelPlatform,
+        supplied: Sequence[InstalledDistribution],
     ) -> tuple[PypiPin, ...]:
-        """Pins, in order of name, for what `wishes` need beyond what is `supplied`."""
+        """Pins, in order of name, for what `requirements` need beyond what is `supplied`."""
         with cache.scratch() as work:
             query = Query(self.supplier, Snapshots(self.workshop.scratch), work)
-            query.write(wishes, platform, supplied, self.earlier, self.before)
+            query.write(requirements, platform, supplied, self.earlier, self.before)
             try:
-                packages = self._compile(query, wishes)
+                packages = self._compile(query, requirements)
             except CommandError as error:
                 output = query.snapshots.restore(error.output)
-                raise self._explain(output, wishes, platform, supplied) from None
+                raise self._explain(output, requirements, platform, supplied) from None
             present = {(item.name, item.version) for item in supplied}
             ranks = {tag: rank for rank, tag in enumerate(platform.tags())}
             return tuple(
                 self.workshop.gather(
-                    partial(self._pin, package, wishes, ranks, query)
+                    partial(self._pin, package, requirements, ranks, query)
                     for package in sorted(packages, key=lambda package: package["name"])
                     if (package["name"], package.get("version")) not in present
                     or _is_direct(package, work)
                 )
             )
 
-    def _compile(self, query: Query, wishes: Wishes) -> list[Table]:
+    def _compile(self, query: Query, requirements: Requirements) -> list[Table]:
         """Some sources tell their metadata only to the image's own Python and packages."""
         try:
             return query.compile()
         except CommandError as error:
-            if not (label := _unbuilt(query.snapshots.restore(error.output), wishes)):
+            if not (label := _unbuilt(query.snapshots.restore(error.output), requirements)):
                 raise
-        bench, entries = self.bench(), {name_of(e): e for e in wishes.pip if "@" not in e}
+        bench, entries = self.bench(), {name_of(e): e for e in requirements.pip if "@" not in e}
 
         def compile_in(space: Workspace) -> list[Table]:
             bench.install([entries[name] for name in space.needs.packages & entries.keys()], space)
@@ -85,7 +88,7 @@ class PypiResolver:
             raise needs_runtime(label) from None
 
     def _pin(
-        self, package: Table, wishes: Wishes, ranks: Mapping[Any, int], query: Query
+        self, package: Table, requirements: Requirements, ranks: Mapping[Any, int], query: Query
     ) -> PypiPin:
         name = package["name"]
         pin = {"name": name, "version": package.get("version", UNKNOWN_VERSION)}
@@ -93,9 +96,9 @@ class PypiResolver:
             pin |= {ours: git.get(theirs) for ours, theirs in GIT_KEYS.items()}
             return PypiPin.parse(pin | {"git": redact(git["url"]), "reproducible": False}, name)
         direct = package.get("archive") or package.get("directory")
-        file = direct or self._choose(package, wishes, ranks)
-        index = None if direct else self._index_of(name, file, wishes)
-        path, allowed = _local(file, query.work), wishes.hashes.get(name)
+        file = direct or self._choose(package, requirements, ranks)
+        index = None if direct else self._index_of(name, file, requirements)
+        path, allowed = _local(file, query.work), requirements.hashes.get(name)
         pin["reproducible"] = _file_name(file).endswith(".whl")
         if path and (project := query.snapshots.originals.get(path, path)).is_dir():
             return PypiPin.parse(pin | self._place(project), name)
@@ -116,11 +119,15 @@ class PypiResolver:
         relative = os.path.relpath(path, self.supplier.folder.resolve())
         return {"path": relative, "sha256": source_digest(path)}
 
-    def _choose(self, package: Table, wishes: Wishes, ranks: Mapping[Any, int]) -> Table:
+    def _choose(
+        self, package: Table, requirements: Requirements, ranks: Mapping[Any, int]
+    ) -> Table:
         """The best wheel, or else the source."""
         name, choices = package["name"], list[tuple[tuple[Any, ...], Table]]()
         kept = {pin.sha256 for pin in self.earlier if pin.name == name}
-        for wheel in () if {name, ":all:"} & {*wishes.no_binary} else package.get("wheels", ()):
+        for wheel in (
+            () if {name, ":all:"} & {*requirements.no_binary} else package.get("wheels", ())
+        ):
             *_, build, tags = parse_wheel_filename(_file_name(wheel))
             if fitting := [ranks[tag] for tag in tags if tag in ranks]:
                 was_pinned = wheel.get("hashes", {}).get("sha256") in kept
@@ -132,19 +139,19 @@ class PypiResolver:
                 f"{name} {package['version']} has no wheel for this Python, and no source",
                 hint="ask for another version of it, or another Python",
             )
-        allowed = (None, *wishes.hashes.get(name, ()))
+        allowed = (None, *requirements.hashes.get(name, ()))
         return next((f for f in files if f.get("hashes", {}).get("sha256") in allowed), files[0])
 
-    def _index_of(self, name: str, file: Table, wishes: Wishes) -> str | None:
+    def _index_of(self, name: str, file: Table, requirements: Requirements) -> str | None:
         """Which index has this file; None if it came from one of the spec's pages of links."""
-        if name in wishes.package_indexes:
-            return redact(wishes.package_indexes[name])
+        if name in requirements.package_indexes:
+            return redact(requirements.package_indexes[name])
         settings, file_name = self.supplier.settings, _file_name(file)
-        indexes = [wishes.index_url or DEFAULT_INDEX, *wishes.extra_index_urls]
-        indexes = [] if wishes.no_index else [redact(index) for index in indexes]
+        indexes = [requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls]
+        indexes = [] if requirements.no_index else [redact(index) for index in indexes]
         if DEFAULT_INDEX not in indexes and (settings.extra_index_urls or settings.find_links):
             indexes.append(DEFAULT_INDEX)
-        if len(indexes) == 1 and not wishes.find_links:
+        if len(indexes) == 1 and not requirements.find_links:
             return indexes[0]
         for pin in self.earlier:
             if pin.file == file_name and pin.index in indexes:
@@ -154,57 +161,61 @@ class PypiResolver:
         find = partial(self.supplier.find, name=name, file=file_name, local=local)
         return next(filter(find, indexes), None)
 
-    def _check_logins(self, name: str, wishes: Wishes) -> None:
+    def _check_logins(self, name: str, requirements: Requirements) -> None:
         """uv takes an index that refuses a login for one that lacks the package. We do not."""
-        indexes = (wishes.index_url or DEFAULT_INDEX, *wishes.extra_index_urls)
-        if name in wishes.package_indexes:
-            indexes = (wishes.package_indexes[name],)
-        for index in () if self.supplier.downloader.offline or wishes.no_index else indexes:
+        indexes = (requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls)
+        if name in requirements.package_indexes:
+            indexes = (requirements.package_indexes[name],)
+        for index in () if self.supplier.downloader.offline or requirements.no_index else indexes:
             self.supplier.find(index, name, "")
 
     def _unlisted(self, name: str) -> SifkitError:
         return SifkitError(
-            f"{self.explainer.spec} lists hashes for {name}, but none is of a file for this site",
+            f"{self.formatter.spec} lists hashes for {name}, but none is of a file for this site",
             hint="add the hash of its Linux x86-64 wheel, or export the list again",
         )
 
     def _explain(
-        self, output: str, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied]
+        self,
+        output: str,
+        requirements: Requirements,
+        platform: WheelPlatform,
+        supplied: Sequence[InstalledDistribution],
     ) -> SifkitError:
         detail = re.sub(r"(?m)^\s*(error:|cause:|[×╰├│─▶ ]+)\s*", "", output)  # noqa: RUF001
         detail = re.sub(r"file://\S*/supplied/(\w+)-([^-]+)\S*", r"\1 \2", detail)
-        entries = (*wishes.pip, *wishes.constraints)
+        entries = (*requirements.pip, *requirements.constraints)
         if self.supplier.downloader.offline and re.search(
             "network was disabled|in the cache", detail
         ):
             self.supplier.downloader.require_network("resolve these pip packages")
-        if label := _unbuilt(detail, wishes):
+        if label := _unbuilt(detail, requirements):
             return build_failure(label, detail)
         if unknown := re.search(r"(\S+) was not found in the package registry", detail):
-            self._check_logins(name_of(unknown[1]), wishes)
+            self._check_logins(name_of(unknown[1]), requirements)
         if re.search("No solution found|conflicting URLs", detail):
             facts = [item.fact for item in supplied if item.fixed and mentions(detail, item.name)]
             facts += [f"Python is {platform.python}"] if mentions(detail, "python") else []
             detail = re.sub(r"No solution found when resolving.*\n", "", detail)
-            return self.explainer.conflict("pip", detail, entries, facts)
+            return self.formatter.conflict("pip", detail, entries, facts)
         if re.search("error sending request|Failed to fetch|Request failed", detail):
             return Unreachable(f"cannot reach a package index: {detail}", hint=net.hint_for(detail))
         return SifkitError(
-            str(self.explainer.conflict("pip", detail, entries)),
+            str(self.formatter.conflict("pip", detail, entries)),
             hint=f"check the address and the revision; {net.hint_for(detail)}"
             if "Git operation failed" in detail
             else "a version that has a wheel needs no build; so does the package from conda",
         )
 
 
-def _unbuilt(output: str, wishes: Wishes) -> str | None:
+def _unbuilt(output: str, requirements: Requirements) -> str | None:
     """The source whose build backend failed, if that is what uv complains of."""
     if not re.search("build backend returned|Call to `", output):
         return None
     if named := re.search(r"Failed to (?:download and )?build `(.+?)`", output):
         return named[1]
     # uv does not say which of those without a name it was.
-    nameless = [e.removeprefix("file:") for e in wishes.pip if re.match(r"[\w+]+:", e)]
+    nameless = [e.removeprefix("file:") for e in requirements.pip if re.match(r"[\w+]+:", e)]
     return redact(" or ".join(nameless)) or "a package"
 
 

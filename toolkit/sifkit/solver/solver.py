@@ -7,40 +7,42 @@ from functools import cached_property, partial
 
 from sifkit import bases
 from sifkit.core.errors import SifkitError
-from sifkit.lockfile.base import Pinned
+from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.packages.prefix import ENVIRONMENT
-from sifkit.packages.source.environment import Bench
+from sifkit.packages.source.environment import BuildEnvironment
 from sifkit.packages.staging import INTERPRETER_PACKAGES
 from sifkit.segments import Tree
 from sifkit.solver.conda_lists import INSTALLERS, CondaLists
 from sifkit.solver.conflict import Conflict, mentions, name_of
-from sifkit.solver.environment import Context, Environment, python_of
-from sifkit.solver.installed import Supplied, describe, supplied_by
+from sifkit.solver.environment import Environment, SolverInputs, python_of
+from sifkit.solver.installed import InstalledDistribution, describe, supplied_by
 from sifkit.solver.pypi import PypiResolver
-from sifkit.solver.uv import Platform
-from sifkit.spec import Wishes
+from sifkit.solver.uv import WheelPlatform
+from sifkit.spec import Requirements
 from sifkit.spec.model import Base
 
 KEPT_FROM_A_BASE = ("torch", "torchvision", "torchaudio", "triton", "jax", "jaxlib", "tensorflow")
 
 
 @dataclass(frozen=True)
-class Solver(Context):
-    _bases: dict[Base, tuple[Pinned, bases.Survey]] = field(default_factory=dict)
+class Solver(SolverInputs):
+    _bases: dict[Base, tuple[BasePin, bases.BaseContents]] = field(default_factory=dict)
 
     @cached_property
     def conda(self) -> CondaLists:
         return CondaLists(self)
 
-    def solve(self, wishes: Wishes, *, own_python: bool = False) -> Environment:
-        base, survey = self._base(wishes.base) if wishes.base else (None, None)
+    def solve(self, requirements: Requirements, *, own_python: bool = False) -> Environment:
+        base, survey = self._base(requirements.base) if requirements.base else (None, None)
         glibc = survey.glibc if survey else self.target.build.glibc
-        if survey and not own_python and (found := self._on_base_python(wishes, survey)):
+        if survey and not own_python and (found := self._on_base_python(requirements, survey)):
             return Environment(
                 found.python, found.conda, found.pypi, found.interpreter, base, survey
             )
-        conda, pypi = self._with_pip(wishes, glibc, self.conda.with_python(wishes, base, glibc))
+        conda, pypi = self._with_pip(
+            requirements, glibc, self.conda.with_python(requirements, base, glibc)
+        )
         return Environment(python_of(conda)[0], conda, pypi, (), base, survey)
 
     def python_allows(self, wish: str | None, version: str) -> bool:
@@ -49,7 +51,7 @@ class Solver(Context):
         fuzzy = wish and wish.replace(".", "").isdecimal()
         return not wish or VersionSpec(f"{wish}.*" if fuzzy else wish).matches(Version(version))
 
-    def _base(self, wish: Base) -> tuple[Pinned, bases.Survey]:
+    def _base(self, wish: Base) -> tuple[BasePin, bases.BaseContents]:
         if wish not in self._bases:
             pinned, folder = self.earlier and self.earlier.base, self.supplier.folder
             same = pinned and wish.dump() == {pinned.kind: pinned.source}
@@ -60,14 +62,16 @@ class Solver(Context):
             self._bases[wish] = pinned, bases.survey(tree, pinned.variables)
         return self._bases[wish]
 
-    def _on_base_python(self, wishes: Wishes, survey: bases.Survey) -> Environment | None:
+    def _on_base_python(
+        self, requirements: Requirements, survey: bases.BaseContents
+    ) -> Environment | None:
         """Use the base's Python if its maker installed packages for it, and the spec allows."""
         python, present = survey.python, survey.distributions
         if not python or all(item.from_os or item.name in INSTALLERS for item in present):
             return None
-        if not self.python_allows(wishes.python, python.version):
+        if not self.python_allows(requirements.python, python.version):
             return None
-        if (conda := self.conda.without_python(wishes, survey.glibc)) is None:
+        if (conda := self.conda.without_python(requirements, survey.glibc)) is None:
             return None
         # Ours would land on top of these, not in front of them, so they cannot be replaced.
         in_place = {item.name for item in present if item.folder.startswith(f"{ENVIRONMENT}/")}
@@ -78,37 +82,46 @@ class Solver(Context):
             for distribution in present
             if (item := describe(distribution.metadata))
         ]
-        pypi = self._pip(wishes, Platform(python.version, survey.glibc), supplied, conda)
+        pypi = self._pip(requirements, WheelPlatform(python.version, survey.glibc), supplied, conda)
         minor = ".".join(python.version.split(".")[:2])
         solved = self.conda.tools([f"python {minor}.* *_cpython"], survey.glibc, "interpreter")
         interpreter = tuple(pin for pin in solved if pin.name in INTERPRETER_PACKAGES)
         return Environment(minor, conda, pypi, interpreter)
 
     def _with_pip(
-        self, wishes: Wishes, glibc: str, conda: tuple[CondaPin, ...], *, retry: bool = True
+        self,
+        requirements: Requirements,
+        glibc: str,
+        conda: tuple[CondaPin, ...],
+        *,
+        retry: bool = True,
     ) -> tuple[tuple[CondaPin, ...], tuple[PypiPin, ...]]:
         """Resolve pip's packages, and leave out those of conda's that they replace."""
-        if not wishes.pip:
+        if not requirements.pip:
             return conda, ()
-        supplied = self._supplied(wishes, conda)
+        supplied = self._supplied(requirements, conda)
         minor, version = python_of(conda)
-        platform = Platform(version, glibc, free_threaded=minor.endswith("t"))
+        platform = WheelPlatform(version, glibc, free_threaded=minor.endswith("t"))
         try:
-            pypi = self._pip(wishes, platform, supplied, conda)
+            pypi = self._pip(requirements, platform, supplied, conda)
         except Conflict as conflict:
-            for moved in self._give_way(wishes, platform, supplied, conflict) if retry else ():
+            for moved in (
+                self._give_way(requirements, platform, supplied, conflict) if retry else ()
+            ):
                 with suppress(Conflict):
-                    return self._with_pip(wishes, glibc, moved, retry=False)
+                    return self._with_pip(requirements, glibc, moved, retry=False)
             raise
         names = {pin.name for pin in pypi}
         replaced = {item.provider for item in supplied if item.name in names}
         return tuple(pin for pin in conda if pin.name not in replaced), pypi
 
-    def _supplied(self, wishes: Wishes, conda: Sequence[CondaPin]) -> list[Supplied]:
+    def _supplied(
+        self, requirements: Requirements, conda: Sequence[CondaPin]
+    ) -> list[InstalledDistribution]:
         """Conda's Python packages. Those that are there only to serve pip may be replaced."""
         needed = {name for pin in conda if pin.name not in INSTALLERS for name in pin.requires}
-        asked = {name_of(spec) for spec in wishes.conda if spec != "pip"}
-        spare = set() if wishes.explicit else {*INSTALLERS} - (needed - {"pip"}) - asked
+        asked = {name_of(spec) for spec in requirements.conda if spec != "pip"}
+        spare = set() if requirements.explicit else {*INSTALLERS} - (needed - {"pip"}) - asked
         found = self.workshop.gather(
             partial(supplied_by, pin, self.supplier) for pin in conda if "python" in pin.requires
         )
@@ -116,37 +129,45 @@ class Solver(Context):
         return [item._replace(fixed=item.provider not in spare) for item in unique.values()]
 
     def _give_way(
-        self, wishes: Wishes, platform: Platform, supplied: Sequence[Supplied], conflict: Conflict
+        self,
+        requirements: Requirements,
+        platform: WheelPlatform,
+        supplied: Sequence[InstalledDistribution],
+        conflict: Conflict,
     ) -> Iterator[tuple[CondaPin, ...]]:
         """Other conda solutions that pip may accept, as when numba needs an older numpy."""
         blamed = {s.name: s for s in supplied if s.fixed and mentions(conflict.detail, s.name)}
-        if not blamed or wishes.explicit:
+        if not blamed or requirements.explicit:
             return
-        specs = [*wishes.conda, "pip", f"python =={platform.python}"]
+        specs = [*requirements.conda, "pip", f"python =={platform.python}"]
         with suppress(Conflict):  # Perhaps only an earlier lock's pins are in the way.
             if self.earlier:
                 yield self.conda.solve(
-                    specs, wishes, platform.glibc, {s.provider for s in blamed.values()}
+                    specs, requirements, platform.glibc, {s.provider for s in blamed.values()}
                 )
         with suppress(SifkitError):
-            wanted = self._pip(wishes, platform, [s for s in supplied if s.name not in blamed])
+            wanted = self._pip(
+                requirements, platform, [s for s in supplied if s.name not in blamed]
+            )
             pins = [f"{blamed[p.name].provider} =={p.version}" for p in wanted if p.name in blamed]
-            yield self.conda.solve([*specs, *pins], wishes, platform.glibc)
+            yield self.conda.solve([*specs, *pins], requirements, platform.glibc)
 
     def _pip(
         self,
-        wishes: Wishes,
-        platform: Platform,
-        supplied: Sequence[Supplied],
+        requirements: Requirements,
+        platform: WheelPlatform,
+        supplied: Sequence[InstalledDistribution],
         conda: Sequence[CondaPin] = (),
     ) -> tuple[PypiPin, ...]:
-        def bench() -> Bench:
+        def bench() -> BuildEnvironment:
             python, scratch = platform.minor, self.workshop.scratch
             tools = self.conda.toolchain(conda, python, platform.glibc)
-            return Bench(python, conda, tools, wishes, self.before, self.supplier, scratch)
+            return BuildEnvironment(
+                python, conda, tools, requirements, self.before, self.supplier, scratch
+            )
 
         earlier = self.earlier.pypi if self.earlier else ()
         resolver = PypiResolver(
-            self.supplier, self.explainer, self.workshop, earlier, self.before, bench
+            self.supplier, self.formatter, self.workshop, earlier, self.before, bench
         )
-        return resolver.resolve(wishes, platform, supplied) if wishes.pip else ()
+        return resolver.resolve(requirements, platform, supplied) if requirements.pip else ()

@@ -20,16 +20,16 @@ from sifkit.lockfile.pins import PypiPin
 from sifkit.packages.fetcher import Supplier
 from sifkit.packages.source.environment import Workspace
 from sifkit.packages.uv import index_options, uv_environment
-from sifkit.solver.installed import Supplied
+from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 UV_GLIBCS = (17, 28, *range(31, 41))  # The manylinux levels that uv can resolve for.
 LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
-class Platform:
+class WheelPlatform:
     python: str  # In full: "3.12.7".
     glibc: str
     free_threaded: bool = False
@@ -69,25 +69,25 @@ class Query:
 
     def write(
         self,
-        wishes: Wishes,
-        platform: Platform,
-        supplied: Sequence[Supplied],
+        requirements: Requirements,
+        platform: WheelPlatform,
+        supplied: Sequence[InstalledDistribution],
         earlier: Sequence[PypiPin],
         before: datetime | None,
     ) -> None:
         stubs = self.work / "supplied"
         stubs.mkdir()
-        constraints = [*map(self._locate, wishes.constraints)]
+        constraints = [*map(self._locate, requirements.constraints)]
         for item in supplied:
             wheel = item.write_wheel(stubs)
             if item.fixed:
                 constraints.append(f"{item.name} @ {wheel.as_uri()}")
-        options = _options(wishes, platform, before, self.supplier, stubs)
+        options = _options(requirements, platform, before, self.supplier, stubs)
         inputs = {
-            "requirements.in": "\n".join(map(self._locate, wishes.pip)),
+            "requirements.in": "\n".join(map(self._locate, requirements.pip)),
             "constraints.in": "\n".join(constraints),
             "uv.toml": tomli_w.dumps({"pip": options}),
-            "pyproject.toml": tomli_w.dumps(_index_assignments(wishes, self.supplier)),
+            "pyproject.toml": tomli_w.dumps(_index_assignments(requirements, self.supplier)),
             "pylock.toml": tomli_w.dumps(_preferences(supplied, earlier)),
         }
         for name, text in inputs.items():
@@ -128,7 +128,9 @@ class Query:
         )
 
 
-def _preferences(supplied: Sequence[Supplied], earlier: Sequence[PypiPin]) -> dict[str, Any]:
+def _preferences(
+    supplied: Sequence[InstalledDistribution], earlier: Sequence[PypiPin]
+) -> dict[str, Any]:
     """uv starts from the versions and commits in the file that it is about to replace."""
     packages: dict[str, dict[str, Any]] = {
         item.name: {"name": item.name, "version": item.version}
@@ -143,28 +145,34 @@ def _preferences(supplied: Sequence[Supplied], earlier: Sequence[PypiPin]) -> di
 
 
 def _options(
-    wishes: Wishes, platform: Platform, before: datetime | None, supplier: Supplier, stubs: Path
+    requirements: Requirements,
+    platform: WheelPlatform,
+    before: datetime | None,
+    supplier: Supplier,
+    stubs: Path,
 ) -> dict[str, Any]:
-    options = index_options(wishes, supplier, stubs) | {
+    options = index_options(requirements, supplier, stubs) | {
         "python-version": platform.python,
         "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
-        "no-deps": wishes.no_deps,
-        "prerelease": "allow" if wishes.pre else None,
-        "no-binary": list(wishes.no_binary),
-        "only-binary": list(wishes.only_binary),
+        "no-deps": requirements.no_deps,
+        "prerelease": "allow" if requirements.pre else None,
+        "no-binary": list(requirements.no_binary),
+        "only-binary": list(requirements.only_binary),
         "exclude-newer": before and before.isoformat(),
     }
     return {key: value for key, value in options.items() if value}
 
 
-def _index_assignments(wishes: Wishes, supplier: Supplier) -> dict[str, Any]:
+def _index_assignments(requirements: Requirements, supplier: Supplier) -> dict[str, Any]:
     """Only a project can tie a package to one index."""
-    names = {url: f"index{n}" for n, url in enumerate(sorted({*wishes.package_indexes.values()}))}
+    names = {
+        url: f"index{n}" for n, url in enumerate(sorted({*requirements.package_indexes.values()}))
+    }
     return {
         "project": {
             "name": "sifkit-spec",
             "version": "0",
-            "dependencies": [*wishes.package_indexes],
+            "dependencies": [*requirements.package_indexes],
         },
         "tool": {
             "uv": {
@@ -174,7 +182,7 @@ def _index_assignments(wishes: Wishes, supplier: Supplier) -> dict[str, Any]:
                 ],
                 "sources": {
                     package: {"index": names[url]}
-                    for package, url in wishes.package_indexes.items()
+                    for package, url in requirements.package_indexes.items()
                 },
             }
         },

@@ -1,6 +1,6 @@
 """What the user wants, read from the file they already have."""
 
-from sifkit.spec.model import Spec, SpecFile, Wishes
+from sifkit.spec.model import Requirements, Spec, SpecFile
 from sifkit.spec.reader import read_spec
 
-__all__ = ["Spec", "SpecFile", "Wishes", "read_spec"]
+__all__ = ["Requirements", "Spec", "SpecFile", "read_spec"]

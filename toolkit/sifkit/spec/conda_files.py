@@ -4,11 +4,11 @@ import difflib
 import re
 from typing import Any
 
-from sifkit.formats.text import Place, Source, Text, expect
+from sifkit.formats.text import Source, SourceLocation, Text, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec import requirements_txt
 from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
-from sifkit.spec.draft import Choice, Draft, check_known
+from sifkit.spec.draft import Draft, SelectedExtras, check_known
 
 KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}
@@ -22,7 +22,7 @@ EMPTY_PIP = "'pip:' is empty, so conda supplies what follows; indent the entries
 PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # None, noarch or a pattern.
 
 
-def read_environment(draft: Draft, source: Source, choice: Choice) -> None:
+def read_environment(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     document = load_yaml(source)
     packages: list[CondaEntry] = []
     prefix = ""
@@ -109,15 +109,17 @@ def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> No
         draft.fail(package.text.at.fault(f"'{package.text}' {problem}", hint=hint))
 
 
-def read_explicit(draft: Draft, source: Source, choice: Choice) -> None:
+def read_explicit(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     draft.each((line for line in source.lines() if line.upper() != "@EXPLICIT"), add_explicit)
     # conda-lock records pip packages in comments.
     for number, line in enumerate(source.text.split("\n"), 1):
         if pip := re.match(r"# pip (\S+ @ \S+)", line):
-            draft.each([Text(pip[1], Place(source.path, number))], requirements_txt.read_line)
+            draft.each(
+                [Text(pip[1], SourceLocation(source.path, number))], requirements_txt.read_line
+            )
 
 
-def read_list(draft: Draft, source: Source, choice: Choice) -> None:
+def read_list(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     """The output of `conda list --export`, in which pip's packages have the build `pypi_0`."""
     platform = re.search(r"(?m)^# platform: (\S+)", source.text)
     if platform and platform[1] != PLATFORM:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.text import Place, Source
+from sifkit.formats.text import Source, SourceLocation
 from sifkit.spec.pyproject import POETRY_EXPORT
 
 # In order of preference. A lock comes before the file that it was made from.
@@ -104,7 +104,7 @@ def _lists_no_packages(path: Path) -> bool:
 
 
 def no_spec_in(folder: Path) -> FormatError:
-    return Place(folder).fault(
+    return SourceLocation(folder).fault(
         "holds no spec and is not a virtualenv or a conda environment",
         hint=f"name a file, or add one of: {', '.join(SPEC_NAMES[:9])}",
     )

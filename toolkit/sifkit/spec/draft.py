@@ -10,9 +10,9 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from sifkit.core.errors import FormatError, did_you_mean
-from sifkit.formats.text import Place, Source, Text
+from sifkit.formats.text import Source, SourceLocation, Text
 from sifkit.spec import limits
-from sifkit.spec.model import Wishes, check_variable_name
+from sifkit.spec.model import Requirements, check_variable_name
 
 UNORDERED = ("conda", "explicit", "pip", "constraints", "no_binary", "only_binary")
 
@@ -22,7 +22,7 @@ class LimitError(FormatError):
 
 
 @dataclass(frozen=True)
-class Choice:
+class SelectedExtras:
     """Which optional parts of a file the user wants."""
 
     extras: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Reading:
 class Draft:
     reading: Reading
     name: str = ""
-    values: dict[str, Any] = field(default_factory=dict)  # By field of `Wishes`.
+    values: dict[str, Any] = field(default_factory=dict)  # By field of `Requirements`.
     sites: dict[str, "Draft"] = field(default_factory=dict)
     pinned: set[str] = field(default_factory=set)  # The pip entries that came as a complete set.
     included: set[tuple[str, str]] = field(default_factory=set)
@@ -57,7 +57,7 @@ class Draft:
     def put(self, key: str, name: str, value: object) -> None:
         self.values.setdefault(key, {})[name] = value
 
-    def add_package(self, key: str, entry: str, at: Place) -> None:
+    def add_package(self, key: str, entry: str, at: SourceLocation) -> None:
         if not entry.isprintable():  # An escape could otherwise start a line of its own.
             raise at.fault(f"{entry!a} holds a character that no package entry has")
         self.add(key, entry)
@@ -73,14 +73,14 @@ class Draft:
         except ValueError as error:
             raise name.at.fault(str(error)) from None
 
-    def notice(self, at: Place, message: str) -> None:
+    def notice(self, at: SourceLocation, message: str) -> None:
         self.reading.notices.append(at.say(message))
 
     def fail(self, fault: FormatError) -> None:
         self.reading.faults.append(fault)
 
     @contextmanager
-    def entry(self, at: Place) -> Iterator[None]:
+    def entry(self, at: SourceLocation) -> Iterator[None]:
         """Read one entry; if it is at fault, note that and go on to the next."""
         self.reading.entries += 1
         if self.reading.entries > limits.ENTRIES:
@@ -98,7 +98,7 @@ class Draft:
                 read(self, entry)
 
     @contextmanager
-    def opening(self, path: Path, at: Place) -> Iterator[Source]:
+    def opening(self, path: Path, at: SourceLocation) -> Iterator[Source]:
         """Load a file that the line at `at` includes, refusing cycles and long chains."""
         chain = self.reading.open_files
         if self.is_open(path):
@@ -124,7 +124,7 @@ class Draft:
         # Past a symlink, `..` is not the folder that it seems to be.
         return os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
 
-    def wishes(self) -> dict[str, Any]:
+    def requirements(self) -> dict[str, Any]:
         """The values in normal form: without repeats, and sorted where order means nothing."""
         result = dict(self.values)
         for key, value in result.items():
@@ -134,7 +134,7 @@ class Draft:
                 result[key] = sorted(set(value))
             elif isinstance(value, list):
                 result[key] = list(dict.fromkeys(value))
-        return {key: result[key] for key in Wishes.model_fields if key in result}
+        return {key: result[key] for key in Requirements.model_fields if key in result}
 
 
 def beside(name: Text) -> Path:
@@ -154,7 +154,7 @@ def normalize(name: str) -> str:
     return canonicalize_name(name)
 
 
-def check_known(kind: str, name: str, known: Collection[str], at: Place) -> None:
+def check_known(kind: str, name: str, known: Collection[str], at: SourceLocation) -> None:
     if name not in known:
         advice = did_you_mean(name, known) if known else "it has none"
         raise at.fault(f"unknown {kind} '{name}'; {advice}")

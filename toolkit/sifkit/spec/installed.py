@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sifkit.formats.text import Place, Source, Text
+from sifkit.formats.text import Source, SourceLocation, Text
 from sifkit.spec import limits
 from sifkit.spec.conda_entries import add_explicit
 from sifkit.spec.draft import Draft, normalize
@@ -24,7 +24,7 @@ def read(draft: Draft, prefix: Path) -> None:
         _read_virtualenv(draft, prefix)
     for record in _python_records(prefix):
         if record.name not in from_conda:
-            with draft.entry(Place(record)):
+            with draft.entry(SourceLocation(record)):
                 _add_distribution(draft, record)
 
 
@@ -47,14 +47,18 @@ def _read_conda(draft: Draft, prefix: Path) -> set[str]:
     """Add the conda packages, and return the names of the Python records that they own."""
     owned: set[str] = set()
     for path in sorted(prefix.glob("conda-meta/*.json")):
-        with draft.entry(Place(path)):
+        with draft.entry(SourceLocation(path)):
             record = _load_json(path)
             url, sha256, md5 = (record.get(key, str) for key in ("url", "sha256", "md5"))
             if not url:
-                raise Place(path).fault("does not say where its package came from; reinstall that")
-            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), Place(path)))
+                raise SourceLocation(path).fault(
+                    "does not say where its package came from; reinstall that"
+                )
+            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), SourceLocation(path)))
             if "/pkgs/main/" in url:
-                draft.notice(Place(prefix), "has packages from 'defaults', whose licence may apply")
+                draft.notice(
+                    SourceLocation(prefix), "has packages from 'defaults', whose licence may apply"
+                )
             files = "\n".join(map(str, record.get("files", list)))
             owned.update(
                 re.findall(r"site-packages/([^/\n]+\.(?:dist-info|egg(?:-info)?))\b", files)
@@ -63,7 +67,7 @@ def _read_conda(draft: Draft, prefix: Path) -> set[str]:
         state = _load_json(path)
         for name, value in state.get("env_vars", dict).items():
             if value != "***unset***":
-                draft.set_variable(Text(name, Place(path)), str(value))
+                draft.set_variable(Text(name, SourceLocation(path)), str(value))
     return owned
 
 
@@ -77,7 +81,7 @@ def _python_records(prefix: Path) -> Iterator[Path]:
 
 
 def _add_distribution(draft: Draft, record: Path) -> None:
-    at = Place(record)
+    at = SourceLocation(record)
     if record.suffix == ".egg-link":
         project = Path(next(Source.load(record).lines(), ""))
         project = project.parent if project.name == "src" else project
@@ -104,7 +108,9 @@ def _name_and_version(record: Path) -> tuple[str, str]:
     headers = Source.load(path).text.partition("\n\n")[0] if path else ""
     name, version = (re.search(rf"(?m)^{key}: *(\S+)", headers) for key in ("Name", "Version"))
     if not name or not version:
-        raise Place(record).fault("has no name or version; reinstall the package, or remove this")
+        raise SourceLocation(record).fault(
+            "has no name or version; reinstall the package, or remove this"
+        )
     return normalize(name[1]), version[1]
 
 
@@ -119,10 +125,12 @@ def _origin(draft: Draft, path: Path, release: str) -> tuple[str, bool]:
         url = f"{vcs}+{url}@{commit}"
     elif url.startswith("file:") and not os.path.exists(local_path(url)):
         if "dir_info" in record:  # The same name on an index is likely to be a stranger's.
-            raise Place(path).fault(
+            raise SourceLocation(path).fault(
                 f"its source, {local_path(url)}, is gone; restore or uninstall it"
             )
-        draft.notice(Place(path), f"{local_path(url)} is gone; asking the index for that version")
+        draft.notice(
+            SourceLocation(path), f"{local_path(url)} is gone; asking the index for that version"
+        )
         return release, False
     fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
     return f" @ {url}{fragment}", record.get("dir_info.editable", bool)

@@ -44,7 +44,7 @@ class Base(Model):
     definition: str | None = None
 
 
-class Wishes(Model):
+class Requirements(Model):
     """What a spec asks for, at every site or at one."""
 
     python: str | None = None  # A conda version spec: "3.12", ">=3.10,<3.13".
@@ -72,14 +72,14 @@ class Wishes(Model):
     allow_unfit: bool | None = None  # Build even if a package cannot run on the site's GPUs.
 
 
-class Spec(Wishes):
+class Spec(Requirements):
     version: Literal[1] = 1
     name: str
-    sites: Mapping[str, Wishes] = {}
+    sites: Mapping[str, Requirements] = {}
 
-    def for_site(self, names: Sequence[str]) -> Wishes:
+    def for_site(self, names: Sequence[str]) -> Requirements:
         """Add what `sites` holds for `names`: lists grow, tables merge, values are replaced."""
-        merged = {key: getattr(self, key) for key in Wishes.model_fields}
+        merged = {key: getattr(self, key) for key in Requirements.model_fields}
         for additions in (self.sites[name] for name in map(str.lower, names) if name in self.sites):
             for key in additions.dump():
                 value = getattr(additions, key)
@@ -88,7 +88,7 @@ class Spec(Wishes):
                 elif isinstance(value, Mapping):
                     value = {**merged[key], **value}
                 merged[key] = value
-        return Wishes(**merged)
+        return Requirements(**merged)
 
 
 @dataclass(frozen=True)

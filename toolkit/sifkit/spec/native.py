@@ -12,14 +12,14 @@ from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec import requirements_txt
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
 from sifkit.spec.conda_files import read_variables
-from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
-from sifkit.spec.model import Base, Copy, Wishes, check_target
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
+from sifkit.spec.model import Base, Copy, Requirements, check_target
 from sifkit.spec.placeholders import expand_variables
 
-Include = Callable[[Draft, Text, Choice], None]
+Include = Callable[[Draft, Text, SelectedExtras], None]
 
 FROM_KEYS = ("from", "extras", "groups", "environment")
-SITE_KEYS = (*FROM_KEYS, *Wishes.model_fields)
+SITE_KEYS = (*FROM_KEYS, *Requirements.model_fields)
 TOP_KEYS = ("version", "name", "sites", *SITE_KEYS)
 BORROWED_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -40,20 +40,24 @@ LISTS: dict[str, Callable[[Draft, Text], object]] = {
 }
 
 
-def read(draft: Draft, source: Source, choice: Choice, *, include: Include) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras, *, include: Include) -> None:
     """`include` reads the file that `from` names, whatever its format."""
     document = load_yaml(source)
     if (version := document.get(Text("version", source.at))) not in (None, "1"):
         if isinstance(version, Text) and re.fullmatch(r"[0-9]{1,9}", version):
             require_version({"version": int(version)}, 1, source.path)
         raise source.at.fault("'version' is that of the file's format; write 1, or leave it out")
-    if choice != Choice() and "from" not in document:
+    if choice != SelectedExtras() and "from" not in document:
         raise source.at.fault("has no 'from', so no extras, groups or environments to choose from")
     _read_table(draft, document, TOP_KEYS, choice, include)
 
 
 def _read_table(
-    draft: Draft, table: dict[Text, Any], known: tuple[str, ...], choice: Choice, include: Include
+    draft: Draft,
+    table: dict[Text, Any],
+    known: tuple[str, ...],
+    choice: SelectedExtras,
+    include: Include,
 ) -> None:
     keys = {str(key): key for key in table}
     if "from" in keys:
@@ -73,7 +77,11 @@ def _read_table(
                         added = draft.sites.setdefault(site.lower(), Draft(draft.reading))
                         draft.reading.origins.setdefault(f"sites.{site.lower()}", str(site.at))
                         _read_table(
-                            added, expect(additions, dict, site), SITE_KEYS, Choice(), include
+                            added,
+                            expect(additions, dict, site),
+                            SITE_KEYS,
+                            SelectedExtras(),
+                            include,
                         )
             elif value is not None:
                 _read_key(draft, key, value)
@@ -81,14 +89,14 @@ def _read_table(
         draft.values.setdefault("python", inherited)
 
 
-def _choose(table: dict[Text, Any], choice: Choice) -> Choice:
+def _choose(table: dict[Text, Any], choice: SelectedExtras) -> SelectedExtras:
     """Add the file's choices to those of the command line, whose environment wins."""
     chosen = {
         str(key): [scalar(item, key) for item in items(value)]
         for key, value in table.items()
         if key in FROM_KEYS
     }
-    return Choice(
+    return SelectedExtras(
         (*choice.extras, *map(normalize, chosen.get("extras", ()))),
         (*choice.groups, *map(normalize, chosen.get("groups", ()))),
         choice.environment or ",".join(chosen.get("environment", ())) or None,

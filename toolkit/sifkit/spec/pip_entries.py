@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from sifkit.formats.text import Place, Text
+from sifkit.formats.text import SourceLocation, Text
 from sifkit.spec.draft import Draft, beside, normalize
 from sifkit.spec.limits import check_length
 
@@ -94,7 +94,7 @@ def _located(draft: Draft, text: Text, named: re.Match[str] | None) -> PipEntry:
     )
 
 
-def parse_marker(marker: str, at: Place) -> str:
+def parse_marker(marker: str, at: SourceLocation) -> str:
     check_length(marker, at)
     try:
         return str(Marker(marker))
@@ -102,7 +102,7 @@ def parse_marker(marker: str, at: Place) -> str:
         raise at.fault(f"'{marker.strip()}' is not a valid environment marker") from None
 
 
-def holds_on_linux(marker: str, at: Place) -> bool:
+def holds_on_linux(marker: str, at: SourceLocation) -> bool:
     """Whether `marker` is true in an image, for some version of Python."""
     if not marker:
         return True
@@ -161,14 +161,14 @@ def _project(draft: Draft, location: Text, name: str) -> Path:
     raise location.at.fault(f"{path} does not exist; correct the path, or {instead}")
 
 
-def add_entry(draft: Draft, entry: PipEntry, at: Place, *, editable: bool = False) -> None:
+def add_entry(draft: Draft, entry: PipEntry, at: SourceLocation, *, editable: bool = False) -> None:
     draft.add_package("pip", str(entry), at)
     if editable:
         what = entry.name or local_path(entry.url)
         draft.notice(at, f"'{what}' is installed as a copy; rebuild the image after you change it")
 
 
-def add_pin(draft: Draft, entry: PipEntry, at: Place, *, editable: bool = False) -> None:
+def add_pin(draft: Draft, entry: PipEntry, at: SourceLocation, *, editable: bool = False) -> None:
     """Add one of a set of packages that holds all of its own dependencies."""
     add_entry(draft, entry, at, editable=editable)
     draft.pinned.add(str(entry))

@@ -8,7 +8,7 @@ from sifkit.core import cache
 from sifkit.formats.text import Source, Text, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec.conda_entries import PLATFORM, add_explicit
-from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
 from sifkit.spec.projects import came_without_source
 from sifkit.spec.requirements_txt import apply_option, is_default_index
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rattler.lock import LockedPackage, PypiLockedPackage
 
 
-def read(draft: Draft, source: Source, choice: Choice) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     from rattler.lock import PypiLockedPackage
 
     key = Text("environments", source.at)

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from sifkit.formats.text import Source, Text
-from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
 from sifkit.spec.projects import came_without_source, read_python
 from sifkit.spec.requirements_txt import apply_option, index_url, is_default_index, sha256
@@ -21,11 +21,13 @@ USUAL_PYTHON_MINOR = 12
 CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 
 
-def read(draft: Draft, source: Source, choice: Choice) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     read_document(draft, source, Table.from_toml(source).data, choice)
 
 
-def read_document(draft: Draft, source: Source, document: dict[str, Any], choice: Choice) -> None:
+def read_document(
+    draft: Draft, source: Source, document: dict[str, Any], choice: SelectedExtras
+) -> None:
     """Add the packages of `document`, a pylock that `source` is or was converted to."""
     from packaging.pylock import Pylock, PylockValidationError
 

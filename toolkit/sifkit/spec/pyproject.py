@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sifkit.formats.text import Source, Text
 from sifkit.spec import limits, requirements_txt
-from sifkit.spec.draft import Choice, Draft, check_known, normalize
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, normalize
 from sifkit.spec.pip_entries import add_entry, parse_entry, parse_marker
 from sifkit.spec.projects import has_source, note_missing_source, read_python
 from sifkit.spec.tables import Table
@@ -19,7 +19,7 @@ PROJECT_ROOT = re.compile(r"\{root:uri\}|file:///\$\{PROJECT_ROOT\}")  # Of Hatc
 Chain = tuple[tuple[str, str], ...]  # The kind and name of each extra or group that led here.
 
 
-def read(draft: Draft, source: Source, choice: Choice) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     document = Table.from_toml(source)
     _refuse_other_tools(draft, document)
     name = document.text("project.name")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.text import Place, Source, Text
+from sifkit.formats.text import Source, SourceLocation, Text
 from sifkit.spec import (
     conda_files,
     detect,
@@ -21,7 +21,7 @@ from sifkit.spec import (
     uv_lock,
 )
 from sifkit.spec.conda_entries import settle_channels
-from sifkit.spec.draft import Choice, Draft, Reading, existing, normalize
+from sifkit.spec.draft import Draft, Reading, SelectedExtras, existing, normalize
 from sifkit.spec.model import Spec, SpecFile
 
 # These say which tool wrote a file, and nothing about what is in it.
@@ -40,14 +40,16 @@ def read_spec(
     `extras` and `groups` add optional dependencies, and `environment` picks one of a pixi.lock.
     Raises one `FormatError` that lists every fault with its file and line.
     """
-    choice = Choice(tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment)
+    choice = SelectedExtras(
+        tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment
+    )
     draft = Draft(reading := Reading(Path()))
     path = _choose_file(draft, path)
     if path.name in ("", ".."):  # An environment that is named by where the user stands.
         path = path.resolve()
     reading.folder = path.parent
-    with draft.entry(Place(path)):
-        _read(draft, path, Place(path), choice)
+    with draft.entry(SourceLocation(path)):
+        _read(draft, path, SourceLocation(path), choice)
     if reading.faults:
         messages = dict.fromkeys(str(fault) for fault in reading.faults)
         hints = dict.fromkeys(fault.hint for fault in reading.faults if fault.hint)
@@ -64,16 +66,16 @@ def _choose_file(draft: Draft, path: Path) -> Path:
     if not found:
         raise detect.no_spec_in(path)
     others = f", not {' or '.join(other.name for other in found[1:])}" if found[1:] else ""
-    draft.notice(Place(path), f"took {found[0].name}{others}")
+    draft.notice(SourceLocation(path), f"took {found[0].name}{others}")
     return found[0]
 
 
-def _include(draft: Draft, name: Text, choice: Choice) -> None:
+def _include(draft: Draft, name: Text, choice: SelectedExtras) -> None:
     _read(draft, _choose_file(draft, existing(name)), name.at, choice)
 
 
-# Each format's reader, and the parts of a `Choice` that it knows.
-READERS: dict[str, tuple[Callable[[Draft, Source, Choice], None], tuple[str, ...]]] = {
+# Each format's reader, and the parts of a `SelectedExtras` that it knows.
+READERS: dict[str, tuple[Callable[[Draft, Source, SelectedExtras], None], tuple[str, ...]]] = {
     "sifkit": (partial(native.read, include=_include), ("extras", "groups", "environment")),
     "environment": (conda_files.read_environment, ()),
     "explicit": (conda_files.read_explicit, ()),
@@ -86,7 +88,7 @@ READERS: dict[str, tuple[Callable[[Draft, Source, Choice], None], tuple[str, ...
 }
 
 
-def _read(draft: Draft, path: Path, at: Place, choice: Choice) -> None:
+def _read(draft: Draft, path: Path, at: SourceLocation, choice: SelectedExtras) -> None:
     if detect.is_environment(path):
         _check_choice(choice, (), path)
         installed.read(draft, path)
@@ -97,10 +99,10 @@ def _read(draft: Draft, path: Path, at: Place, choice: Choice) -> None:
         read(draft, source, choice)
 
 
-def _check_choice(choice: Choice, known: tuple[str, ...], path: Path) -> None:
+def _check_choice(choice: SelectedExtras, known: tuple[str, ...], path: Path) -> None:
     for part, value in vars(choice).items():
         if value and part not in known:
-            raise Place(path).fault(
+            raise SourceLocation(path).fault(
                 f"has no {part} to choose",
                 hint="extras and groups are for pyproject.toml, uv.lock and pylock.toml; "
                 "an environment is for pixi.lock",
@@ -115,10 +117,12 @@ def _finish(draft: Draft, path: Path) -> Spec:
         if complete and part.pinned:
             part.values.setdefault("no_deps", True)
         part.values["channels"] = settle_channels(part.values.get("channels", []))
-    if not draft.sites and not any(draft.wishes().values()):
-        draft.notice(Place(path), "lists no packages, so the image will hold Python alone")
-    sites = {name: site.wishes() for name, site in sorted(draft.sites.items())}
-    return Spec.parse({"name": _name(draft.name, path), **draft.wishes(), "sites": sites}, path)
+    if not draft.sites and not any(draft.requirements().values()):
+        draft.notice(SourceLocation(path), "lists no packages, so the image will hold Python alone")
+    sites = {name: site.requirements() for name, site in sorted(draft.sites.items())}
+    return Spec.parse(
+        {"name": _name(draft.name, path), **draft.requirements(), "sites": sites}, path
+    )
 
 
 def _name(given: str, path: Path) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 
 from sifkit.formats.text import Source, Text
 from sifkit.spec.conda_entries import set_python
-from sifkit.spec.draft import Choice, Draft, check_known, existing, normalize
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
 from sifkit.spec.pip_entries import add_entry, holds_on_linux, local_path, parse_entry
 from sifkit.spec.placeholders import expand_variables
 
@@ -25,7 +25,7 @@ IGNORED = ("--trusted-host", "--use-feature")
 WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--only-binary")
 
 
-def read(draft: Draft, source: Source, choice: Choice) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     draft.each(source.lines(), read_line)
 
 

@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from sifkit.formats.text import NESTING, NOT_A_CHARACTER, TOO_DEEP, Place, Source, Text, expect
+from sifkit.formats.text import (
+    NESTING,
+    NOT_A_CHARACTER,
+    TOO_DEEP,
+    Source,
+    SourceLocation,
+    Text,
+    expect,
+)
 from sifkit.spec.draft import normalize
 
 T = TypeVar("T")
@@ -33,7 +41,7 @@ class Table:
             raise source.at.fault(TOO_DEEP) from None
         except ValueError as error:
             line = re.search(r"at line (\d+)", str(error))
-            at = Place(source.path, int(line[1]) if line else None)
+            at = SourceLocation(source.path, int(line[1]) if line else None)
             raise at.fault(f"is not valid TOML: {error}") from None
 
     @classmethod

@@ -9,12 +9,12 @@ import tomli_w
 from sifkit.core import cache, process
 from sifkit.formats.text import Source
 from sifkit.spec import pylock
-from sifkit.spec.draft import Choice, Draft, check_known, normalize
+from sifkit.spec.draft import Draft, SelectedExtras, check_known, normalize
 from sifkit.spec.pip_entries import NAME
 from sifkit.spec.tables import Table
 
 
-def read(draft: Draft, source: Source, choice: Choice) -> None:
+def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     lock = Table.from_toml(source)
     roots = (found for found in lock.tables("package") if "." in found.get("source", dict).values())
     root = next(roots, Table({}, source))  # A workspace need not be a project itself.
@@ -26,14 +26,14 @@ def read(draft: Draft, source: Source, choice: Choice) -> None:
     for group in choice.groups:
         check_known("group", group, groups, source.at)
     exported = Table.from_toml(Source(source.path, _export(source, draft.name, choice)))
-    pylock.read_document(draft, source, exported.data, Choice())
+    pylock.read_document(draft, source, exported.data, SelectedExtras())
     if left_out := sorted(groups - set(choice.groups)):
         draft.notice(source.at, f"left out these dependency groups: {', '.join(left_out)}")
     if draft.name and os.path.isfile(path := source.path.with_name("pyproject.toml")):
         _note_if_stale(draft, root, Table.from_toml(Source.load(path)))
 
 
-def _export(source: Source, name: str, choice: Choice) -> str:
+def _export(source: Source, name: str, choice: SelectedExtras) -> str:
     from uv import find_uv_bin
 
     # uv works on a copy, so that neither the file's encoding nor its surroundings matter.

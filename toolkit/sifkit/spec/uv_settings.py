@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from sifkit.formats.text import Place, Text
+from sifkit.formats.text import SourceLocation, Text
 from sifkit.spec.draft import Draft, normalize
 from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, parse_entry
 from sifkit.spec.requirements_txt import apply_option, index_url, read_line
@@ -34,7 +34,7 @@ class UvSettings:
             option = "--index-url" if index.get("default", bool) else "--extra-index-url"
             apply_option(self.draft, option, url)
 
-    def add(self, entry: PipEntry, at: Place, part: tuple[str, str] | None) -> None:
+    def add(self, entry: PipEntry, at: SourceLocation, part: tuple[str, str] | None) -> None:
         """Add `entry` from its source. `part` is the extra or group that has it, if any."""
         origins = self.sources.tables(entry.name)
         origin = next((origin for origin in origins if _applies(origin, at, part)), None)
@@ -48,12 +48,12 @@ class UvSettings:
             add_entry(self.draft, entry, at, editable=origin.get("editable", bool))
 
 
-def _applies(origin: Table, at: Place, part: tuple[str, str] | None) -> bool:
+def _applies(origin: Table, at: SourceLocation, part: tuple[str, str] | None) -> bool:
     limits = [(kind, normalize(origin.text(kind))) for kind in ("extra", "group") if kind in origin]
     return limits in ([], [part]) and holds_on_linux(origin.text("marker"), at)
 
 
-def _location(name: str, origin: Table, at: Place) -> str:
+def _location(name: str, origin: Table, at: SourceLocation) -> str:
     location: str = origin.text("url") or origin.text("path")
     if git := origin.text("git"):
         revisions = filter(None, map(origin.text, ("rev", "tag", "branch")))

@@ -41,7 +41,7 @@ class Tag(Model):
 
 
 @dataclass(frozen=True)
-class Reference:
+class StoreReference:
     """NAME[:TAG][@sha256:HASH]. An empty name stands for everything."""
 
     name: str = ""
@@ -90,7 +90,7 @@ class Reference:
 class Address:
     project: str | None  # Only LUMI-O has projects.
     bucket: str
-    reference: Reference
+    reference: StoreReference
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -107,7 +107,7 @@ class Address:
         bucket, _, rest = rest.partition("/")
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,254}", bucket, re.ASCII):
             raise SifkitError(f"'{text}' does not name a bucket", hint=FORMS)
-        return cls(project, bucket, Reference.parse(rest))
+        return cls(project, bucket, StoreReference.parse(rest))
 
     @classmethod
     def of_image(cls, text: str) -> Self:
@@ -124,7 +124,7 @@ class Address:
         return f"lumio://{self.project}/{self.bucket}" if self.project else f"s3://{self.bucket}"
 
     def pinned(self, sha256: str) -> Self:
-        return replace(self, reference=Reference(self.reference.name, sha256=sha256))
+        return replace(self, reference=StoreReference(self.reference.name, sha256=sha256))
 
 
 def require_word(what: str, text: str) -> str:

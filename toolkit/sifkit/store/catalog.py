@@ -17,7 +17,7 @@ LONGEST_TAG = 4096
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class PublishedImage:
     name: str
     tag: str
     site: str
@@ -36,12 +36,12 @@ def read_tag(bucket: Bucket, key: str) -> Tag:
     return Tag.read(bucket.read(key, LONGEST_TAG), f"{bucket.address.root}/{key}")
 
 
-def list_images(location: str) -> list[Entry]:
+def list_images(location: str) -> list[PublishedImage]:
     """Every tagged image in a bucket, under a name or folder, or with one tag or hash."""
     address = Address.parse(location)
     reference = address.reference
 
-    def describe(item: Any) -> Entry | None:
+    def describe(item: Any) -> PublishedImage | None:
         match = TAG_KEY.fullmatch(item["Key"])
         if not match or reference.tag not in (None, match["tag"]):
             return None
@@ -51,7 +51,9 @@ def list_images(location: str) -> list[Entry]:
             progress.warn(str(error))
             return None
         pushed = f"{item['LastModified'].astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return Entry(match["name"], match["tag"], match["site"], tag.size, tag.sha256, pushed)
+        return PublishedImage(
+            match["name"], match["tag"], match["site"], tag.size, tag.sha256, pushed
+        )
 
     with (
         Bucket(address) as bucket,

@@ -19,7 +19,7 @@ from sifkit.store.address import (
     IMAGE_KEY,
     TAG_KEY,
     Address,
-    Reference,
+    StoreReference,
     Tag,
     require_word,
 )
@@ -121,18 +121,18 @@ def _resolve_link(
     path, query, _ = url.partition("?")
     folder, _, last = path.rpartition("/")
     if ":" in last and not query and not folder.endswith("/"):  # A public NAME:TAG.
-        reference = Reference.parse(last)
+        reference = StoreReference.parse(last)
         known = reference.sha256 or _public_tag(session, folder, reference, site).sha256
         return f"{folder}/{reference.image_key(known)}", reference.file_name, known
     stored = IMAGE_KEY.fullmatch(path)
     pin = stored or re.fullmatch("sha256=(?P<sha256>[0-9a-f]{64})", fragment)
-    name = Reference(stored["name"], sha256=stored["sha256"]).file_name if stored else last
+    name = StoreReference(stored["name"], sha256=stored["sha256"]).file_name if stored else last
     name = re.sub(r"[^\w.+-]", "_", unquote(name)).lstrip(".-") or "image.sif"
     return url, name, pin["sha256"] if pin else None
 
 
 def _public_tag(
-    session: requests.Session, folder: str, reference: Reference, site: str | None
+    session: requests.Session, folder: str, reference: StoreReference, site: str | None
 ) -> Tag:
     acceptable = _acceptable_sites(site)
     for name in acceptable if site else dict.fromkeys((*acceptable, LOCAL_SITE)):

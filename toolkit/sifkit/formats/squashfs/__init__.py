@@ -8,7 +8,7 @@ Data holds no names and no addresses, so it is valid wherever it is placed.
 
 from sifkit.formats.squashfs.data import DataWriter
 from sifkit.formats.squashfs.filesystem import FileSystem
-from sifkit.formats.squashfs.layout import EPOCH, Fragment, Inode, Kind
+from sifkit.formats.squashfs.layout import EPOCH, Fragment, Inode, InodeKind
 from sifkit.formats.squashfs.reader import Squashfs
 from sifkit.formats.squashfs.tables import write_tables
 
@@ -18,7 +18,7 @@ __all__ = [
     "FileSystem",
     "Fragment",
     "Inode",
-    "Kind",
+    "InodeKind",
     "Squashfs",
     "write_tables",
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from isal import isal_zlib
 
 from sifkit.core.errors import FormatError
-from sifkit.formats.squashfs.layout import ABSENT, RAW_BLOCK, Fragment, Inode, Kind
+from sifkit.formats.squashfs.layout import ABSENT, RAW_BLOCK, Fragment, Inode, InodeKind
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -48,7 +48,7 @@ class FileSystem(ABC):
     def listdir(self, path: str) -> list[str]:
         """The sorted names in a directory; none if `path` is anything else."""
         inode = self.lookup(path)
-        return sorted(self.children(inode)) if inode and inode.kind == Kind.DIRECTORY else []
+        return sorted(self.children(inode)) if inode and inode.kind == InodeKind.DIRECTORY else []
 
     def walk(self) -> Iterator[tuple[str, Inode]]:
         """Everything below the root by its relative path, directories before their contents."""
@@ -57,7 +57,7 @@ class FileSystem(ABC):
             prefix, directory = pending.pop()
             for name, inode in sorted(self.children(directory).items()):
                 yield prefix + name, inode
-                if inode.kind == Kind.DIRECTORY:
+                if inode.kind == InodeKind.DIRECTORY:
                     if inode in seen:
                         raise self._damaged("a directory holds itself")
                     seen.add(inode)
@@ -75,7 +75,7 @@ class FileSystem(ABC):
     def read_bytes(self, path: str) -> bytes | None:
         """The content of a small regular file; None if `path` is anything else."""
         inode = self.lookup(path)
-        if inode is None or inode.kind != Kind.FILE or inode.size > MAX_SMALL_FILE:
+        if inode is None or inode.kind != InodeKind.FILE or inode.size > MAX_SMALL_FILE:
             return None
         return b"".join(self.read(inode))
 
@@ -83,14 +83,14 @@ class FileSystem(ABC):
         trail, pending, symlinks = [("", self.root)], path.split("/")[::-1], 0
         while pending:
             name, here = pending.pop(), trail[-1][1]
-            if here.kind != Kind.DIRECTORY:
+            if here.kind != InodeKind.DIRECTORY:
                 return None
             if name == "..":
                 trail = trail[:-1] or trail
             elif name not in ("", "."):
                 if (inode := self.children(here).get(name)) is None or symlinks > MAX_SYMLINKS:
                     return None
-                if inode.kind == Kind.SYMLINK and (pending or follow):
+                if inode.kind == InodeKind.SYMLINK and (pending or follow):
                     symlinks += 1
                     pending += inode.target.split("/")[::-1]
                     trail = trail[:1] if inode.target.startswith("/") else trail

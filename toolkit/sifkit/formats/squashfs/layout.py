@@ -30,7 +30,7 @@ MAX_NAME = 255
 EPOCH = 946684800
 
 
-class Kind(enum.IntEnum):
+class InodeKind(enum.IntEnum):
     DIRECTORY = 1
     FILE = 2
     SYMLINK = 3
@@ -48,7 +48,7 @@ class Fragment(NamedTuple):
 class Inode:
     """A file without its name. Two names for one `Inode` are a hard link."""
 
-    kind: Kind
+    kind: InodeKind
     mode: int
     mtime: int = EPOCH
     size: int = 0

@@ -9,7 +9,14 @@ from typing import Any
 from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import layout
 from sifkit.formats.squashfs.filesystem import FileSystem
-from sifkit.formats.squashfs.layout import ABSENT, EXTENDED, METADATA_SIZE, Fragment, Inode, Kind
+from sifkit.formats.squashfs.layout import (
+    ABSENT,
+    EXTENDED,
+    METADATA_SIZE,
+    Fragment,
+    Inode,
+    InodeKind,
+)
 
 COMPRESSORS = {1: "gzip", 2: "lzma", 3: "lzo", 4: "xz", 5: "lz4", 6: "zstd"}
 MAX_TARGET = 4096
@@ -39,7 +46,7 @@ class Squashfs(FileSystem):
         self._metadata_block = lru_cache(maxsize=64)(self._read_metadata_block)
         self._inodes: dict[tuple[int, int], Inode] = {}
         self.root = self._inode(root >> 16, root & 0xFFFF)
-        if self.root.kind != Kind.DIRECTORY:
+        if self.root.kind != InodeKind.DIRECTORY:
             raise self._damaged("its root is not a directory")
 
     def children(self, directory: Inode) -> dict[str, Inode]:
@@ -73,17 +80,17 @@ class Squashfs(FileSystem):
         kind, mode, _, _, mtime, _ = cursor.unpack(layout.INODE)
         wide = kind > EXTENDED
         kind -= EXTENDED if wide else 0
-        node = Inode(Kind(kind) if 1 <= kind <= 3 else Kind.SPECIAL, mode & 0o7777, mtime)
-        if kind == Kind.DIRECTORY and wide:
+        node = Inode(InodeKind(kind) if 1 <= kind <= 3 else InodeKind.SPECIAL, mode & 0o7777, mtime)
+        if kind == InodeKind.DIRECTORY and wide:
             _, node.size, node.start, _, _, node.offset, _ = cursor.unpack(
                 layout.EXTENDED_DIRECTORY
             )
-        elif kind == Kind.DIRECTORY:
+        elif kind == InodeKind.DIRECTORY:
             node.start, _, node.size, node.offset, _ = cursor.unpack(layout.BASIC_DIRECTORY)
-        elif kind == Kind.SYMLINK:
+        elif kind == InodeKind.SYMLINK:
             _, length = cursor.unpack(layout.SYMLINK)
             node.target = layout.decode(cursor.read(min(length, MAX_TARGET)))
-        elif kind == Kind.FILE:
+        elif kind == InodeKind.FILE:
             if wide:
                 node.start, node.size, _, _, node.fragment, node.offset, _ = cursor.unpack(
                     layout.EXTENDED_FILE

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import deflate
 
 from sifkit.formats.squashfs import layout
-from sifkit.formats.squashfs.layout import ABSENT, EXTENDED, METADATA_SIZE, Fragment, Inode, Kind
+from sifkit.formats.squashfs.layout import (
+    ABSENT,
+    EXTENDED,
+    METADATA_SIZE,
+    Fragment,
+    Inode,
+    InodeKind,
+)
 
 GZIP, NO_XATTRS, NO_TABLE = 1, 0x200, (1 << 64) - 1
 TABLE_LEVEL = 6
@@ -73,7 +80,7 @@ class _Written(NamedTuple):
     block: int
     offset: int
     number: int
-    kind: Kind
+    kind: InodeKind
 
 
 class _TreeWriter:
@@ -84,7 +91,7 @@ class _TreeWriter:
         links: Counter[Inode] = Counter()
         for directory in self._directories:
             for _, child in _entries(directory):
-                if child.kind == Kind.DIRECTORY:
+                if child.kind == InodeKind.DIRECTORY:
                     self._directories.append(child)
                     self._parents[child] = directory
                 else:
@@ -106,7 +113,7 @@ class _TreeWriter:
 
     def _write_leaf(self, inode: Inode) -> _Written:
         links, kind = self._hard_links.get(inode, 1), int(inode.kind)
-        if inode.kind == Kind.SYMLINK:
+        if inode.kind == InodeKind.SYMLINK:
             target = layout.encode(inode.target)
             body = layout.SYMLINK.pack(links, len(target)) + target
         elif links == 1 and inode.start < ABSENT and inode.size < ABSENT:
@@ -140,16 +147,16 @@ class _TreeWriter:
                 )
             size += len(run)
         size += 3  # The format counts "." and "..".
-        links = 2 + sum(child.kind == Kind.DIRECTORY for _, child in entries)
+        links = 2 + sum(child.kind == InodeKind.DIRECTORY for _, child in entries)
         number, parent = self._numbers[directory], self._numbers[self._parents[directory]]
         if not index and size <= 0xFFFF:
             body = layout.BASIC_DIRECTORY.pack(block, links, size, offset, parent)
-            return self._write_inode(directory, Kind.DIRECTORY, number, body)
+            return self._write_inode(directory, InodeKind.DIRECTORY, number, body)
         body = layout.EXTENDED_DIRECTORY.pack(
             links, size, block, parent, len(index), offset, ABSENT
         )
         return self._write_inode(
-            directory, Kind.DIRECTORY + EXTENDED, number, body + b"".join(index)
+            directory, InodeKind.DIRECTORY + EXTENDED, number, body + b"".join(index)
         )
 
 

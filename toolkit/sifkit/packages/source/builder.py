@@ -20,7 +20,7 @@ from sifkit.lockfile.pins import UNKNOWN_VERSION, PypiPin
 from sifkit.packages.fetcher import changed_since_locked
 from sifkit.packages.source import git
 from sifkit.packages.source.advice import build_failure, needs_runtime
-from sifkit.packages.source.environment import Bench, Needs, Uncompilable, Workspace
+from sifkit.packages.source.environment import BuildEnvironment, Needs, Uncompilable, Workspace
 from sifkit.packages.source.project import copy_project, source_digest
 from sifkit.packages.source.relocation import relocate_wheel
 from sifkit.packages.wheel import install_wheel
@@ -44,7 +44,7 @@ class BuiltWheel(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceBuilder:
-    bench: Bench
+    bench: BuildEnvironment
     wheels: Mapping[str, PypiPin]  # The image's, by name.
 
     def inputs(self, pin: PypiPin) -> object:

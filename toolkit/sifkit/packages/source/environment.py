@@ -28,7 +28,7 @@ from sifkit.packages.prefix import ENVIRONMENT, Prefix
 from sifkit.packages.source import toolchain
 from sifkit.packages.staging import closure, stage
 from sifkit.packages.uv import index_options, uv_environment
-from sifkit.spec import Wishes
+from sifkit.spec import Requirements
 
 T = TypeVar("T")
 
@@ -70,11 +70,11 @@ class Workspace:
 
 
 @dataclass
-class Bench:
+class BuildEnvironment:
     python: str
     conda: Sequence[CondaPin]
     toolchain: Sequence[CondaPin]  # Compilers or, if the base brings Python, a stand-in for that.
-    wishes: Wishes
+    requirements: Requirements
     before: datetime | None
     supplier: Supplier
     scratch: Path
@@ -104,7 +104,7 @@ class Bench:
         """Add packages from the spec's and the user's indexes to the virtual environment."""
         if not (text := "\n".join(sorted(requirements))):
             return
-        options = index_options(self.wishes, self.supplier)
+        options = index_options(self.requirements, self.supplier)
         options |= {"exclude-newer": self.before.isoformat()} if self.before else {}
         (space.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
         process.run([
@@ -135,7 +135,9 @@ class Bench:
     @property
     def _variables(self) -> dict[str, str]:
         return {
-            k: v for k, v in self.wishes.variables.items() if not FOR_RUN_TIME_ONLY.fullmatch(k)
+            k: v
+            for k, v in self.requirements.variables.items()
+            if not FOR_RUN_TIME_ONLY.fullmatch(k)
         }
 
     def _prepare(self, needs: Needs, folder: Path) -> Workspace:
@@ -175,7 +177,7 @@ class Bench:
             "CMAKE_PREFIX_PATH": str(conda),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(process.CORES),
             "PKG_CONFIG_LIBDIR": f"{conda}/lib/pkgconfig:{conda}/share/pkgconfig",
-            **self.supplier.downloader.route.variables,
+            **self.supplier.downloader.network.variables,
             **{
                 name: text.replace(ENVIRONMENT, str(conda))
                 for name, text in self._variables.items()

@@ -49,7 +49,7 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
         raise SifkitError(f"{pin.label} comes from a git repository", hint="install git")
     if not url.startswith("file:"):
         downloader.require_network(f"fetch {pin.label}")
-    variables = dict(downloader.route.variables)
+    variables = dict(downloader.network.variables)
     if url.startswith("http") and (login := downloader.authorization(url)):
         host = "/".join(url.split("/")[:3]).replace("'", "")
         earlier = os.environ.get("GIT_CONFIG_PARAMETERS", "")
@@ -67,7 +67,7 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
     try:
         git(folder, "checkout", "--quiet", "--detach", commit, **variables)
     except process.CommandError as error:
-        raise net.Vanished(
+        raise net.NotFoundError(
             f"cannot check out commit {commit} of {url}: {error.output}",
             hint="if its history was rewritten, lock again with --upgrade",
         ) from None
