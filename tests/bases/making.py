@@ -12,45 +12,45 @@ import tomli_w
 
 from sifkit import bases
 from sifkit.bases.tarball import copy_layer
+from sifkit.context import BuildContext
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.compression import CompressionSettings
-from sifkit.net import Downloader
-from sifkit.segments import Tree, Workshop
+from sifkit.segments import Tree
 from sifkit.spec.model import Base
 from tests.support.commands import run
 from tests.support.registry import digest_of
 from tests.support.rootfs import unpack
 from tests.support.tools import require
 
-PACKER = CompressionSettings(level=1, block_size=131072)
+COMPRESSION = CompressionSettings(level=1, block_size=131072)
 
 
-def workshop(offline=False):
-    return Workshop.open(PACKER, Downloader(offline=offline))
+def open_context(folder=Path(), offline=False):
+    return BuildContext.open(folder, COMPRESSION, offline=offline)
 
 
 def pin(folder=Path(), *, offline=False, upgrade=False, **base):
     """The pin, as it reads back from a lock."""
-    with workshop(offline) as shop:
-        pinned = bases.pin(Base(**base), folder, shop, upgrade=upgrade)
+    with open_context(folder, offline) as context:
+        pinned = bases.pin(Base(**base), context, upgrade=upgrade)
     assert BasePin.parse(tomllib.loads(tomli_w.dumps(pinned.dump())), "lock") == pinned
     return pinned
 
 
 def tree_of(pinned, folder=Path(), *, offline=False):
-    with workshop(offline) as shop:
-        return Tree(PACKER.block_size, bases.layers(pinned, folder, shop))
+    with open_context(folder, offline) as context:
+        return Tree(COMPRESSION.block_size, bases.layers(pinned, context))
 
 
 def merge(*archives):
     """The tree of these layers, with no registry in between."""
-    with workshop() as shop:
+    with open_context() as context:
         segments = [
-            shop.segment("a layer", digest_of(data), partial(copy_layer, BytesIO(data)))
+            context.segments.get("a layer", digest_of(data), partial(copy_layer, BytesIO(data)))
             for data in archives
         ]
-    return Tree(PACKER.block_size, segments)
+    return Tree(COMPRESSION.block_size, segments)
 
 
 @contextmanager

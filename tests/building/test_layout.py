@@ -7,12 +7,11 @@ from sifkit.building.documents import SifDocument
 from sifkit.building.link import ImageWriter
 from sifkit.core.version import LAYOUT
 from sifkit.lockfile.compression import CompressionSettings
-from sifkit.net import Downloader
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import install_conda
 from sifkit.packages.prefix import ENVIRONMENT, Prefix
 from sifkit.packages.wheel import install_wheel
-from sifkit.segments import Tree, Workshop
+from sifkit.segments import SegmentCache, Tree
 from tests.support.wheels import make_conda_package, make_wheel
 
 # Never change an entry. If the bytes must change, raise LAYOUT and add one.
@@ -29,7 +28,7 @@ def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
     )
     prefix, packer = Prefix(ENVIRONMENT, "3.12"), CompressionSettings(level=3, block_size=131072)
     with ThreadPoolExecutor(2) as pool:
-        pack = Workshop(packer, Downloader(), pool, tmp_path, tmp_path).segment
+        pack = SegmentCache(tmp_path, packer, pool).get
         segments = [
             pack("a", 1, lambda sink: install_wheel(wheel, wheel.name, prefix, sink)),
             pack("b", 2, lambda sink: install_conda(CondaArchive(conda), prefix, sink)),

@@ -11,14 +11,13 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from sifkit.building.image import assemble, build_image
 from sifkit.building.parts import Parts
+from sifkit.context import BuildContext
 from sifkit.core.files import sha256_file
 from sifkit.core.version import LAYOUT
 from sifkit.imagefile.index import open_image
 from sifkit.lockfile import Lock, LockFile
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.packages import local
-from sifkit.packages.fetcher import Supplier
-from sifkit.segments import Workshop
 from tests.support.commands import run
 from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel
@@ -77,11 +76,11 @@ class Study:
 
     def forge(self, path, *, packer=DEFAULT_COMPRESSION, alter=list):
         """An image that holds this lock, but was packed or filled otherwise than it says."""
-        lock, supplier = self.lock_file.lock, Supplier.for_user(self.folder)
-        with Workshop.open(packer, supplier.downloader, fresh=True) as workshop:
-            parts = alter(list(Parts(lock, supplier, workshop)))
+        lock = self.lock_file.lock
+        with BuildContext.open(self.folder, packer, fresh=True) as context:
+            parts = alter(list(Parts(lock, context)))
             with path.open("wb") as file:
-                assemble(lock, parts, supplier, workshop)[1].write(file)
+                assemble(lock, parts, context)[1].write(file)
         return path
 
 

@@ -5,13 +5,12 @@ import shutil
 import pytest
 
 from sifkit import bases
+from sifkit.context import BuildContext
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.imagefile.reader import examine
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
-from sifkit.net import Downloader
 from sifkit.provenance.reproduce import reproduce
-from sifkit.segments import Workshop
 from sifkit.spec.model import Base
 from tests.provenance.studies import Study, bill, flatten, report
 from tests.support.in_process import sifkit
@@ -45,8 +44,8 @@ def on_a_base(tmp_path_factory):
 
 def build_on(folder, base):
     study = Study(folder / "author", base=base.dump())
-    with Workshop.open(DEFAULT_COMPRESSION, Downloader()) as workshop:
-        study.data["base"] = bases.pin(base, study.folder, workshop).dump()
+    with BuildContext.open(study.folder, DEFAULT_COMPRESSION) as context:
+        study.data["base"] = bases.pin(base, context).dump()
     study.conda("tool", "1")
     study.copy("bin", "/bin", {"mine": b"through the base's link", "empty": b""})
     return study.build(folder / "a.sif")

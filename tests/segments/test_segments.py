@@ -10,18 +10,17 @@ from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import InodeKind
 from sifkit.formats.squashfs.layout import RAW_BLOCK
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
-from sifkit.net import Downloader
-from sifkit.segments import FolderSink, Tree, Workshop
+from sifkit.segments import FolderSink, SegmentCache, Tree
 
 
 @pytest.fixture
-def workshop(tmp_path):
+def cache(tmp_path):
     with ThreadPoolExecutor(2) as pool:
-        yield Workshop(DEFAULT_COMPRESSION, Downloader(), pool, tmp_path, tmp_path)
+        yield SegmentCache(tmp_path, DEFAULT_COMPRESSION, pool)
 
 
-def merge(workshop, *fills):
-    segments = [workshop.segment("layer", number, fill) for number, fill in enumerate(fills)]
+def merge(cache, *fills):
+    segments = [cache.get("layer", number, fill) for number, fill in enumerate(fills)]
     return Tree(DEFAULT_COMPRESSION.block_size, segments)
 
 
@@ -31,49 +30,49 @@ def mixed(sink):
         sink.add_bytes(f"f{seed}", noise + noise.hex().encode())
 
 
-def test_threads_do_not_change_the_bytes(workshop, tmp_path):
+def test_threads_do_not_change_the_bytes(cache, tmp_path):
     with ThreadPoolExecutor(7) as pool:
-        other = Workshop(DEFAULT_COMPRESSION, Downloader(), pool, tmp_path, tmp_path)
-        first, second = workshop.segment("a", 1, mixed), other.segment("a", 2, mixed)
+        other = SegmentCache(tmp_path, DEFAULT_COMPRESSION, pool)
+        first, second = cache.get("a", 1, mixed), other.get("a", 2, mixed)
     assert first.sha256 == second.sha256
 
 
-def test_only_blocks_that_shrink_are_compressed(workshop):
+def test_only_blocks_that_shrink_are_compressed(cache):
     content = random.Random(0).randbytes(1 << 17) + b"text" * (1 << 15)
-    tree = merge(workshop, lambda sink: sink.add_bytes("f", content))
+    tree = merge(cache, lambda sink: sink.add_bytes("f", content))
     assert [bool(size & RAW_BLOCK) for size in tree.lookup("f").blocks] == [True, False]
     assert tree.read_bytes("f") == content
 
 
 @given(st.integers(0, 1 << 20), st.booleans())
-def test_any_damage_is_noticed_and_repaired(workshop, position, cut):
+def test_any_damage_is_noticed_and_repaired(cache, position, cut):
     fills = []
 
     def fill(sink):
         fills.append(sink.add_bytes("f", b"content"))
 
-    path = workshop.segment("a", 1, fill).path
+    path = cache.get("a", 1, fill).path
     sound = path.read_bytes()
     fills.clear()
-    workshop.segment("a", 1, fill)
+    cache.get("a", 1, fill)
     assert not fills
     position %= len(sound)
     path.write_bytes(
         sound[:position] + (b"" if cut else bytes([sound[position] ^ 1]) + sound[position + 1 :])
     )
-    workshop.segment("a", 1, fill)
+    cache.get("a", 1, fill)
     assert fills
     assert path.read_bytes() == sound
 
 
-def test_a_segment_under_another_name_is_not_trusted(workshop):
-    wrong = workshop.segment("a", 1, lambda sink: sink.add_bytes("f", b"one"))
-    wrong.path.rename(workshop.place(2))
-    right = workshop.segment("b", 2, lambda sink: sink.add_bytes("f", b"two"))
+def test_a_segment_under_another_name_is_not_trusted(cache):
+    wrong = cache.get("a", 1, lambda sink: sink.add_bytes("f", b"one"))
+    wrong.path.rename(cache.path_for(2))
+    right = cache.get("b", 2, lambda sink: sink.add_bytes("f", b"two"))
     assert right.sha256 != wrong.sha256
 
 
-def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(workshop):
+def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(cache):
     def lower(sink):
         for path in ("usr/lib/a", "gone/b", "emptied/c", "both", "was-file"):
             sink.add_bytes(path, b"lower")
@@ -86,7 +85,7 @@ def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(workshop):
         sink.remove("gone")
         sink.clear("emptied")
 
-    tree = merge(workshop, lower, upper)
+    tree = merge(cache, lower, upper)
     assert {
         path: tree.read_bytes(path) for path, node in tree.walk() if node.kind == InodeKind.FILE
     } == {
@@ -100,9 +99,9 @@ def test_later_segments_win_and_whiteouts_hide_only_earlier_ones(workshop):
 
 
 @pytest.mark.parametrize("path", ["../out", "a/../../b", "x" * 256])
-def test_a_path_that_cannot_be_stored_is_refused(workshop, tmp_path, path):
+def test_a_path_that_cannot_be_stored_is_refused(cache, tmp_path, path):
     with pytest.raises(FormatError, match="cannot pack layer: the path"):
-        merge(workshop, lambda sink: sink.add_bytes(path, b""))
+        merge(cache, lambda sink: sink.add_bytes(path, b""))
     assert not list(tmp_path.iterdir())
 
 
@@ -114,11 +113,11 @@ def test_staging_does_not_follow_a_symlink_out_of_its_folder(tmp_path):
     assert not (tmp_path / "file").exists()
 
 
-def test_of_two_builds_that_differ_both_link_the_first_to_finish(workshop):
+def test_of_two_builds_that_differ_both_link_the_first_to_finish(cache):
     first = []
 
     def slow(sink):
-        first.append(workshop.segment("a", 1, lambda other: other.add_bytes("f", b"quick")))
+        first.append(cache.get("a", 1, lambda other: other.add_bytes("f", b"quick")))
         sink.add_bytes("f", b"slow")
 
-    assert [workshop.segment("a", 1, slow)] == first
+    assert [cache.get("a", 1, slow)] == first

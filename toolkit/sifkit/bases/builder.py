@@ -7,10 +7,11 @@ from pathlib import Path
 
 from sifkit.bases.local import file_hash, fingerprint
 from sifkit.bases.packing import cached
+from sifkit.context import BuildContext
 from sifkit.core import cache, progress
 from sifkit.core.errors import SifkitError, redact
 from sifkit.lockfile.base import BasePin
-from sifkit.segments import Segment, Workshop
+from sifkit.segments import Segment
 
 Result = tuple[BasePin, list[Segment]]
 
@@ -28,15 +29,17 @@ class BaseBuilder(ABC):
         """The local files that the one at `path` uses, and itself, named from its folder."""
 
     @abstractmethod
-    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
+    def build(
+        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+    ) -> Result:
         """Run the commands and pack what they make. `work` is an empty folder."""
 
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
-        inputs = self._fingerprint(folder / source)
+    def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin:
+        inputs = self._fingerprint(context.folder / source)
         key = cache.key("built base", source, inputs)
-        if not upgrade and (earlier := _recall(key, workshop)):
+        if not upgrade and (earlier := _recall(key, context)):
             return earlier[0]
-        pinned, _ = self._make(folder, source, workshop, anew=upgrade)
+        pinned, _ = self._make(source, context, anew=upgrade)
         pinned = pinned.model_copy(update={"inputs": inputs})
         cache.remember(key, pinned.dump())
         return pinned
@@ -45,14 +48,14 @@ class BaseBuilder(ABC):
         path = folder / pinned.source
         return path.is_file() and self._fingerprint(path) == pinned.inputs
 
-    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
-        if segments := cached(pinned, workshop):
+    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
+        if segments := cached(pinned, context):
             return segments
-        if workshop.is_fresh:  # The engine's cache of steps deserves no more trust than ours.
-            return self._remake(pinned, folder, workshop, anew=True)[1]
+        if context.fresh:  # The engine's cache of steps deserves no more trust than ours.
+            return self._remake(pinned, context, anew=True)[1]
         key = cache.key("rebuilt base", pinned.digest)
-        if not (result := _recall(key, workshop)):
-            result = self._remake(pinned, folder, workshop, anew=False)
+        if not (result := _recall(key, context)):
+            result = self._remake(pinned, context, anew=False)
             cache.remember(key, result[0].dump())
         if result[0].layers != pinned.layers:
             progress.warn(
@@ -70,21 +73,21 @@ class BaseBuilder(ABC):
                 hint="the base needs it: put it back, or change the spec's base",
             ) from None
 
-    def _remake(self, pinned: BasePin, folder: Path, workshop: Workshop, *, anew: bool) -> Result:
-        if not self.is_current(pinned, folder):
+    def _remake(self, pinned: BasePin, context: BuildContext, *, anew: bool) -> Result:
+        if not self.is_current(pinned, context.folder):
             raise SifkitError(
-                f"the locked base is not in the cache, and {folder / pinned.source} "
+                f"the locked base is not in the cache, and {context.folder / pinned.source} "
                 "or a file that it copies is missing or has changed",
                 hint="put them back as they were, or lock again",
             )
-        return self._make(folder, pinned.source, workshop, anew=anew)
+        return self._make(pinned.source, context, anew=anew)
 
-    def _make(self, folder: Path, source: str, workshop: Workshop, *, anew: bool) -> Result:
-        workshop.downloader.require_network(f"build {source}")
-        work = Path(tempfile.mkdtemp(dir=workshop.scratch))
+    def _make(self, source: str, context: BuildContext, *, anew: bool) -> Result:
+        context.downloader.require_network(f"build {source}")
+        work = Path(tempfile.mkdtemp(dir=context.scratch))
         try:
             progress.note(f"Building {source}")
-            return self.build((folder / source).absolute(), source, workshop, work, anew)
+            return self.build((context.folder / source).absolute(), source, context, work, anew)
         finally:
             cache.remove(work)
 
@@ -96,9 +99,9 @@ def failure(source: str, output: Iterable[str]) -> SifkitError:
     )
 
 
-def _recall(key: str, workshop: Workshop) -> Result | None:
+def _recall(key: str, context: BuildContext) -> Result | None:
     if data := cache.recall(key):
         pinned = BasePin.parse(data, "the cache")
-        if segments := cached(pinned, workshop):
+        if segments := cached(pinned, context):
             return pinned, segments
     return None

@@ -16,9 +16,9 @@ from hpcrun.host import Failure, read
 from sifkit.bases import sif
 from sifkit.bases.builder import BUILD_ELSEWHERE, BaseBuilder, Result, failure
 from sifkit.bases.local import below
+from sifkit.context import BuildContext
 from sifkit.core import process
 from sifkit.core.errors import SifkitError
-from sifkit.segments import Workshop
 
 DRIVER = Path(__file__).with_name("spython_driver.py")
 ANY_SITE: Any = {"runtime": {"paths": [], "modules": []}}
@@ -39,7 +39,9 @@ class Definition(BaseBuilder):
                 names += below(path.parent, os.path.normpath(match))
         return names
 
-    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
+    def build(
+        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+    ) -> Result:
         builder, image = _find_runtime(source), work / "base.sif"
         try:
             process.run(
@@ -51,7 +53,7 @@ class Definition(BaseBuilder):
             raise failure(source, error.output.splitlines()) from None
         made = {"kind": "definition", "reproducible": False}
         pinned = sif.describe(image, source).model_copy(update=made)
-        return pinned, sif.repack(image, pinned, workshop)
+        return pinned, sif.repack(image, pinned, context)
 
 
 def _find_runtime(source: str) -> runtime.Runtime:

@@ -12,10 +12,10 @@ from sifkit.bases.docker_context import context_of, instructions
 from sifkit.bases.engine import connect
 from sifkit.bases.packing import pack
 from sifkit.bases.tarball import copy_layer
+from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.segments import Workshop
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
 
@@ -37,13 +37,15 @@ class Dockerfile(BaseBuilder):
     def inputs(self, path: Path) -> list[str]:
         return context_of(path)
 
-    def build(self, path: Path, source: str, workshop: Workshop, work: Path, anew: bool) -> Result:
-        context, saved = work / "context.tar", work / "image.tar"
+    def build(
+        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+    ) -> Result:
+        tarball, saved = work / "context.tar", work / "image.tar"
         with connect(source) as engine:
             if "podman" not in json.dumps(engine.version()).lower():
                 _refuse_buildkit(path, source)
-            _write_context(path, context)
-            built = _run(engine, context, path, source, anew)
+            _write_context(path, tarball)
+            built = _run(engine, tarball, path, source, anew)
             image = engine.inspect_image(built)  # type: ignore[no-untyped-call]
             require_x86_64([f"{image['Os']}/{image['Architecture']}"], source)
             with saved.open("wb") as file:
@@ -62,7 +64,7 @@ class Dockerfile(BaseBuilder):
             with tarfile.open(saved) as archive:
                 copy_layer(cast(IO[bytes], archive.extractfile(members[layer.digest])), writer)
 
-        return pinned, pack(pinned, workshop, fill)
+        return pinned, pack(pinned, context, fill)
 
 
 def _refuse_buildkit(path: Path, source: str) -> None:
@@ -89,10 +91,10 @@ def _write_context(dockerfile: Path, output: Path) -> None:
             archive.add(path, name, recursive=False, filter=plain)
 
 
-def _run(engine: "APIClient", context: Path, path: Path, source: str, anew: bool) -> str:
+def _run(engine: "APIClient", tarball: Path, path: Path, source: str, anew: bool) -> str:
     """Build, showing each step, and return the image's name."""
     image, error, output = "", "", []
-    with context.open("rb") as file:
+    with tarball.open("rb") as file:
         for event in engine.build(
             fileobj=file, custom_context=True, dockerfile=path.name,
             platform="linux/amd64", nocache=anew, rm=True, forcerm=True, decode=True,

@@ -4,32 +4,33 @@ from pathlib import Path
 
 from sifkit.bases.packing import pack, require_space
 from sifkit.bases.reference import RegistryReference
+from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.segments import Segment, Workshop
+from sifkit.segments import Segment
 from sifkit.segments.writer import SegmentWriter
 
 
 class RegistryImage:
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
+    def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin:
         from sifkit.bases.manifests import resolve
         from sifkit.bases.registry import Repository
 
-        return resolve(source, Repository(RegistryReference.parse(source), workshop.downloader))
+        return resolve(source, Repository(RegistryReference.parse(source), context.downloader))
 
-    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
+    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
         from sifkit.bases.registry import Repository
         from sifkit.bases.tarball import copy_layer
 
-        repository = Repository(RegistryReference.parse(pinned.source), workshop.downloader)
+        repository = Repository(RegistryReference.parse(pinned.source), context.downloader)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
             progress.note(f"Pulling {name} ({progress.human_size(layer.size)})")
             with repository.blob(name, layer.digest).open("rb") as file:
                 copy_layer(file, writer)
 
-        require_space(pinned, workshop)
-        return pack(pinned, workshop, fill)
+        require_space(pinned, context)
+        return pack(pinned, context, fill)
 
     def is_current(self, pinned: BasePin, folder: Path) -> bool:
         return True

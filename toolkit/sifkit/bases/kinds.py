@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from sifkit.bases.builder import BaseBuilder
+from sifkit.context import BuildContext
 from sifkit.lockfile.base import BasePin
-from sifkit.segments import Segment, Workshop
+from sifkit.segments import Segment
 from sifkit.spec.model import Base
 
 
 class Handler(Protocol):
     """What the module named after each kind has as its `HANDLER`."""
 
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin: ...
+    def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin: ...
 
     def is_current(self, pinned: BasePin, folder: Path) -> bool: ...
 
-    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]: ...
+    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]: ...
 
 
 def preflight(pinned: BasePin) -> None:
@@ -26,10 +27,10 @@ def preflight(pinned: BasePin) -> None:
         handler.preflight(pinned.source)
 
 
-def pin(base: Base, folder: Path, workshop: Workshop, *, upgrade: bool = False) -> BasePin:
+def pin(base: Base, context: BuildContext, *, upgrade: bool = False) -> BasePin:
     """Settle what `base` means today. Commands that have run before run again on `upgrade`."""
     [(kind, source)] = base.dump().items()
-    return _handler(kind).pin(source, folder, workshop, upgrade)
+    return _handler(kind).pin(source, context, upgrade)
 
 
 def is_current(pinned: BasePin, folder: Path) -> bool:
@@ -37,9 +38,9 @@ def is_current(pinned: BasePin, folder: Path) -> bool:
     return _handler(pinned.kind).is_current(pinned, folder)
 
 
-def layers(pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
+def layers(pinned: BasePin, context: BuildContext) -> list[Segment]:
     """Its segments, lowest first. Those that are cached need no network, engine or local file."""
-    return _handler(pinned.kind).layers(pinned, folder, workshop)
+    return _handler(pinned.kind).layers(pinned, context)
 
 
 def _handler(kind: str) -> Handler:

@@ -8,26 +8,27 @@ from sifkit.bases.config import fit_to_lock
 from sifkit.bases.exports import read_exports
 from sifkit.bases.local import file_hash
 from sifkit.bases.packing import directory_mode, pack, require_space
+from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.formats import sif
 from sifkit.formats.squashfs import Inode, InodeKind, Squashfs
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.segments import Segment, Workshop
+from sifkit.segments import Segment
 from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
 
 
 class ExistingSif:
-    def pin(self, source: str, folder: Path, workshop: Workshop, upgrade: bool) -> BasePin:
-        return describe(folder / source, source)
+    def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin:
+        return describe(context.folder / source, source)
 
     def is_current(self, pinned: BasePin, folder: Path) -> bool:
         path = folder / pinned.source
         return path.is_file() and _digest(path) == pinned.digest
 
-    def layers(self, pinned: BasePin, folder: Path, workshop: Workshop) -> list[Segment]:
-        return repack(folder / pinned.source, pinned, workshop)
+    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
+        return repack(context.folder / pinned.source, pinned, context)
 
 
 def describe(path: Path, source: str) -> BasePin:
@@ -45,7 +46,7 @@ def describe(path: Path, source: str) -> BasePin:
         )
 
 
-def repack(path: Path, pinned: BasePin, workshop: Workshop) -> list[Segment]:
+def repack(path: Path, pinned: BasePin, context: BuildContext) -> list[Segment]:
     def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
         if _digest(path) != layer.digest:
             raise SifkitError(
@@ -55,8 +56,8 @@ def repack(path: Path, pinned: BasePin, workshop: Workshop) -> list[Segment]:
         with _open(path) as (_, files):
             _copy(files, writer)
 
-    require_space(pinned, workshop)
-    return pack(pinned, workshop, fill)
+    require_space(pinned, context)
+    return pack(pinned, context, fill)
 
 
 def _digest(path: Path) -> str:

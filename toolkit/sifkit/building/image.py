@@ -15,6 +15,7 @@ from sifkit.building.skeleton import skeleton
 from sifkit.building.smoke import run_smoke_tests
 from sifkit.building.variables import image_variables
 from sifkit.checking import check_image
+from sifkit.context import BuildContext
 from sifkit.core import cache, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
@@ -23,10 +24,9 @@ from sifkit.core.version import LAYOUT, VERSION
 from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile.index import ImageFile
 from sifkit.lockfile import Lock, LockFile
-from sifkit.packages.fetcher import Supplier
 from sifkit.packages.link_scripts import unrun_scripts
 from sifkit.packages.prefix import ENVIRONMENT
-from sifkit.segments import Segment, Tree, Workshop
+from sifkit.segments import Segment, Tree
 from sifkit.segments.writer import Action, SegmentEntry
 
 
@@ -40,11 +40,15 @@ def build_image(
 ) -> Built:
     """`output` appears only when the image is complete, fits its site and passes its tests."""
     lock = _in_this_layout(source)
-    supplier = Supplier.for_user(source.folder, offline=offline, secret_urls=source.secret_urls)
-    with atomic_output(output) as file, Workshop.open(lock.packer, supplier.downloader) as workshop:
-        parts = list(Parts(lock, supplier, workshop))
-        _check_space(parts, workshop, output)
-        tree, layout = assemble(lock, parts, supplier, workshop)
+    with (
+        atomic_output(output) as file,
+        BuildContext.open(
+            source.folder, lock.packer, offline=offline, secret_urls=source.secret_urls
+        ) as context,
+    ):
+        parts = list(Parts(lock, context))
+        _check_space(parts, context, output)
+        tree, layout = assemble(lock, parts, context)
         _require_space(output.parent, layout.size, "the image")
         sha256 = layout.write(file)
         warnings = [*unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
@@ -64,17 +68,15 @@ def build_image(
     )
 
 
-def assemble(
-    lock: Lock, parts: Sequence[Part], supplier: Supplier, workshop: Workshop
-) -> tuple[Tree, ImageWriter]:
+def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> tuple[Tree, ImageWriter]:
     tree, python = Tree(lock.packer.block_size), None
     if lock.base:
-        for layer in bases.layers(lock.base, supplier.folder, workshop):
+        for layer in bases.layers(lock.base, context):
             tree.add(layer)
         python = bases.survey(tree, lock.base.variables).python if lock.uses_base_python else None
         _make_room(tree, python)
     first = len(tree.segments) + len(lock.system)
-    for part, segment in zip(parts, _pack(parts, workshop), strict=True):
+    for part, segment in zip(parts, _pack(parts, context), strict=True):
         was_folder = part.kind == "files" and tree.listdir(part.name)
         tree.add(segment)
         if was_folder and not tree.listdir(part.name):
@@ -83,9 +85,9 @@ def assemble(
                 hint=f"give its whole path: {part.name}/NAME",
             )
     owners = dict(enumerate(lock.conda, first))
-    variables = image_variables(lock, tree, owners, supplier, fresh=workshop.is_fresh)
+    variables = image_variables(lock, tree, owners, context)
     last = skeleton(lock, tree, python, runtime_files(lock, variables))
-    tree.add(workshop.segment(last.label, last.inputs, last.fill))
+    tree.add(context.segments.get(last.label, last.inputs, last.fill))
     inventory = take_inventory(tree, [*parts, last])
     bill = bill_of_materials(lock, tree, first - len(lock.system))
     return tree, ImageWriter(
@@ -101,19 +103,19 @@ def _make_room(tree: Tree, python: bases.BasePython | None) -> None:
         tree.apply([SegmentEntry(Action.REMOVE, ENVIRONMENT, tree.root)])
 
 
-def _pack(parts: Sequence[Part], workshop: Workshop) -> list[Segment]:
+def _pack(parts: Sequence[Part], context: BuildContext) -> list[Segment]:
     """Each part's segment. The largest start first, so that all cores stay busy to the end."""
-    missing = sum(not workshop.place(part.inputs).exists() for part in parts)
+    missing = sum(not context.segments.path_for(part.inputs).exists() for part in parts)
     title = f"Packing {missing} of {len(parts)} packages"
     with progress.task(title, sum(part.size for part in parts) or None) as advance:
 
         def pack(part: Part) -> Segment:
-            segment = workshop.segment(part.label, part.inputs, part.fill)
+            segment = context.segments.get(part.label, part.inputs, part.fill)
             advance(part.size)
             return segment
 
         order = sorted(range(len(parts)), key=lambda number: -parts[number].size)
-        segments = workshop.gather(partial(pack, parts[number]) for number in order)
+        segments = context.gather(partial(pack, parts[number]) for number in order)
     return [segment for _, segment in sorted(zip(order, segments, strict=True), key=lambda p: p[0])]
 
 
@@ -129,9 +131,11 @@ def _in_this_layout(source: LockFile) -> Lock:
     return lock.model_copy(update={"layout": LAYOUT, "sifkit": VERSION})
 
 
-def _check_space(parts: Sequence[Part], workshop: Workshop, output: Path) -> None:
+def _check_space(parts: Sequence[Part], context: BuildContext, output: Path) -> None:
     """Fail early on the least that will be needed: a segment is no smaller than its download."""
-    missing = sum(part.size for part in parts if not workshop.place(part.inputs).exists())
+    missing = sum(
+        part.size for part in parts if not context.segments.path_for(part.inputs).exists()
+    )
     _require_space(cache.root(), missing, "the cache")
     _require_space(output.parent, sum(part.size for part in parts) * 3 // 4, "the image")
 

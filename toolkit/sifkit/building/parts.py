@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from sifkit.context import BuildContext
 from sifkit.lockfile import Lock
 from sifkit.lockfile.model import FilePin, end_of
 from sifkit.lockfile.pins import CondaPin, PypiPin
@@ -14,11 +15,11 @@ from sifkit.packages import local
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.conda import install_conda
-from sifkit.packages.fetcher import Supplier, changed_since_locked
+from sifkit.packages.fetcher import PackageFetcher, changed_since_locked
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.packages.staging import INTERPRETER_PACKAGES, stage_interpreter
 from sifkit.packages.wheel import install_wheel
-from sifkit.segments import Sink, Workshop
+from sifkit.segments import Sink
 from sifkit.segments.writer import SegmentWriter
 from sifkit.sites.compatibility import release
 
@@ -47,8 +48,8 @@ class Part:
 class Parts:
     """The parts of a lock, less the layers of a foreign base."""
 
-    def __init__(self, lock: Lock, supplier: Supplier, workshop: Workshop) -> None:
-        self._lock, self._supplier, self._workshop = lock, supplier, workshop
+    def __init__(self, lock: Lock, context: BuildContext) -> None:
+        self._lock, self._context, self._fetcher = lock, context, PackageFetcher(context)
         self._prefix = Prefix(ENVIRONMENT, lock.python)
         self._pythons = lock.interpreter or lock.conda
         self._compiler = [p.sha256 for p in self._pythons if p.name in INTERPRETER_PACKAGES]
@@ -73,17 +74,17 @@ class Parts:
             yield Part("files", copy.target, "", 0, [self._place(copy), copy.sha256], fill)
 
     def _system(self, pin: CondaPin, sink: Sink) -> None:
-        install_conda(CondaArchive(self._supplier.conda(pin)), Prefix(SYSTEM, ""), sink)
+        install_conda(CondaArchive(self._fetcher.conda(pin)), Prefix(SYSTEM, ""), sink)
 
     def _conda(self, pin: CondaPin, sink: Sink) -> None:
         bytecode = self._bytecode(sink) if pin.uses_python else None
-        install_conda(CondaArchive(self._supplier.conda(pin)), self._prefix, sink, bytecode)
+        install_conda(CondaArchive(self._fetcher.conda(pin)), self._prefix, sink, bytecode)
         if bytecode:
             bytecode.finish()
 
     def _wheel(self, pin: PypiPin, sink: Sink) -> None:
         bytecode, built = self._bytecode(sink), None if pin.is_wheel else self._builder.build(pin)
-        path, name = (built.path, built.file) if built else (self._supplier.pypi(pin), pin.file)
+        path, name = (built.path, built.file) if built else (self._fetcher.pypi(pin), pin.file)
         install_wheel(path, name or "", self._prefix, sink, bytecode)
         if bytecode:
             bytecode.finish()
@@ -93,15 +94,13 @@ class Parts:
         from sifkit.packages.source.builder import SourceBuilder
         from sifkit.packages.source.environment import BuildEnvironment
 
-        lock, scratch = self._lock, self._workshop.scratch
+        lock = self._lock
         packages = lock.python, lock.conda, lock.toolchain
-        bench = BuildEnvironment(
-            *packages, lock.requirements, end_of(lock.as_of), self._supplier, scratch
-        )
+        bench = BuildEnvironment(*packages, lock.requirements, end_of(lock.as_of), self._context)
         return SourceBuilder(bench, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
-        source = self._supplier.folder / copy.source
+        source = self._context.folder / copy.source
         if source.exists():
             local.copy(source, self._place(copy), sink)
         if not source.exists() or local.digest(source) != copy.sha256:  # Last: it may be edited.
@@ -117,13 +116,11 @@ class Parts:
     def _bytecode(self, sink: Sink) -> Bytecode | None:
         if release(self._lock.python) < OLDEST_WITH_BYTECODE:
             return None
-        return Bytecode(sink, self._prefix, self._interpreter, self._workshop.pool)
+        return Bytecode(sink, self._prefix, self._interpreter, self._context.pool)
 
     def _interpreter(self) -> Path:
         with self._staging:
             if not self._staged:
-                folder, python = self._workshop.scratch / "python", self._lock.python
-                self._staged.append(
-                    stage_interpreter(self._pythons, folder, python, self._supplier)
-                )
+                folder, python = self._context.scratch / "python", self._lock.python
+                self._staged.append(stage_interpreter(self._pythons, folder, python, self._context))
         return self._staged[0]

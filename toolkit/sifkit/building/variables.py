@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from urllib.parse import quote
 
+from sifkit.context import BuildContext
 from sifkit.core import cache, process, progress
 from sifkit.core.version import LAYOUT
 from sifkit.lockfile import Lock
 from sifkit.lockfile.pins import CondaPin
-from sifkit.packages.fetcher import Supplier
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM
 from sifkit.packages.staging import closure, stage
 from sifkit.segments import Tree
@@ -29,7 +29,7 @@ for script; do . "$script"; done >&2
 
 
 def image_variables(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier, *, fresh: bool
+    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], context: BuildContext
 ) -> dict[str, str]:
     """`owners` has the conda package of each of the tree's layers that is one."""
     inherited = lock.base.variables if lock.base else {}
@@ -43,7 +43,7 @@ def image_variables(
         variables["LD_PRELOAD"] = ":".join(lock.preload)
     for name in tree.listdir(TABLES):
         variables |= _table(tree.read_bytes(f"{TABLES}/{name}"))
-    activated = _activation(lock, tree, owners, supplier, fresh)
+    activated = _activation(lock, tree, owners, context)
     path = activated.pop("PATH", f"{ENVIRONMENT}/bin:{{}}").replace("{}", path)
     variables |= activated | dict(lock.requirements.variables)
     own = [
@@ -61,7 +61,7 @@ def _table(content: bytes | None) -> dict[str, str]:
 
 
 def _activation(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], supplier: Supplier, fresh: bool
+    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], context: BuildContext
 ) -> dict[str, str]:
     scripts = {
         name: owners[inode.layer].name
@@ -71,18 +71,18 @@ def _activation(
     }
     pins = closure(scripts.values(), lock.conda)
     key = cache.key("activation", LAYOUT, [pin.sha256 for pin in pins], list(scripts))
-    run = partial(_run_scripts, list(scripts), pins, lock.python, supplier)
+    run = partial(_run_scripts, list(scripts), pins, lock.python, context)
     if not scripts:
         return {}
-    return run() if fresh else cache.memo(key, run)
+    return run() if context.fresh else cache.memo(key, run)
 
 
 def _run_scripts(
-    scripts: list[str], pins: list[CondaPin], python: str, supplier: Supplier
+    scripts: list[str], pins: list[CondaPin], python: str, context: BuildContext
 ) -> dict[str, str]:
     """What the scripts export when their packages are real; in PATH, "{}" is the system's part."""
     with cache.scratch() as work, progress.task("Capturing conda's activation"):
-        prefix = stage(pins, work.resolve() / "env", python, supplier).path
+        prefix = stage(pins, work.resolve() / "env", python, context).path
         paths = [f"{prefix}{SCRIPTS.removeprefix(ENVIRONMENT)}/{name}" for name in scripts]
         output = process.run(
             ["bash", "--norc", "--noprofile", "-c", ACTIVATE, "bash", *paths],

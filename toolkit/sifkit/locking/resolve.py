@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from datetime import date
 
+from sifkit.context import BuildContext
 from sifkit.core.version import LAYOUT, VERSION
 from sifkit.gpu.choice import choose
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.model import Lock, Target, end_of
 from sifkit.lockfile.pins import CondaPin
-from sifkit.packages.fetcher import Supplier
-from sifkit.segments import Workshop
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
@@ -40,16 +39,16 @@ def resolve(
     if earlier and as_of and as_of != earlier.as_of:
         earlier = None
     as_of = as_of or (earlier.as_of if earlier else None)
-    supplier = Supplier.for_user(spec.folder, offline=offline, secret_urls=secret_urls)
-    with Workshop.open(packer, supplier.downloader) as workshop:
+    with BuildContext.open(
+        spec.folder, packer, offline=offline, secret_urls=secret_urls
+    ) as context:
         solver = Solver(
             target,
             requirements,
             earlier,
             end_of(as_of),
-            supplier,
+            context,
             ConflictFormatter(spec.path, target.lineage[-1], spec.origins),
-            workshop,
             upgrade,
         )
         choice = choose(solver, allow_unfit=allow_unfit or bool(requirements.allow_unfit))

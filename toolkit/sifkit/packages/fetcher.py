@@ -1,65 +1,48 @@
 """Turn a pin into a file on this machine."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from sifkit import net
+from sifkit.context import BuildContext
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.files import sha256_file
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
-from sifkit.settings import MirrorSettings
 
 if TYPE_CHECKING:
     from pypi_simple import ProjectPage
 
 
 @dataclass(frozen=True)
-class Supplier:
-    downloader: net.Downloader
-    settings: MirrorSettings
-    folder: Path  # What local paths are relative to.
-
-    @classmethod
-    def for_user(
-        cls, folder: Path, *, offline: bool = False, secret_urls: Iterable[str] = ()
-    ) -> Self:
-        """One that follows the user's pip, uv and conda settings."""
-        settings = MirrorSettings.read(folder)
-        downloader = net.Downloader(
-            offline=offline,
-            secret_urls=[*secret_urls, *settings.addresses],
-            network=net.NetworkSettings(settings.proxies, settings.certificates),
-        )
-        return cls(downloader, settings, folder)
+class PackageFetcher:
+    context: BuildContext
 
     def conda(self, pin: CondaPin) -> Path:
         def locate() -> str:
-            return f"{self.settings.channel_url(pin.channel)}{pin.subdir}/{pin.file}"
+            return f"{self.context.settings.channel_url(pin.channel)}{pin.subdir}/{pin.file}"
 
-        return self.downloader.fetch(pin.label, locate, pin.sha256)
+        return self.context.downloader.fetch(pin.label, locate, pin.sha256)
 
     def pypi(self, pin: PypiPin) -> Path:
         """The wheel or source archive that `pin` names."""
         if pin.path:
-            path = self.folder / pin.path
+            path = self.context.folder / pin.path
             if not path.is_file() or sha256_file(path) != pin.sha256:
                 raise changed_since_locked(path)
             return path
-        if self.downloader.offline and (nearby := self._on_disk(pin)):
+        if self.context.downloader.offline and (nearby := self._on_disk(pin)):
             return nearby
         if url := cache.recall(self._address_key(pin)):
             try:
-                return self.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
+                return self.context.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
             except SifkitError:
                 pass  # Files move; ask the index.
-        return self.downloader.fetch(pin.label, lambda: pin.url or self._locate(pin), pin.sha256)
-
-    def index_address(self, index: str) -> str:
-        """Where this machine reaches an index, credentials and all."""
-        return self.downloader.with_credentials(self.settings.mirror_of(index))
+        return self.context.downloader.fetch(
+            pin.label, lambda: pin.url or self._locate(pin), pin.sha256
+        )
 
     def note_address(self, pin: PypiPin, url: str) -> None:
         """Spare the first build a question to the index."""
@@ -73,7 +56,7 @@ class Supplier:
         return next((url for found, url in links if found == file), None)
 
     def _pages(self, index: str, name: str) -> list[str]:
-        settings = self.settings
+        settings = self.context.settings
         if index != DEFAULT_INDEX:
             return [f"{settings.mirror_of(index).rstrip('/')}/{name}/"]
         return [*settings.find_links, *(f"{url.rstrip('/')}/{name}/" for url in settings.indexes)]
@@ -99,9 +82,9 @@ class Supplier:
         import requests
 
         try:
-            reply = self.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
+            reply = self.context.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
             # An index on S3, such as PyTorch's, says 403 for whatever it does not have.
-            is_public = not self.downloader.authorization(url)
+            is_public = not self.context.downloader.authorization(url)
             if reply.status_code == 404 or (reply.status_code == 403 and is_public):
                 return None
             if not reply.ok:
@@ -135,7 +118,7 @@ class Supplier:
         )
 
     def _address_key(self, pin: PypiPin) -> str:
-        places = [redact(url) for url in self.settings.addresses]
+        places = [redact(url) for url in self.context.settings.addresses]
         return cache.key("address", pin.index, pin.sha256, places)
 
 

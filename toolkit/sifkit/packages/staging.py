@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from sifkit.context import BuildContext
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import UNWANTED, install_conda
-from sifkit.packages.fetcher import Supplier
+from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.prefix import Prefix
 from sifkit.segments import FolderSink
 
@@ -21,22 +22,24 @@ def stage(
     pins: Iterable[CondaPin],
     folder: Path,
     python: str,
-    supplier: Supplier,
+    context: BuildContext,
     unwanted: re.Pattern[str] = UNWANTED,
 ) -> Prefix:
     """Make `folder` a working conda environment, without bytecode."""
     prefix, sink = Prefix(str(folder), python), FolderSink(folder)
     for pin in pins:
-        install_conda(CondaArchive(supplier.conda(pin)), prefix, sink, unwanted=unwanted)
+        install_conda(
+            CondaArchive(PackageFetcher(context).conda(pin)), prefix, sink, unwanted=unwanted
+        )
     return prefix
 
 
 def stage_interpreter(
-    pins: Iterable[CondaPin], folder: Path, python: str, supplier: Supplier
+    pins: Iterable[CondaPin], folder: Path, python: str, context: BuildContext
 ) -> Path:
     """Unpack just enough of Python to compile bytecode, and return its executable."""
     needed = [pin for pin in pins if pin.name in INTERPRETER_PACKAGES]
-    return Path(stage(needed, folder, python, supplier, NOT_NEEDED_TO_COMPILE).executable)
+    return Path(stage(needed, folder, python, context, NOT_NEEDED_TO_COMPILE).executable)
 
 
 def closure(names: Iterable[str], pins: Sequence[CondaPin]) -> list[CondaPin]:

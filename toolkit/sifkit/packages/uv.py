@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from sifkit.context import BuildContext
 from sifkit.core import cache
-from sifkit.packages.fetcher import Supplier
 from sifkit.spec import Requirements
 
 # These would change the result behind the lock's back, or break the Python that uv starts.
@@ -15,21 +15,23 @@ DROPPED_VARIABLES = re.compile(
 )
 
 
-def uv_environment(supplier: Supplier) -> dict[str, str]:
+def uv_environment(context: BuildContext) -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if not DROPPED_VARIABLES.fullmatch(k)}
     ours = {
         "UV_CACHE_DIR": str(cache.folder("resolvers/uv")),
         "UV_NO_WRAP": "1",
         "UV_PYTHON_DOWNLOADS": "never",
     }
-    return kept | ours | supplier.downloader.network.variables
+    return kept | ours | context.downloader.network.variables
 
 
-def index_options(requirements: Requirements, supplier: Supplier, *folders: Path) -> dict[str, Any]:
+def index_options(
+    requirements: Requirements, context: BuildContext, *folders: Path
+) -> dict[str, Any]:
     """The spec's indexes and the user's own, with their credentials, for a uv.toml's [pip]."""
-    settings, address = supplier.settings, supplier.index_address
+    settings, address = context.settings, context.index_address
     links = [
-        link if "://" in link else str(supplier.folder.resolve() / link)
+        link if "://" in link else str(context.folder.resolve() / link)
         for link in requirements.find_links
     ]
     main = requirements.index_url or settings.index_url

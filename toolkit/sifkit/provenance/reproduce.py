@@ -12,6 +12,7 @@ from sifkit import bases
 from sifkit.building.image import assemble
 from sifkit.building.link import ImageWriter
 from sifkit.building.parts import Part, Parts
+from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
@@ -19,11 +20,11 @@ from sifkit.core.version import LAYOUT, VERSION
 from sifkit.imagefile.reader import Witness
 from sifkit.lockfile import Lock
 from sifkit.net import NotFoundError
-from sifkit.packages.fetcher import Supplier
+from sifkit.packages.fetcher import PackageFetcher
 from sifkit.provenance import verify
 from sifkit.provenance.contents import differing_files
 from sifkit.provenance.extract import SegmentExtractor, why_not_rebuildable
-from sifkit.segments import Tree, Workshop
+from sifkit.segments import Tree
 
 DOCUMENTS = "the image's documents"
 
@@ -56,13 +57,15 @@ def reproduce(
     if lock.layout != LAYOUT:
         progress.warn(f"{_other_layout(lock)}; the content can still be compared")
     _require_base(lock, folder)
-    supplier, reasons = Supplier.for_user(folder, offline=offline), why_not_rebuildable(lock)
+    reasons = why_not_rebuildable(lock)
     with ExitStack() as stack:
         file = stack.enter_context(atomic_output(output)) if output else None
-        workshop = stack.enter_context(Workshop.open(lock.packer, supplier.downloader, fresh=True))
-        parts = _carry(image, list(Parts(lock, supplier, workshop)), reasons, faults)
-        _fetch(lock, reasons, supplier, workshop)
-        tree, layout = assemble(lock, parts, supplier, workshop)
+        context = stack.enter_context(
+            BuildContext.open(folder, lock.packer, offline=offline, fresh=True)
+        )
+        parts = _carry(image, list(Parts(lock, context)), reasons, faults)
+        _fetch(lock, reasons, context)
+        tree, layout = assemble(lock, parts, context)
         sha256 = layout.write(file) if file else layout.sha256()
         identical = not faults and layout.identity == image.identity
         differences = [] if identical else list(_differences(image, tree, layout, faults))
@@ -105,12 +108,11 @@ def _carry(
     return [extractor.carry(part, n) if reasons[n] else part for n, part in enumerate(parts)]
 
 
-def _fetch(
-    lock: Lock, reasons: Sequence[str | None], supplier: Supplier, workshop: Workshop
-) -> None:
+def _fetch(lock: Lock, reasons: Sequence[str | None], context: BuildContext) -> None:
     """Download everything first, so that all that has vanished is named, not just the first."""
-    jobs = [partial(supplier.conda, pin) for pin in (*lock.system, *lock.conda)]
-    jobs += [partial(supplier.pypi, pin) for pin in lock.pypi]
+    fetcher = PackageFetcher(context)
+    jobs = [partial(fetcher.conda, pin) for pin in (*lock.system, *lock.conda)]
+    jobs += [partial(fetcher.pypi, pin) for pin in lock.pypi]
     jobs = [job for job, why in zip(jobs, reasons, strict=False) if not why]
     with progress.task(f"Fetching {len(jobs)} packages", len(jobs)) as advance:
 
@@ -122,7 +124,7 @@ def _fetch(
             advance(1)
             return None
 
-        gone = list(filter(None, workshop.gather(partial(attempt, job) for job in jobs)))
+        gone = list(filter(None, context.gather(partial(attempt, job) for job in jobs)))
     if gone:
         raise NotFoundError(
             "the image cannot be rebuilt, since packages have vanished upstream:\n  "

@@ -14,11 +14,11 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
 
 from sifkit import net
+from sifkit.context import BuildContext
 from sifkit.core import cache
 from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
-from sifkit.packages.fetcher import Supplier
 from sifkit.settings import MirrorSettings
 from sifkit.solver.conflict import ConflictFormatter
 
@@ -30,7 +30,7 @@ Virtual = tuple[str, str, str]  # The name, version and build of something that 
 
 @dataclass
 class CondaSolver:
-    supplier: Supplier
+    context: BuildContext
     formatter: ConflictFormatter
     _logins: dict[tuple[str, str], str] = field(default_factory=dict, repr=False)
 
@@ -57,8 +57,8 @@ class CondaSolver:
         except InvalidMatchSpecError as error:
             raise FormatError(f"{self.formatter.spec}: {error}") from None
         except Exception as error:  # rattler's exceptions share no base class.
-            if self.supplier.downloader.offline:
-                self.supplier.downloader.require_network("read the conda channels")
+            if self.context.downloader.offline:
+                self.context.downloader.require_network("read the conda channels")
             raise SifkitError(
                 f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
                 hint="check their names"
@@ -70,10 +70,10 @@ class CondaSolver:
 
     def _address(self, channel: str) -> str:
         """Where to find a channel. Its password stays out, or rattler would cache it."""
-        url = self.supplier.settings.channel_url(channel)
-        url = self.supplier.downloader.with_credentials(url)
+        url = self.context.settings.channel_url(channel)
+        url = self.context.downloader.with_credentials(url)
         bare = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
-        if login := self.supplier.downloader.authorization(url):
+        if login := self.context.downloader.authorization(url):
             self._logins[urlsplit(bare).hostname or "", urlsplit(bare).path] = login
         return bare
 
@@ -118,8 +118,8 @@ class CondaSolver:
 
     @cached_property
     def _gateway(self) -> rattler.Gateway:
-        offline = self.supplier.downloader.offline
-        with self.supplier.downloader.network.exported():
+        offline = self.context.downloader.offline
+        with self.context.downloader.network.exported():
             client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
         return rattler.Gateway(
             cache.folder("resolvers/conda"),
@@ -135,7 +135,7 @@ class CondaSolver:
             name=record.name.normalized,
             version=str(record.version),
             build=str(record.build),
-            channel=origins.get(f"{channel}/") or self.supplier.settings.channel_name(channel),
+            channel=origins.get(f"{channel}/") or self.context.settings.channel_name(channel),
             subdir=subdir,
             file=record.file_name,
             sha256=record.sha256.hex(),
@@ -149,12 +149,12 @@ class CondaSolver:
         expected = expected.removeprefix("sha256:").lower()
         channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
         channel, key = (
-            self.supplier.settings.channel_name(channel),
+            self.context.settings.channel_name(channel),
             cache.key("md5", expected, file),
         )
         sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
-        path = self.supplier.downloader.fetch(
-            file, lambda: f"{self.supplier.settings.channel_url(channel)}{subdir}/{file}", sha256
+        path = self.context.downloader.fetch(
+            file, lambda: f"{self.context.settings.channel_url(channel)}{subdir}/{file}", sha256
         )
         if expected and not sha256:
             with path.open("rb") as content:

@@ -24,33 +24,31 @@ INSTALLERS = ("pip", "setuptools", "wheel", "packaging", "uv")
 
 @dataclass
 class CondaLists:
-    context: SolverInputs
+    inputs: SolverInputs
 
     def with_python(
         self, requirements: Requirements, base: BasePin | None, glibc: str
     ) -> tuple[CondaPin, ...]:
         """The spec's conda packages, Python and pip; unchanged wishes keep the earlier pins."""
-        kept = self.context.earlier.conda if self.context.earlier else ()
+        kept = self.inputs.earlier.conda if self.inputs.earlier else ()
         whole = {name for pin in kept for name in pin.requires} <= {pin.name for pin in kept}
-        inputs = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
+        keys = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
         as_written = (requirements.python, requirements.conda) == (
-            self.context.requirements.python,
-            self.context.requirements.conda,
+            self.inputs.requirements.python,
+            self.inputs.requirements.conda,
         )
-        same_base = self.context.earlier and self.context.earlier.base == base
+        same_base = self.inputs.earlier and self.inputs.earlier.base == base
         if (
             as_written
             and same_base
-            and self.context.is_unchanged(*inputs)
+            and self.inputs.is_unchanged(*keys)
             and whole
             and has_python(kept)
         ):
             return kept
         if requirements.explicit:
             pin = self._solver.pin_address
-            listed = self.context.workshop.gather(
-                partial(pin, url) for url in requirements.explicit
-            )
+            listed = self.inputs.context.gather(partial(pin, url) for url in requirements.explicit)
             if not requirements.conda and has_python(listed):
                 return tuple(sorted(listed, key=lambda pin: pin.name))
             exact = [f"{pin.name} =={pin.version} {pin.build}" for pin in listed]
@@ -82,9 +80,9 @@ class CondaLists:
 
     def tools(self, specs: Sequence[str], glibc: str, role: str) -> tuple[CondaPin, ...]:
         """Solve sifkit's own choice of packages, for the lock's list named `role`."""
-        keep: tuple[CondaPin, ...] = getattr(self.context.earlier, role, ())
+        keep: tuple[CondaPin, ...] = getattr(self.inputs.earlier, role, ())
         names = {name_of(spec) for spec in specs}
-        unchanged = role == "system" and self.context.is_unchanged("base")
+        unchanged = role == "system" and self.inputs.is_unchanged("base")
         if not specs or (unchanged and _is_exactly(names, keep)):
             return keep if specs else ()
         return self._solver.solve(specs, self._machine(glibc), keep=keep)
@@ -102,22 +100,22 @@ class CondaLists:
         glibc: str,
         forget: Container[str] = (),
     ) -> tuple[CondaPin, ...]:
-        kept = self.context.earlier.conda if self.context.earlier else ()
+        kept = self.inputs.earlier.conda if self.inputs.earlier else ()
         return self._solver.solve(
             specs,
             self._machine(glibc),
             channels=requirements.channels,
             keep=[pin for pin in kept if pin.name not in forget],
-            before=self.context.before,
+            before=self.inputs.before,
         )
 
     def _machine(self, glibc: str) -> list[tuple[str, str, str]]:
-        build = self.context.target.build
+        build = self.inputs.target.build
         machine = [("__unix", "0", "0"), ("__linux", build.linux, "0"), ("__glibc", glibc, "0")]
         machine.append(("__archspec", "1", build.cpu))
-        if self.context.gpus and self.context.gpus.driver:
+        if self.inputs.gpus and self.inputs.gpus.driver:
             machine.append(
-                ("__cuda", ".".join(map(str, newest_cuda(self.context.gpus.driver))), "0")
+                ("__cuda", ".".join(map(str, newest_cuda(self.inputs.gpus.driver))), "0")
             )
         return machine
 
@@ -125,7 +123,7 @@ class CondaLists:
     def _solver(self) -> "CondaSolver":
         from sifkit.solver.conda import CondaSolver
 
-        return CondaSolver(self.context.supplier, self.context.formatter)
+        return CondaSolver(self.inputs.context, self.inputs.formatter)
 
 
 def _is_exactly(names: set[str], pins: Sequence[CondaPin]) -> bool:

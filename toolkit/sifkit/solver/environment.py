@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sifkit import bases
+from sifkit.context import BuildContext
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.model import Lock, Target
 from sifkit.lockfile.pins import CondaPin, PypiPin
-from sifkit.packages.fetcher import Supplier
-from sifkit.segments import Workshop
 from sifkit.sites.gpu import Gpus
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.spec import Requirements
@@ -22,9 +21,8 @@ class SolverInputs:
     requirements: Requirements  # As the user wrote them; solvers are given variations on them.
     earlier: Lock | None
     before: datetime | None
-    supplier: Supplier
+    context: BuildContext
     formatter: ConflictFormatter
-    workshop: Workshop
     upgrade: bool
 
     @property

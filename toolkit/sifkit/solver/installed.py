@@ -11,10 +11,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from sifkit.context import BuildContext
 from sifkit.core import cache
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
-from sifkit.packages.fetcher import Supplier
+from sifkit.packages.fetcher import PackageFetcher
 
 METADATA_PATH = re.compile(
     r"(lib/python[^/]+/)?site-packages/[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?)"
@@ -66,13 +67,13 @@ def describe(
         return None
 
 
-def supplied_by(pin: CondaPin, supplier: Supplier) -> list[InstalledDistribution]:
-    texts = cache.memo(cache.key("metadata", pin.sha256), partial(_read_metadata, pin, supplier))
+def supplied_by(pin: CondaPin, context: BuildContext) -> list[InstalledDistribution]:
+    texts = cache.memo(cache.key("metadata", pin.sha256), partial(_read_metadata, pin, context))
     return [found for text in texts if (found := describe(text, pin.name, pin.version))]
 
 
-def _read_metadata(pin: CondaPin, supplier: Supplier) -> list[str]:
-    archive, texts = CondaArchive(supplier.conda(pin)), []
+def _read_metadata(pin: CondaPin, context: BuildContext) -> list[str]:
+    archive, texts = CondaArchive(PackageFetcher(context).conda(pin)), []
     expected = sum(1 for path in archive.sizes if METADATA_PATH.fullmatch(path))
     for member, content in archive.members() if expected or not archive.sizes else ():
         if content and METADATA_PATH.fullmatch(member.name):

@@ -13,16 +13,16 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import parse_wheel_filename
 
 from sifkit import net
+from sifkit.context import BuildContext
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.files import sha256_file
 from sifkit.core.process import CommandError
 from sifkit.lockfile.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
-from sifkit.packages.fetcher import Supplier
+from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.source import source_digest
 from sifkit.packages.source.advice import build_failure, needs_runtime
 from sifkit.packages.source.environment import BuildEnvironment, Needs, Uncompilable, Workspace
-from sifkit.segments import Workshop
 from sifkit.solver.conflict import ConflictFormatter, Unreachable, mentions, name_of
 from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
@@ -36,9 +36,8 @@ GIT_KEYS = {"commit": "commit-id", "revision": "requested-revision", "subdirecto
 
 @dataclass(frozen=True)
 class PypiResolver:
-    supplier: Supplier
+    context: BuildContext
     formatter: ConflictFormatter
-    workshop: Workshop
     earlier: Sequence[PypiPin]
     before: datetime | None
     bench: Callable[[], BuildEnvironment]
@@ -51,7 +50,7 @@ class PypiResolver:
     ) -> tuple[PypiPin, ...]:
         """Pins, in order of name, for what `requirements` need beyond what is `supplied`."""
         with cache.scratch() as work:
-            query = Query(self.supplier, Snapshots(self.workshop.scratch), work)
+            query = Query(self.context, Snapshots(self.context.scratch), work)
             query.write(requirements, platform, supplied, self.earlier, self.before)
             try:
                 packages = self._compile(query, requirements)
@@ -61,7 +60,7 @@ class PypiResolver:
             present = {(item.name, item.version) for item in supplied}
             ranks = {tag: rank for rank, tag in enumerate(platform.tags())}
             return tuple(
-                self.workshop.gather(
+                self.context.gather(
                     partial(self._pin, package, requirements, ranks, query)
                     for package in sorted(packages, key=lambda package: package["name"])
                     if (package["name"], package.get("version")) not in present
@@ -104,7 +103,7 @@ class PypiResolver:
             return PypiPin.parse(pin | self._place(project), name)
         url = path.as_uri() if path else file["url"]
         sha256 = sha256_file(path) if path else file.get("hashes", {}).get("sha256")
-        sha256 = sha256 or self.supplier.downloader.fetch(name, lambda: url, None).name
+        sha256 = sha256 or self.context.downloader.fetch(name, lambda: url, None).name
         if allowed and sha256 not in allowed:
             raise self._unlisted(name)
         pin |= {"file": _file_name(file), "sha256": sha256}
@@ -112,11 +111,11 @@ class PypiResolver:
         if path and index != DEFAULT_INDEX:  # Else it is in a folder that the user's settings name.
             return PypiPin.parse(pin | self._place(path), name)
         pin |= {"size": file.get("size", 0)} | ({"index": index} if index else {"url": redact(url)})
-        self.supplier.note_address(pinned := PypiPin.parse(pin, name), url)
+        PackageFetcher(self.context).note_address(pinned := PypiPin.parse(pin, name), url)
         return pinned
 
     def _place(self, path: Path) -> Table:
-        relative = os.path.relpath(path, self.supplier.folder.resolve())
+        relative = os.path.relpath(path, self.context.folder.resolve())
         return {"path": relative, "sha256": source_digest(path)}
 
     def _choose(
@@ -146,7 +145,7 @@ class PypiResolver:
         """Which index has this file; None if it came from one of the spec's pages of links."""
         if name in requirements.package_indexes:
             return redact(requirements.package_indexes[name])
-        settings, file_name = self.supplier.settings, _file_name(file)
+        settings, file_name = self.context.settings, _file_name(file)
         indexes = [requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls]
         indexes = [] if requirements.no_index else [redact(index) for index in indexes]
         if DEFAULT_INDEX not in indexes and (settings.extra_index_urls or settings.find_links):
@@ -157,8 +156,8 @@ class PypiResolver:
             if pin.file == file_name and pin.index in indexes:
                 return pin.index
         if not (local := "path" in file or file["url"].startswith("file:")):
-            self.supplier.downloader.require_network(f"find the index of {name}")
-        find = partial(self.supplier.find, name=name, file=file_name, local=local)
+            self.context.downloader.require_network(f"find the index of {name}")
+        find = partial(PackageFetcher(self.context).find, name=name, file=file_name, local=local)
         return next(filter(find, indexes), None)
 
     def _check_logins(self, name: str, requirements: Requirements) -> None:
@@ -166,8 +165,8 @@ class PypiResolver:
         indexes = (requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls)
         if name in requirements.package_indexes:
             indexes = (requirements.package_indexes[name],)
-        for index in () if self.supplier.downloader.offline or requirements.no_index else indexes:
-            self.supplier.find(index, name, "")
+        for index in () if self.context.downloader.offline or requirements.no_index else indexes:
+            PackageFetcher(self.context).find(index, name, "")
 
     def _unlisted(self, name: str) -> SifkitError:
         return SifkitError(
@@ -185,10 +184,10 @@ class PypiResolver:
         detail = re.sub(r"(?m)^\s*(error:|cause:|[×╰├│─▶ ]+)\s*", "", output)  # noqa: RUF001
         detail = re.sub(r"file://\S*/supplied/(\w+)-([^-]+)\S*", r"\1 \2", detail)
         entries = (*requirements.pip, *requirements.constraints)
-        if self.supplier.downloader.offline and re.search(
+        if self.context.downloader.offline and re.search(
             "network was disabled|in the cache", detail
         ):
-            self.supplier.downloader.require_network("resolve these pip packages")
+            self.context.downloader.require_network("resolve these pip packages")
         if label := _unbuilt(detail, requirements):
             return build_failure(label, detail)
         if unknown := re.search(r"(\S+) was not found in the package registry", detail):

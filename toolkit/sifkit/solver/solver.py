@@ -53,12 +53,12 @@ class Solver(SolverInputs):
 
     def _base(self, wish: Base) -> tuple[BasePin, bases.BaseContents]:
         if wish not in self._bases:
-            pinned, folder = self.earlier and self.earlier.base, self.supplier.folder
+            pinned = self.earlier and self.earlier.base
             same = pinned and wish.dump() == {pinned.kind: pinned.source}
-            if not (pinned and same and bases.is_current(pinned, folder)):
-                pinned = bases.pin(wish, folder, self.workshop, upgrade=self.upgrade)
-            layers = bases.layers(pinned, folder, self.workshop)
-            tree = Tree(self.workshop.packer.block_size, layers)
+            if not (pinned and same and bases.is_current(pinned, self.context.folder)):
+                pinned = bases.pin(wish, self.context, upgrade=self.upgrade)
+            layers = bases.layers(pinned, self.context)
+            tree = Tree(self.context.segments.compression.block_size, layers)
             self._bases[wish] = pinned, bases.survey(tree, pinned.variables)
         return self._bases[wish]
 
@@ -122,8 +122,8 @@ class Solver(SolverInputs):
         needed = {name for pin in conda if pin.name not in INSTALLERS for name in pin.requires}
         asked = {name_of(spec) for spec in requirements.conda if spec != "pip"}
         spare = set() if requirements.explicit else {*INSTALLERS} - (needed - {"pip"}) - asked
-        found = self.workshop.gather(
-            partial(supplied_by, pin, self.supplier) for pin in conda if "python" in pin.requires
+        found = self.context.gather(
+            partial(supplied_by, pin, self.context) for pin in conda if "python" in pin.requires
         )
         unique = {item.name: item for items in found for item in items}
         return [item._replace(fixed=item.provider not in spare) for item in unique.values()]
@@ -160,14 +160,10 @@ class Solver(SolverInputs):
         conda: Sequence[CondaPin] = (),
     ) -> tuple[PypiPin, ...]:
         def bench() -> BuildEnvironment:
-            python, scratch = platform.minor, self.workshop.scratch
+            python = platform.minor
             tools = self.conda.toolchain(conda, python, platform.glibc)
-            return BuildEnvironment(
-                python, conda, tools, requirements, self.before, self.supplier, scratch
-            )
+            return BuildEnvironment(python, conda, tools, requirements, self.before, self.context)
 
         earlier = self.earlier.pypi if self.earlier else ()
-        resolver = PypiResolver(
-            self.supplier, self.formatter, self.workshop, earlier, self.before, bench
-        )
+        resolver = PypiResolver(self.context, self.formatter, earlier, self.before, bench)
         return resolver.resolve(requirements, platform, supplied) if requirements.pip else ()

@@ -15,9 +15,9 @@ import tomli_w
 from packaging import tags
 from uv import find_uv_bin
 
+from sifkit.context import BuildContext
 from sifkit.core import process
 from sifkit.lockfile.pins import PypiPin
-from sifkit.packages.fetcher import Supplier
 from sifkit.packages.source.environment import Workspace
 from sifkit.packages.uv import index_options, uv_environment
 from sifkit.solver.installed import InstalledDistribution
@@ -63,7 +63,7 @@ class WheelPlatform:
 class Query:
     """One resolution, as files in `work`: any user could read a command line."""
 
-    supplier: Supplier
+    context: BuildContext
     snapshots: Snapshots
     work: Path
 
@@ -82,12 +82,12 @@ class Query:
             wheel = item.write_wheel(stubs)
             if item.fixed:
                 constraints.append(f"{item.name} @ {wheel.as_uri()}")
-        options = _options(requirements, platform, before, self.supplier, stubs)
+        options = _options(requirements, platform, before, self.context, stubs)
         inputs = {
             "requirements.in": "\n".join(map(self._locate, requirements.pip)),
             "constraints.in": "\n".join(constraints),
             "uv.toml": tomli_w.dumps({"pip": options}),
-            "pyproject.toml": tomli_w.dumps(_index_assignments(requirements, self.supplier)),
+            "pyproject.toml": tomli_w.dumps(_index_assignments(requirements, self.context)),
             "pylock.toml": tomli_w.dumps(_preferences(supplied, earlier)),
         }
         for name, text in inputs.items():
@@ -98,7 +98,7 @@ class Query:
 
         Sources are asked for their metadata in `space`, or else by this machine's Python.
         """
-        environment = uv_environment(self.supplier)
+        environment = uv_environment(self.context)
         if space:
             packages = f"{space.venv.site_packages}:{space.conda.site_packages}"
             environment |= {**space.variables, "PYTHONPATH": packages}
@@ -110,7 +110,7 @@ class Query:
             "--config-file", "uv.toml",
             "--python", space.conda.executable if space else sys.executable,
             "--quiet", "--color", "never",
-            *(["--offline"] if self.supplier.downloader.offline else []),
+            *(["--offline"] if self.context.downloader.offline else []),
         ], env=environment, cwd=self.work)  # fmt: skip
         pylock = tomllib.loads((self.work / "pylock.toml").read_text(encoding="utf-8"))
         return list(pylock.get("packages", []))
@@ -119,10 +119,10 @@ class Query:
         """Give a requirement's "file:PATH" as a URL, and its URL with the user's credentials."""
         match = re.fullmatch(r"(.*@ *|)file:(?!//)(.*?)(\[[^\]/]*\])?( +;.*)?", requirement)
         if not match:
-            log_in = self.supplier.downloader.with_credentials
+            log_in = self.context.downloader.with_credentials
             return re.sub(r"https?://[^\s#\[]+", lambda url: log_in(url[0]), requirement)
         name, relative, extras, marker = match.groups("")
-        path = (self.supplier.folder / unquote(relative)).resolve()
+        path = (self.context.folder / unquote(relative)).resolve()
         return (
             f"{name}{self.snapshots.url(path) if path.is_dir() else path.as_uri()}{extras}{marker}"
         )
@@ -148,10 +148,10 @@ def _options(
     requirements: Requirements,
     platform: WheelPlatform,
     before: datetime | None,
-    supplier: Supplier,
+    context: BuildContext,
     stubs: Path,
 ) -> dict[str, Any]:
-    options = index_options(requirements, supplier, stubs) | {
+    options = index_options(requirements, context, stubs) | {
         "python-version": platform.python,
         "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
         "no-deps": requirements.no_deps,
@@ -163,7 +163,7 @@ def _options(
     return {key: value for key, value in options.items() if value}
 
 
-def _index_assignments(requirements: Requirements, supplier: Supplier) -> dict[str, Any]:
+def _index_assignments(requirements: Requirements, context: BuildContext) -> dict[str, Any]:
     """Only a project can tie a package to one index."""
     names = {
         url: f"index{n}" for n, url in enumerate(sorted({*requirements.package_indexes.values()}))
@@ -177,7 +177,7 @@ def _index_assignments(requirements: Requirements, supplier: Supplier) -> dict[s
         "tool": {
             "uv": {
                 "index": [
-                    {"name": name, "url": supplier.index_address(url), "explicit": True}
+                    {"name": name, "url": context.index_address(url), "explicit": True}
                     for url, name in names.items()
                 ],
                 "sources": {

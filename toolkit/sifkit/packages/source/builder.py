@@ -17,7 +17,7 @@ from sifkit.core import cache, process, progress
 from sifkit.core.errors import FormatError
 from sifkit.core.files import sha256_file
 from sifkit.lockfile.pins import UNKNOWN_VERSION, PypiPin
-from sifkit.packages.fetcher import changed_since_locked
+from sifkit.packages.fetcher import PackageFetcher, changed_since_locked
 from sifkit.packages.source import git
 from sifkit.packages.source.advice import build_failure, needs_runtime
 from sifkit.packages.source.environment import BuildEnvironment, Needs, Uncompilable, Workspace
@@ -68,8 +68,8 @@ class SourceBuilder:
         except Uncompilable:
             raise needs_runtime(pin.label) from None
         except process.CommandError as error:
-            if self.bench.supplier.downloader.offline and "network" in error.output.lower():
-                self.bench.supplier.downloader.require_network(
+            if self.bench.context.downloader.offline and "network" in error.output.lower():
+                self.bench.context.downloader.require_network(
                     f"get the tools that build {pin.label}"
                 )
             raise build_failure(pin.label, error.output) from None
@@ -117,16 +117,16 @@ class SourceBuilder:
         return built, space.needs, sorted(used)
 
     def _unpack(self, pin: PypiPin, folder: Path) -> Path:
-        supplier = self.bench.supplier
+        context = self.bench.context
         if pin.git:
-            git.check_out(pin, folder, supplier.downloader)
+            git.check_out(pin, folder, context.downloader)
         elif pin.path and not pin.file:
-            project = supplier.folder / pin.path
+            project = context.folder / pin.path
             folder = copy_project(project, folder) if project.is_dir() else folder
             if source_digest(project) != pin.sha256:  # Last: it may be edited meanwhile.
                 raise changed_since_locked(project)
         else:
-            folder = _extract(supplier.pypi(pin), folder)
+            folder = _extract(PackageFetcher(context).pypi(pin), folder)
         if not (source := (folder / (pin.subdirectory or "")).resolve()).is_relative_to(folder):
             raise FormatError(f"its subdirectory {pin.subdirectory} leads out of its source")
         return source
@@ -156,7 +156,10 @@ class SourceBuilder:
             if name in used or not (pin := self.wheels.get(name)):
                 continue
             used.add(name)
-            wheel, sink = self.bench.supplier.pypi(pin), FolderSink(Path(space.venv.path))
+            wheel, sink = (
+                PackageFetcher(self.bench.context).pypi(pin),
+                FolderSink(Path(space.venv.path)),
+            )
             install_wheel(wheel, pin.file or "", space.venv, sink)
             installed = _installed(name, space)
             for line in (installed and installed.requires) or ():

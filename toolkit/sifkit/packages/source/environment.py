@@ -17,13 +17,13 @@ import tomli_w
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from sifkit.context import BuildContext
 from sifkit.core import cache, process
 from sifkit.core.errors import SifkitError
 from sifkit.core.model import Model
 from sifkit.formats.squashfs import EPOCH
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.conda import UNWANTED
-from sifkit.packages.fetcher import Supplier
 from sifkit.packages.prefix import ENVIRONMENT, Prefix
 from sifkit.packages.source import toolchain
 from sifkit.packages.staging import closure, stage
@@ -76,8 +76,7 @@ class BuildEnvironment:
     toolchain: Sequence[CondaPin]  # Compilers or, if the base brings Python, a stand-in for that.
     requirements: Requirements
     before: datetime | None
-    supplier: Supplier
-    scratch: Path
+    context: BuildContext
     _staging: threading.Lock = field(default_factory=threading.Lock)
 
     def inputs(self, needs: Needs) -> object:
@@ -104,7 +103,7 @@ class BuildEnvironment:
         """Add packages from the spec's and the user's indexes to the virtual environment."""
         if not (text := "\n".join(sorted(requirements))):
             return
-        options = index_options(self.requirements, self.supplier)
+        options = index_options(self.requirements, self.context)
         options |= {"exclude-newer": self.before.isoformat()} if self.before else {}
         (space.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
         process.run([
@@ -112,8 +111,8 @@ class BuildEnvironment:
             "--python", space.venv.executable,
             "--config-file", "uv.toml",
             "--quiet", "--color", "never",
-            *(["--offline"] if self.supplier.downloader.offline else []),
-        ], env=uv_environment(self.supplier), cwd=space.folder, stdin=text)  # fmt: skip
+            *(["--offline"] if self.context.downloader.offline else []),
+        ], env=uv_environment(self.context), cwd=space.folder, stdin=text)  # fmt: skip
 
     def _more(self, space: Workspace, failure: str | None, known: Collection[str]) -> Needs:
         needs, alarms = space.needs, toolchain.alarms(space.folder / "commands")
@@ -177,7 +176,7 @@ class BuildEnvironment:
             "CMAKE_PREFIX_PATH": str(conda),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(process.CORES),
             "PKG_CONFIG_LIBDIR": f"{conda}/lib/pkgconfig:{conda}/share/pkgconfig",
-            **self.supplier.downloader.network.variables,
+            **self.context.downloader.network.variables,
             **{
                 name: text.replace(ENVIRONMENT, str(conda))
                 for name, text in self._variables.items()
@@ -189,10 +188,10 @@ class BuildEnvironment:
 
     def _stage(self, pins: Sequence[CondaPin], unwanted: str) -> Path:
         """Each set of packages is unpacked once, and shared by the builds that need it."""
-        folder = self.scratch.resolve() / cache.key([pin.sha256 for pin in pins])[:16]
+        folder = self.context.scratch.resolve() / cache.key([pin.sha256 for pin in pins])[:16]
         with self._staging:
             if not (folder / ".staged").exists():
                 folder.mkdir(exist_ok=True)
-                stage(pins, folder, self.python, self.supplier, re.compile(unwanted))
+                stage(pins, folder, self.python, self.context, re.compile(unwanted))
                 (folder / ".staged").touch()
         return folder

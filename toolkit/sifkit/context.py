@@ -1,0 +1,75 @@
+"""The resources that locking, building and reproducing share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from sifkit.core import cache
+from sifkit.core.process import CORES
+from sifkit.lockfile.compression import CompressionSettings
+from sifkit.net import Downloader, NetworkSettings
+from sifkit.segments import SegmentCache
+from sifkit.settings import MirrorSettings
+
+T = TypeVar("T")
+
+# Each package in progress uses some tens of megabytes. Most of its work is done in `pool`.
+PACKAGES_AT_ONCE = min(CORES + 2, 8)
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    folder: Path  # The spec's folder. Local paths in the spec and the lock are relative to it.
+    settings: MirrorSettings
+    downloader: Downloader
+    segments: SegmentCache
+    pool: ThreadPoolExecutor  # One thread per core. Its tasks must not wait for each other.
+    scratch: Path
+    fresh: bool  # Reuse nothing that an earlier build made, and keep nothing for a later one.
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        folder: Path,
+        compression: CompressionSettings,
+        *,
+        offline: bool = False,
+        secret_urls: Iterable[str] = (),
+        fresh: bool = False,
+    ) -> Iterator[Self]:
+        """Yield a context that follows the user's pip, uv and conda settings."""
+        settings = MirrorSettings.read(folder)
+        downloader = Downloader(
+            offline=offline,
+            secret_urls=[*secret_urls, *settings.addresses],
+            network=NetworkSettings(settings.proxies, settings.certificates),
+        )
+        with cache.scratch() as scratch, ThreadPoolExecutor(CORES) as pool:
+            segments = SegmentCache(
+                scratch if fresh else cache.folder("segments"), compression, pool
+            )
+            yield cls(folder, settings, downloader, segments, pool, scratch, fresh)
+
+    def index_address(self, index: str) -> str:
+        """The URL at which this machine reaches a package index, with its credentials."""
+        return self.downloader.with_credentials(self.settings.mirror_of(index))
+
+    def gather(self, jobs: Iterable[Callable[[], T]]) -> list[T]:
+        """Run jobs in parallel, so that downloads overlap packing. One failure stops them all."""
+        threads = ThreadPoolExecutor(PACKAGES_AT_ONCE)
+        try:
+            futures = [threads.submit(job) for job in jobs]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+            return [future.result() for future in futures]
+        except BaseException:
+            # Running jobs stop when they next ask for a core or receive a byte.
+            self.downloader.cancel()
+            self.pool.shutdown(wait=False, cancel_futures=True)
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
