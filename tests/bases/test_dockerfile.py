@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sifkit import bases
 from sifkit.bases.docker_context import context_of
-from sifkit.imagefile.reader import examine
+from sifkit.imagefile import open_image
 from sifkit.lockfile.file import HEADING
 from sifkit.provenance.reproduce import reproduce
 from tests.bases.making import pin, refused, tree_of
@@ -79,7 +79,7 @@ def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
     dockerfile(RANDOM)
     study = Study(project, base={"dockerfile": "Dockerfile"})
     study.data["base"] = pin(project, dockerfile="Dockerfile").dump()
-    with examine(study.build(project / "a.sif")) as image:
+    with open_image(study.build(project / "a.sif")) as image:
         capsys.readouterr()
         [difference] = reproduce(image, folder=project).differences
     assert difference.cause == "the commands in Dockerfile ran again, and gave another result"
@@ -87,7 +87,7 @@ def test_reproducing_runs_the_steps_again_whatever_the_engine_remembers(
     assert "warning" not in capsys.readouterr().err
 
     monkeypatch.setitem(sys.modules, "docker", None)
-    with examine(project / "a.sif") as image, refused("needs docker-py"):
+    with open_image(project / "a.sif") as image, refused("needs docker-py"):
         reproduce(image, folder=project)
     assert "Fetching" not in capsys.readouterr().err
 

@@ -1,5 +1,6 @@
 """Small images of the documented shape, packed by the real mksquashfs."""
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -62,17 +63,19 @@ def make_image(folder, *packages, cache=None, site="local", **run_document):
     run(mksquashfs, folder / "root", folder / "squashfs", "-noD", "-processors", "1", "-quiet")
     shutil.rmtree(folder / "root")
 
-    identity = {"version": 1, "name": "sample", "site": site}
+    identity, extents = {"version": 1, "name": "sample", "site": site}, []
     documents = {
         index.RUN_OBJECT: {**identity, "prefix": "/opt/env", "python": "3.12", **run_document},
         index.BINARIES_OBJECT: Inventory(version=1, packages=contents).dump(),
-        index.INDEX_OBJECT: {**identity, "extents": []},
+        index.INDEX_OBJECT: {**identity, "extents": extents},  # Last, when the list is complete.
     }
     body, start = (folder / "squashfs").read_bytes(), sif.FIRST_PARTITION_OFFSET
     objects = [sif.Object(sif.ObjectKind.PARTITION, "", start, len(body), sif.PRIMARY_SQUASHFS)]
     for name, document in documents.items():
         data = json.dumps(document).encode()
         objects.append(sif.Object(sif.ObjectKind.JSON, name, start + len(body), len(data)))
+        place = {"offset": start + len(body), "size": len(data)}
+        extents.append({"name": name, **place, "sha256": hashlib.sha256(data).hexdigest()})
         body += data
     (folder / "sample.sif").write_bytes(sif.front_matter(objects) + body)
     return folder / "sample.sif"

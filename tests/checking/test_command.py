@@ -1,7 +1,10 @@
+import hashlib
 import json
 
 import pytest
 
+from sifkit.imagefile import open_image
+from sifkit.imagefile.index import BINARIES_OBJECT
 from tests.checking.images import Package
 from tests.support.commands import sifkit
 
@@ -52,7 +55,13 @@ def test_a_site_of_ones_own_is_named_by_its_recipe(image, torch, tmp_path):
 )
 def test_an_unreadable_inventory_is_a_clear_error(image, old, new, message):
     path = image()
-    path.write_bytes(path.read_bytes().replace(old, new))
+    with open_image(path) as file:
+        inventory = file.document(BINARIES_OBJECT)
+    changed = inventory.replace(old, new)
+    path.write_bytes(path.read_bytes().replace(inventory, changed))
+    assert "does not match its index" in sifkit("check", path, status=1).stderr
+    hashes = (hashlib.sha256(text).hexdigest().encode() for text in (inventory, changed))
+    path.write_bytes(path.read_bytes().replace(*hashes))
     assert message in sifkit("check", path, status=1).stderr
 
 

@@ -10,7 +10,7 @@ from hpcrun import fit
 from hpcrun.host import Failure
 from hpcrun.image import Image
 from hpcrun.site import choose
-from sifkit.imagefile.index import open_image
+from sifkit.imagefile import open_image
 from tests.hpcrun.support import outline_image
 
 TORCH = [{"package": "torch", "targets": ["sm_70", "sm_90"]}]

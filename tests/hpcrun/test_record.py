@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hpcrun.record import git_commit, without_secrets
-from sifkit.imagefile.index import open_image
+from sifkit.imagefile import open_image
 from tests.hpcrun.support import mocked, nvidia_node, slurm_step
 from tests.support.commands import run
 

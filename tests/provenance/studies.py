@@ -14,7 +14,7 @@ from sifkit.building.parts import Parts
 from sifkit.context import BuildContext
 from sifkit.core.files import sha256_file
 from sifkit.core.version import LAYOUT
-from sifkit.imagefile.index import open_image
+from sifkit.imagefile import open_image
 from sifkit.lockfile import Lock, LockFile
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.packages import local

@@ -8,7 +8,7 @@ from sifkit import bases
 from sifkit.context import BuildContext
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
-from sifkit.imagefile.reader import examine
+from sifkit.imagefile import open_image
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.provenance.reproduce import reproduce
 from sifkit.spec.model import Base
@@ -74,7 +74,7 @@ def test_a_local_base_must_be_at_hand(on_a_base, tmp_path):
     (tmp_path / "author").mkdir()
     shutil.copy(on_a_base, tmp_path / "author" / "base.sif")
     image = build_on(tmp_path, Base(sif="base.sif"))
-    with examine(image) as file:
+    with open_image(image) as file:
         with pytest.raises(SifkitError, match=r"base is base\.sif"):
             reproduce(file, folder=tmp_path)
         assert reproduce(file, folder=tmp_path / "author").sha256 == sha256_file(image)
@@ -87,11 +87,11 @@ def test_commands_that_give_another_base_are_named_as_the_cause(
     monkeypatch.setenv("APPTAINER_NOHTTPS", "true")
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "author").mkdir()
-    with examine(on_a_base) as file:
+    with open_image(on_a_base) as file:
         header = f"Bootstrap: docker\nFrom: {file.lock.base.source}\n"
     steps = "%post\n  cat /proc/sys/kernel/random/uuid > /stamp\n"
     (tmp_path / "author" / "base.def").write_text(header + steps)
-    with examine(build_on(tmp_path, Base(definition="base.def"))) as file:
+    with open_image(build_on(tmp_path, Base(definition="base.def"))) as file:
         [difference] = reproduce(file, folder=tmp_path / "author").differences
     assert difference.cause == "the commands in base.def ran again, and gave another result"
     assert difference.files["/stamp"] == "content"

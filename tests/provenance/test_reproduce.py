@@ -9,8 +9,7 @@ from sifkit.building import image as build
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
-from sifkit.imagefile.index import open_image
-from sifkit.imagefile.reader import examine
+from sifkit.imagefile import open_image
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.packages.prefix import Prefix
 from sifkit.packages.wheel import install_wheel
@@ -23,7 +22,7 @@ PROGRAMS = [Path(shutil.which(name)).read_bytes() for name in ("env", "cat")]
 
 
 def again(image, **options):
-    with examine(image) as file:
+    with open_image(image) as file:
         return reproduce(file, **{"folder": image.parent, **options})
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.formats import sif
-from sifkit.imagefile.index import INDEX_OBJECT, open_image
-from sifkit.imagefile.reader import examine
+from sifkit.imagefile import open_image
+from sifkit.imagefile.index import INDEX_OBJECT
 from sifkit.provenance.verify import HEADER, INDEX, find_faults
 from tests.provenance.studies import damaged, extent, flip
 from tests.support.commands import run
@@ -27,7 +27,7 @@ def blame(image, position, bits=1):
     """The parts that are found at fault while one byte is wrong."""
     flip(image, position, bits)
     try:
-        with examine(image) as file:
+        with open_image(image) as file:
             return [fault.part for fault in find_faults(file)]
     except SifkitError:
         return [UNREADABLE]
@@ -77,7 +77,7 @@ def test_no_byte_of_the_header_can_change_unnoticed(copy, position, bits):
 
 def test_bytes_after_the_end_are_a_fault(copy):
     copy.write_bytes(copy.read_bytes() + b"more")
-    with examine(copy) as file:
+    with open_image(copy) as file:
         assert find_faults(file) == [
             (HEADER, "it does not account for the last 4 bytes of the file")
         ]
@@ -92,7 +92,7 @@ def test_an_overlay_is_a_fault_since_it_changes_what_runs(copy, apptainer, tmp_p
 
 def test_a_deleted_signature_is_no_damage(copy, apptainer, tmp_path):
     def faults():
-        with examine(copy) as file:
+        with open_image(copy) as file:
             return find_faults(file)
 
     run(require("openssl"), "genpkey", "-algorithm", "ed25519", "-out", key := tmp_path / "key")

@@ -9,7 +9,8 @@ import pytest
 
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
-from sifkit.imagefile.index import INDEX_OBJECT, open_image
+from sifkit.imagefile import open_image
+from sifkit.imagefile.index import INDEX_OBJECT
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.catalog import list_images
 from sifkit.store.delta import MIN_PART, PART_SIZE

@@ -22,7 +22,7 @@ from sifkit.core.files import atomic_output
 from sifkit.core.results import Built
 from sifkit.core.version import LAYOUT, VERSION
 from sifkit.formats.squashfs import InodeKind
-from sifkit.imagefile.index import ImageFile
+from sifkit.imagefile import ImageFile
 from sifkit.lockfile import Lock, LockFile
 from sifkit.packages.link_scripts import unrun_scripts
 from sifkit.packages.prefix import ENVIRONMENT

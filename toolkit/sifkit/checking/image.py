@@ -16,7 +16,8 @@ from sifkit.gpu.messages import cpu_only_torch, describe_faults
 from sifkit.gpu.package_check import PackageGpuCheck
 from sifkit.gpu.toolkits import Torch, find_torch
 from sifkit.gpu.verdict import PackageFit, Verdict
-from sifkit.imagefile.index import BINARIES_OBJECT, RUN_OBJECT, ImageFile
+from sifkit.imagefile import ImageFile
+from sifkit.imagefile.index import BINARIES_OBJECT, RUN_OBJECT
 from sifkit.sites.gpu import GpuModel, Gpus
 
 Document = TypeVar("Document", bound=Model)

@@ -36,7 +36,7 @@ def check(
     warnings.
     """
     from sifkit.checking import check_image
-    from sifkit.imagefile.index import open_image
+    from sifkit.imagefile import open_image
     from sifkit.sites import load_site, site_names
 
     with open_image(image) as file:

@@ -45,11 +45,11 @@ def inspect(
     """Show what an image holds. It needs no container runtime."""
     if lock + spec + (as_json or sha256) > 1:
         raise typer.BadParameter("--lock and --spec each go alone")
+    from sifkit.imagefile import open_image
     from sifkit.imagefile.index import LOCK_OBJECT
-    from sifkit.imagefile.reader import examine
     from sifkit.provenance import summary, text
 
-    with examine(image) as file:
+    with open_image(image) as file:
         if lock or spec:
             content = file.document(LOCK_OBJECT) if lock else summary.spec_text(file.lock).encode()
             sys.stdout.buffer.write(content)
@@ -72,10 +72,10 @@ def verify(
 
     Exits 1, naming the package, if any is damaged. Signatures are for `apptainer verify` to check.
     """
-    from sifkit.imagefile.reader import examine
+    from sifkit.imagefile import open_image
     from sifkit.provenance.verify import describe, find_faults, require_hash
 
-    with examine(image) as file:
+    with open_image(image) as file:
         if faults := find_faults(file):
             raise describe(file, faults)
         if expect is not None:
@@ -103,11 +103,11 @@ def reproduce(
 
     Exits 0 if the bytes or at least all files are the same, and 1 if not.
     """
-    from sifkit.imagefile.reader import examine
+    from sifkit.imagefile import open_image
     from sifkit.provenance import text
     from sifkit.provenance.reproduce import reproduce
 
-    with examine(image) as file:
+    with open_image(image) as file:
         result = reproduce(file, folder=folder, output=output, offline=offline)
     report = text.as_json(**vars(result)) if as_json else "\n".join(text.reproduction_lines(result))
     print(report, flush=True)
@@ -137,11 +137,11 @@ def diff(
 @app.command(epilog=_examples("sbom env.sif > env.cdx.json"))
 def sbom(image: Image) -> None:
     """Print an image's bill of materials, as CycloneDX JSON."""
+    from sifkit.imagefile import open_image
     from sifkit.imagefile.index import SBOM_OBJECT
-    from sifkit.imagefile.reader import examine
     from sifkit.provenance.summary import unseen
 
-    with examine(image) as file:
+    with open_image(image) as file:
         progress.note(f"note: it does not cover {'; '.join(unseen(file))}")
         print(json.dumps(file.json(SBOM_OBJECT), indent=2))
 
@@ -167,11 +167,11 @@ def cite(
     doi: Annotated[str | None, typer.Option(help="Its DOI in an archive.")] = None,
 ) -> None:
     """Print a methods paragraph and a BibTeX entry for an image, or a CITATION.cff."""
-    from sifkit.imagefile.reader import examine
+    from sifkit.imagefile import open_image
     from sifkit.provenance.cite import Citation, bare_doi, public_url
     from sifkit.provenance.summary import supplied_by_base
 
-    with examine(image) as file:
+    with open_image(image) as file:
         citation = Citation(
             lock=file.lock,
             identity=file.identity,

@@ -1,13 +1,14 @@
 """What an image says about itself, believed only where it matches the image's index."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sifkit.core.errors import FormatError
+from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
 from sifkit.core.model import require_version
 from sifkit.formats import sif
@@ -17,20 +18,46 @@ from sifkit.imagefile.index import (
     LOCK_OBJECT,
     RUN_OBJECT,
     Extent,
-    ImageFile,
-    open_image,
+    Index,
 )
 from sifkit.lockfile import Lock, parse_lock
 
 
-class Witness(ImageFile):
+class ImageFile(sif.Sif):
+    """A SIF file that sifkit built."""
+
     def document(self, name: str) -> bytes:
-        content = super().document(name)
+        if not (item := self.find(name)):
+            raise FormatError(
+                f"{self.name} was not built by sifkit: it holds no {name}",
+                hint="name it as `base` in a sifkit.yaml to build on it",
+            )
+        content = self.read(item)
         if name != INDEX_OBJECT:
             recorded = {extent.sha256 for extent in self.index.extents if extent.name == name}
             if hashlib.sha256(content).hexdigest() not in recorded:
                 raise self.damaged(f"its {name} does not match its index")
         return content
+
+    def json(self, name: str) -> object:
+        try:
+            return json.loads(self.document(name))
+        except (ValueError, RecursionError):
+            raise self.damaged(f"its {name} is not JSON") from None
+
+    @cached_property
+    def index(self) -> Index:
+        data = self.json(INDEX_OBJECT)
+        require_version(data, 1, self.name)
+        index = Index.parse(data, f"{self.name}: {INDEX_OBJECT}", hint="copy or build it again")
+        if any(extent.offset + extent.size > self.size for extent in index.extents):
+            raise self.damaged("its index points outside the file")
+        return index
+
+    @cached_property
+    def identity(self) -> str:
+        """The hash of the index, and so of all content. Unlike the file's, it survives signing."""
+        return hashlib.sha256(self.document(INDEX_OBJECT)).hexdigest()
 
     @cached_property
     def lock(self) -> Lock:
@@ -90,6 +117,9 @@ class Witness(ImageFile):
 
 
 @contextmanager
-def examine(path: Path) -> Iterator[Witness]:
-    with open_image(path) as image:
-        yield Witness(image.file, path)
+def open_image(path: Path) -> Iterator[ImageFile]:
+    if not path.is_file():
+        why = "it is not a file" if path.exists() else "no such file"
+        raise SifkitError(f"cannot read {path}: {why}", hint="name a SIF image")
+    with path.open("rb") as file:
+        yield ImageFile(file, path)

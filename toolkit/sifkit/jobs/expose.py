@@ -17,7 +17,8 @@ from pathlib import Path
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
 from sifkit.formats.squashfs import InodeKind, Squashfs
-from sifkit.imagefile.index import RUN_OBJECT, ImageFile, open_image
+from sifkit.imagefile import ImageFile, open_image
+from sifkit.imagefile.index import RUN_OBJECT
 from sifkit.jobs import shell
 
 MARK = "Written by sifkit expose"

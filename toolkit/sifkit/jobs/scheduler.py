@@ -11,7 +11,7 @@ from typing import Protocol
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
-from sifkit.imagefile.index import open_image
+from sifkit.imagefile import open_image
 from sifkit.jobs import lsf, oar, slurm
 from sifkit.jobs.plan import Job
 

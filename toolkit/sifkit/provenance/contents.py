@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from sifkit.core import progress
 from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import FileSystem, Inode, InodeKind
-from sifkit.imagefile.reader import Witness
+from sifkit.imagefile import ImageFile
 from sifkit.provenance.extract import SegmentExtractor
 from sifkit.segments import Tree
 
 NO_PACKAGE = "no package"
 
 
-def differing_files(image: Witness, tree: Tree) -> Iterator[tuple[str, str, str]]:
+def differing_files(image: ImageFile, tree: Tree) -> Iterator[tuple[str, str, str]]:
     """The package, the path and the kind of each difference."""
     old, new, extractor = dict(image.files.walk()), dict(tree.walk()), SegmentExtractor(image)
     with progress.task("Comparing files", len(new)) as advance:

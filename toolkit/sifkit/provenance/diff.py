@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sifkit.core.errors import FormatError
-from sifkit.imagefile.reader import examine
+from sifkit.imagefile import open_image
 from sifkit.lockfile import Lock, is_lock, read_lock
 from sifkit.provenance.summary import origin
 
@@ -47,7 +47,7 @@ def _load(path: Path) -> _Side:
             f"{path} is neither an image nor a sifkit lock",
             hint="lock a spec first, with `sifkit lock`",
         )
-    with examine(path) as image:
+    with open_image(path) as image:
         return _Side(image.lock, image.variables)
 
 

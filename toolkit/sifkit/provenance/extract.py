@@ -14,8 +14,8 @@ from sifkit.building.parts import Part
 from sifkit.core.files import read_range
 from sifkit.formats.squashfs import Fragment, Inode, InodeKind, layout
 from sifkit.gpu.inventory import Inventory
+from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import BINARIES_OBJECT, Extent
-from sifkit.imagefile.reader import Witness
 from sifkit.lockfile import Lock
 from sifkit.lockfile.pins import PypiPin
 from sifkit.segments.writer import SegmentWriter
@@ -38,7 +38,7 @@ def _reason(pin: PypiPin) -> str | None:
 
 
 class SegmentExtractor:
-    def __init__(self, image: Witness) -> None:
+    def __init__(self, image: ImageFile) -> None:
         self._image, self._files = image, image.files
         self._start = image.root_partition().offset
 

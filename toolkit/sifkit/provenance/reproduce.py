@@ -17,7 +17,7 @@ from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.version import LAYOUT, VERSION
-from sifkit.imagefile.reader import Witness
+from sifkit.imagefile import ImageFile
 from sifkit.lockfile import Lock
 from sifkit.net import NotFoundError
 from sifkit.packages.fetcher import PackageFetcher
@@ -48,7 +48,7 @@ class Reproduction:
 
 
 def reproduce(
-    image: Witness, *, folder: Path, output: Path | None = None, offline: bool = False
+    image: ImageFile, *, folder: Path, output: Path | None = None, offline: bool = False
 ) -> Reproduction:
     """`folder` holds a local base's files. The rebuilt image is written only to `output`."""
     lock, faults = image.lock, verify.find_faults(image)
@@ -94,7 +94,7 @@ def _require_base(lock: Lock, folder: Path) -> None:
 
 
 def _carry(
-    image: Witness, parts: list[Part], reasons: Sequence[str | None], faults: list[verify.Fault]
+    image: ImageFile, parts: list[Part], reasons: Sequence[str | None], faults: list[verify.Fault]
 ) -> list[Part]:
     if not (numbers := [number for number, why in enumerate(reasons) if why]):
         return parts
@@ -134,7 +134,7 @@ def _fetch(lock: Lock, reasons: Sequence[str | None], context: BuildContext) -> 
 
 
 def _differences(
-    image: Witness, tree: Tree, layout: ImageWriter, faults: list[verify.Fault]
+    image: ImageFile, tree: Tree, layout: ImageWriter, faults: list[verify.Fault]
 ) -> Iterator[Difference]:
     damage = dict(faults)
     by_package = defaultdict[str, dict[str, str]](dict)

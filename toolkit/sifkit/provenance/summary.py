@@ -9,8 +9,8 @@ import yaml
 
 from sifkit.building.sbom import UNSEEN
 from sifkit.core.errors import redact
+from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import SBOM_OBJECT
-from sifkit.imagefile.reader import Witness
 from sifkit.lockfile import Lock
 from sifkit.lockfile.pins import DEFAULT_INDEX, PypiPin
 
@@ -44,7 +44,7 @@ class Summary:
     packages: list[Package]
 
 
-def summarise(image: Witness, *, with_sha256: bool) -> Summary:
+def summarise(image: ImageFile, *, with_sha256: bool) -> Summary:
     lock = image.lock
     return Summary(
         name=lock.name,
@@ -87,13 +87,13 @@ def local_inputs(lock: Lock) -> list[str]:
     return paths + ([lock.base.source] if lock.base and lock.base.kind != "image" else [])
 
 
-def unseen(image: Witness) -> list[str]:
+def unseen(image: ImageFile) -> list[str]:
     """What the bill of materials says that it could not see."""
     with _bill(image) as bill:
         return [str(p["value"]) for p in bill["metadata"]["properties"] if p["name"] == UNSEEN]
 
 
-def supplied_by_base(image: Witness) -> dict[str, str]:
+def supplied_by_base(image: ImageFile) -> dict[str, str]:
     """The versions of a base's own Python and of all that it sees, which no lock lists in full."""
     if not image.lock.uses_base_python:
         return {}
@@ -107,14 +107,14 @@ def supplied_by_base(image: Witness) -> dict[str, str]:
 
 
 @contextmanager
-def _bill(image: Witness) -> Iterator[Any]:
+def _bill(image: ImageFile) -> Iterator[Any]:
     try:
         yield image.json(SBOM_OBJECT)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise image.damaged(f"its {SBOM_OBJECT} is not as sifkit writes it") from None
 
 
-def _packages(image: Witness) -> Iterator[Package]:
+def _packages(image: ImageFile) -> Iterator[Package]:
     lock = image.lock
     rows: list[tuple[InodeKind, str, str, str]] = []
     rows += (("base", pin.name, pin.version, pin.channel) for pin in lock.system)

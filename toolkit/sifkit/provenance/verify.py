@@ -14,9 +14,8 @@ from sifkit.core.files import sha256_range
 from sifkit.core.process import CORES
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
-from sifkit.imagefile import index
+from sifkit.imagefile import ImageFile, index
 from sifkit.imagefile.index import Extent
-from sifkit.imagefile.reader import Witness
 
 HEADER, INDEX = "the SIF header", "the index"
 # Two real hashes agree in about 4 of their 64 digits, so near twins mean a fault in the record.
@@ -34,7 +33,7 @@ class Fault(NamedTuple):
     detail: str
 
 
-def find_faults(image: Witness) -> list[Fault]:
+def find_faults(image: ImageFile) -> list[Fault]:
     """All else is judged by the index, so a fault in its structure hides every other."""
     with suppress(FormatError):
         if image.lock.layout > LAYOUT:
@@ -43,7 +42,7 @@ def find_faults(image: Witness) -> list[Fault]:
     return _check_index(image) or _check_extents(image) + _check_frame(image)
 
 
-def describe(image: Witness, faults: list[Fault]) -> SifkitError:
+def describe(image: ImageFile, faults: list[Fault]) -> SifkitError:
     lines = "".join(f"\n  {part}: {detail}" for part, detail in faults)
     return FormatError(
         f"{image.name} is damaged:{lines}",
@@ -51,7 +50,7 @@ def describe(image: Witness, faults: list[Fault]) -> SifkitError:
     )
 
 
-def require_hash(image: Witness, expected: str) -> None:
+def require_hash(image: ImageFile, expected: str) -> None:
     """`expected` may be either the identity or the hash of the file."""
     wanted = expected.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", wanted):
@@ -64,7 +63,7 @@ def require_hash(image: Witness, expected: str) -> None:
         )
 
 
-def _check_extents(image: Witness) -> list[Fault]:
+def _check_extents(image: ImageFile) -> list[Fault]:
     extents = image.index.extents
     total = sum(extent.size for extent in extents)
     with progress.task(f"Verifying {image.name}", total) as advance:
@@ -83,7 +82,7 @@ def _check_extents(image: Witness) -> list[Fault]:
             return list(filter(None, pool.map(check, extents)))
 
 
-def _check_index(image: Witness) -> list[Fault]:
+def _check_index(image: ImageFile) -> list[Fault]:
     """Nothing holds the index's own hash, but all that it says is said elsewhere too."""
     record, position = image.index, sif.FIRST_PARTITION_OFFSET
     for extent in record.extents:
@@ -104,7 +103,7 @@ def _check_index(image: Witness) -> list[Fault]:
     return []
 
 
-def _check_frame(image: Witness) -> list[Fault]:
+def _check_frame(image: ImageFile) -> list[Fault]:
     """Compare all that lies outside the extents with what the index implies."""
     objects = _implied_objects(image)
     expected = bytearray(sif.front_matter(objects[: sif.SLOTS]))
@@ -133,7 +132,7 @@ def _rewritten_by_signing(front: bytes, first_slot: int) -> Iterator[slice]:
             yield slice(start, start + size)
 
 
-def _implied_objects(image: Witness) -> list[sif.Object]:
+def _implied_objects(image: ImageFile) -> list[sif.Object]:
     start, objects = sif.FIRST_PARTITION_OFFSET, list[sif.Object]()
     end = start
     for extent in image.index.extents:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from sifkit.core.errors import FormatError
-from sifkit.imagefile.index import Extent, ImageFile
+from sifkit.imagefile import ImageFile
+from sifkit.imagefile.index import Extent
 from sifkit.store.transfer import MIB
 
 MIN_PART = 5 * MIB  # S3's rule for every part but the last.

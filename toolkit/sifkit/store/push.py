@@ -9,7 +9,8 @@ from pathlib import Path
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_range
-from sifkit.imagefile.index import INDEX_OBJECT, Extent, ImageFile, open_image
+from sifkit.imagefile import ImageFile, open_image
+from sifkit.imagefile.index import INDEX_OBJECT, Extent
 from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word

@@ -17,7 +17,7 @@ from subprocess import PIPE, STDOUT, Popen
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_range
-from sifkit.imagefile.index import open_image
+from sifkit.imagefile import open_image
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.transfer import SET_STRIPES, Transient, retrying
 
