@@ -10,7 +10,7 @@ from pathlib import Path
 from sifkit.checking import check_image
 from sifkit.formats import ldcache, sif
 from sifkit.gpu.inventory import Contents, Inventory
-from sifkit.imagefile import index
+from sifkit.imagefile import index, open_image
 from sifkit.sites import load_site
 from tests.checking.samples import describe, wheel
 from tests.support.commands import run
@@ -47,7 +47,7 @@ def real_package(requirement):
 
 def check(image, site_name="local"):
     site = load_site(site_name)
-    with index.open_image(image) as file:
+    with open_image(image) as file:
         return check_image(file, site.gpus, site.name)
 
 
