@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sifkit.checking import check_image
 from sifkit.formats import ldcache, sif
-from sifkit.gpu.inventory import Contents, Inventory
 from sifkit.imagefile import index, open_image
+from sifkit.imagefile.inventory import Inventory, PackageBinaries
 from sifkit.sites import load_site
 from tests.checking.samples import describe, wheel
 from tests.support.commands import run
@@ -94,6 +94,6 @@ def _install(package, root):
             binaries[str(path)] = describe(source)
         else:
             target.write_bytes(source if isinstance(source, bytes) else source.encode())
-    return Contents(
+    return PackageBinaries(
         name=package.name, version=package.version, kind=package.kind, binaries=binaries
     )

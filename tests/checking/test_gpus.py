@@ -1,7 +1,8 @@
 import pytest
 
 from sifkit.formats.elf import Binary
-from sifkit.gpu.inventory import Contents, Inventory, gpu_summary
+from sifkit.gpu.device_code import gpu_summary
+from sifkit.imagefile.inventory import Inventory, PackageBinaries
 from tests.checking import samples
 from tests.checking.images import SITE_PACKAGES, Package, check, real_package
 
@@ -175,7 +176,7 @@ def test_real_cuda_13_is_refused_for_mn5(image):
 def test_the_summary_lists_what_decides():
     def package(name, **libraries):
         binaries = {f"{SITE_PACKAGES}/{key}.so": Binary(targets=t) for key, t in libraries.items()}
-        return Contents(name=name, kind="pypi", binaries=binaries)
+        return PackageBinaries(name=name, kind="pypi", binaries=binaries)
 
     def summary(*packages):
         return gpu_summary(Inventory(version=1, packages=packages))

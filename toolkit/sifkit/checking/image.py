@@ -10,14 +10,14 @@ from sifkit.checking.loader import Loader
 from sifkit.checking.report import GpuFit, Report
 from sifkit.core.model import Model, require_version
 from sifkit.formats.squashfs import Squashfs
-from sifkit.gpu.contents import with_one_base
-from sifkit.gpu.inventory import Inventory
+from sifkit.gpu.device_code import gpu_packages
 from sifkit.gpu.messages import cpu_only_torch, describe_faults
 from sifkit.gpu.package_check import PackageGpuCheck
 from sifkit.gpu.toolkits import Torch, find_torch
 from sifkit.gpu.verdict import PackageFit, Verdict
 from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import BINARIES_OBJECT, RUN_OBJECT
+from sifkit.imagefile.inventory import Inventory
 from sifkit.sites.gpu import GpuModel, Gpus
 
 Document = TypeVar("Document", bound=Model)
@@ -39,7 +39,7 @@ class _Run(Model):
 def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     """How `image` fits a site. With no GPUs, or a spec that wants none, only libraries count."""
     run = _read(image, RUN_OBJECT, _Run)
-    packages = with_one_base(_read(image, BINARIES_OBJECT, Inventory).packages)
+    packages = gpu_packages(_read(image, BINARIES_OBJECT, Inventory))
     partition = image.root_partition()
     files = Squashfs(image.file.fileno(), partition.offset, partition.size, image.name)
 

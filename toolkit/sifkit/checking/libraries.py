@@ -14,7 +14,7 @@ from sifkit.checking.library_packages import PACKAGE_FOR_LIBRARY, remedy
 from sifkit.checking.loader import Loader
 from sifkit.checking.report import MissingLibrary
 from sifkit.core.prose import join
-from sifkit.gpu.contents import Contents
+from sifkit.imagefile.inventory import PackageBinaries
 
 DRIVER_LIBRARIES = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-.*|.*_nvidia)\.so")
 PROGRAM = re.compile(r"/s?bin/[^/]+$")
@@ -33,7 +33,7 @@ class _Links(NamedTuple):
     lacks: list[str]  # Names.
 
 
-def find_missing(packages: Sequence[Contents], loader: Loader) -> list[MissingLibrary]:
+def find_missing(packages: Sequence[PackageBinaries], loader: Loader) -> list[MissingLibrary]:
     """One entry for each package and library, the required ones first. The base is trusted."""
     of_python = _by_name(packages, within=PYTHON_FOLDER)
     packages = [package for package in packages if package.kind != "base"]
@@ -69,7 +69,7 @@ def describe_missing(missing: Sequence[MissingLibrary]) -> Iterator[str]:
 
 
 def _link(
-    package: Contents, loader: Loader, of_python: Mapping[str, str]
+    package: PackageBinaries, loader: Loader, of_python: Mapping[str, str]
 ) -> Iterator[tuple[str, _Links]]:
     """Beyond the loader's search, a package may load its own libraries or another's beforehand.
 
@@ -94,7 +94,9 @@ def _link(
         yield path, links
 
 
-def _by_name(packages: Iterable[Contents], within: re.Pattern[str] | None = None) -> dict[str, str]:
+def _by_name(
+    packages: Iterable[PackageBinaries], within: re.Pattern[str] | None = None
+) -> dict[str, str]:
     return {
         name: path
         for package in packages
@@ -104,7 +106,7 @@ def _by_name(packages: Iterable[Contents], within: re.Pattern[str] | None = None
     }
 
 
-def _entry_points(package: Contents, links: Mapping[str, _Links]) -> list[str]:
+def _entry_points(package: PackageBinaries, links: Mapping[str, _Links]) -> list[str]:
     """The binaries that using the package is sure to load."""
     if package.kind == "files":
         return list(package.binaries)

@@ -9,7 +9,7 @@ from sifkit.core.errors import FormatError
 from sifkit.formats import ldcache
 from sifkit.formats.elf import Binary
 from sifkit.formats.squashfs import FileSystem
-from sifkit.gpu.contents import Contents
+from sifkit.imagefile.inventory import PackageBinaries
 
 DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu")
 
@@ -18,7 +18,7 @@ class Loader:
     """The loader of the image's Python, whose RPATH also serves every library that it loads."""
 
     def __init__(
-        self, files: FileSystem, packages: Iterable[Contents], python: str, library_path: str
+        self, files: FileSystem, packages: Iterable[PackageBinaries], python: str, library_path: str
     ) -> None:
         self._resolve = cache(files.resolve)
         self._library_path = library_path.split(":")

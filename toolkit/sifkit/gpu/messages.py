@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sifkit.core.prose import join
-from sifkit.gpu.contents import Contents
+from sifkit.gpu.device_code import GpuPackage
 from sifkit.gpu.package_check import PackageGpuCheck
 from sifkit.gpu.toolkits import NAMES
 from sifkit.gpu.verdict import Verdict, describe_gpus
@@ -29,7 +29,7 @@ class _Fault(NamedTuple):
 
 def describe_faults(cases: Iterable[PackageGpuCheck], site: str) -> tuple[list[str], list[str]]:
     """The errors, and the warnings."""
-    culprits: dict[_Fault, list[Contents]] = defaultdict(list)
+    culprits: dict[_Fault, list[GpuPackage]] = defaultdict(list)
     for case in cases:
         for fault in _faults(case, site):
             culprits[fault].append(case.package)
@@ -138,7 +138,7 @@ def _rocm_doubts(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
         )
 
 
-def _without_gpus(packages: Sequence[Contents]) -> Iterator[str]:
+def _without_gpus(packages: Sequence[GpuPackage]) -> Iterator[str]:
     """Device code does not tell whether a package needs a GPU, or merely can use one."""
     for package in packages:
         if package.name in CPU_BUILDS:
@@ -148,7 +148,7 @@ def _without_gpus(packages: Sequence[Contents]) -> Iterator[str]:
         yield f"if you run {join(others, most=4)} on CPUs only, set `allow_unfit: true`"
 
 
-def _subject(packages: Sequence[Contents]) -> str:
+def _subject(packages: Sequence[GpuPackage]) -> str:
     """Name what the user asked for, and count the vendor's libraries that came with it."""
     chosen = [package.label for package in packages if not package.from_vendor]
     brought = len(packages) - len(chosen)

@@ -5,7 +5,7 @@ from functools import cached_property
 from posixpath import basename
 
 from sifkit.formats.elf import Binary
-from sifkit.gpu.contents import Contents
+from sifkit.gpu.device_code import GpuPackage
 from sifkit.gpu.toolkits import NAMES, Torch, toolkit_releases
 from sifkit.gpu.verdict import PackageFit, Verdict
 from sifkit.sites.compatibility import compiles_ptx, rocm_support, runs_on, serves_cuda
@@ -16,7 +16,7 @@ BEST_FIRST = list(Verdict).index
 
 @dataclass(frozen=True)
 class PackageGpuCheck:
-    package: Contents
+    package: GpuPackage
     gpus: Gpus
     torch: Torch | None
 
@@ -66,7 +66,7 @@ class PackageGpuCheck:
             return Verdict.OTHER_VENDOR
         if self.releases and not any(map(self._is_served, self.releases)):
             return Verdict.OLD_DRIVER
-        if not (deciding := self.package.deciding(self.vendor)):
+        if not (deciding := self.package.main_binaries(self.vendor)):
             return None
         best = min((self._fit(binary, gpu) for binary in deciding), key=BEST_FIRST)
         # A base holds much that its user never calls.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from posixpath import dirname
 
 from sifkit.formats.squashfs import FileSystem
-from sifkit.gpu.contents import Contents
+from sifkit.gpu.device_code import GpuPackage
 from sifkit.sites.compatibility import release
 
 NAMES = {"nvidia": "CUDA", "amd": "ROCm"}
@@ -33,7 +33,9 @@ class Torch:
     toolkits: dict[str, str]  # By vendor; none in a CPU build.
 
 
-def find_torch(files: FileSystem, packages: Sequence[Contents], site_packages: str) -> Torch | None:
+def find_torch(
+    files: FileSystem, packages: Sequence[GpuPackage], site_packages: str
+) -> Torch | None:
     """The environment's torch, or else the base's."""
     modules = (path for package in packages for path in package.binaries if "/torch/_C." in path)
     for folder in (f"{site_packages}/torch", *map(dirname, modules)):
@@ -49,7 +51,7 @@ def find_torch(files: FileSystem, packages: Sequence[Contents], site_packages: s
     return None
 
 
-def toolkit_releases(package: Contents, vendor: str, torch: Torch | None) -> list[str]:
+def toolkit_releases(package: GpuPackage, vendor: str, torch: Torch | None) -> list[str]:
     """The releases that `package` has builds for, oldest first, by the best evidence there is."""
     if torch and package.is_torch and vendor in torch.toolkits:
         return [torch.toolkits[vendor]]

@@ -1,14 +1,13 @@
 """The vendors' rules for what runs where: device code on a GPU, and a toolkit on a driver."""
 
-import re
 from collections.abc import Iterable
-from functools import cache
 from typing import Literal
 
 from hpcrun.fit import runs_on as runs_on
+from sifkit.core.releases import Release
+from sifkit.core.releases import release as release
 from sifkit.sites.gpu import Gpus
 
-Release = tuple[int, ...]
 Support = Literal["stated", "tolerated", "too old", "too new"]
 
 # The oldest driver branch that runs any release of a CUDA major version.
@@ -22,17 +21,6 @@ DRIVER_RELEASES = {
     560: (12, 6), 565: (12, 7), 570: (12, 8), 575: (12, 9),
     580: (13, 0), 590: (13, 1), 595: (13, 2),
 }  # fmt: skip
-
-
-@cache
-def release(text: str) -> Release:
-    """The leading numbers of a version: (6, 4, 43484) for "6.4.43484-123eb", () for no number."""
-    match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", text)
-    return tuple(map(int, match[0].split("."))) if match else ()
-
-
-def vendor_of(target: str) -> Literal["nvidia", "amd"]:
-    return "nvidia" if target.startswith(("sm_", "compute_")) else "amd"
 
 
 def covers(targets: Iterable[str], gpu: str) -> bool:

@@ -1,6 +1,5 @@
 """Solve conda packages for a site, with rattler."""
 
-import asyncio
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
 from sifkit import net
 from sifkit.context import BuildContext
 from sifkit.core import cache
+from sifkit.core.coroutines import run_coroutine
 from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
@@ -48,7 +48,7 @@ class CondaSolver:
         names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
         urls = {self._address(name): MirrorSettings().channel_name(name) for name in names}
         try:
-            records = asyncio.run(
+            records = run_coroutine(
                 self._solve([*map(self._aim, specs)], machine, [*urls], keep, before)
             )
         except SolverError as error:

@@ -1,0 +1,13 @@
+"""The options of `sifkit lock`."""
+
+from dataclasses import dataclass
+from datetime import date
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockOptions:
+    upgrade: bool = False  # Forget the earlier pins.
+    locked: bool = False  # Fail rather than change the lock.
+    offline: bool = False
+    allow_unfit: bool = False
+    as_of: date | None = None
