@@ -10,6 +10,7 @@ from sifkit.formats import sif
 from sifkit.formats.squashfs import layout
 from sifkit.gpu.inventory import Contents, Inventory, gpu_summary
 from sifkit.imagefile import index
+from sifkit.imagefile.run import RunDocument
 from sifkit.lockfile import Lock
 from sifkit.lockfile.file import render
 from sifkit.packages.prefix import ENVIRONMENT
@@ -43,23 +44,23 @@ def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) ->
         "runscript": RUNSCRIPT,
         "helpfile": _help(lock),
     }
-    run = {
-        "version": 1,
-        "name": lock.name,
-        "site": lock.site,
-        "prefix": ENVIRONMENT,
-        "python": lock.python,
-        "variables": variables,
-        "gpu": gpu_summary(inventory),
-        "cpu_only": lock.requirements.gpu is False,
-        "driver": lock.requirements.driver,
-    }
+    run = RunDocument(
+        version=1,
+        name=lock.name,
+        site=lock.site,
+        prefix=ENVIRONMENT,
+        python=lock.python,
+        variables=variables,
+        gpu=tuple(gpu_summary(inventory)),
+        cpu_only=lock.requirements.gpu is False,
+        driver=lock.requirements.driver,
+    )
     return [
         SifDocument(index.LOCK_OBJECT, layout.encode(render(lock)), sif.ObjectKind.GENERIC),
         SifDocument(
             index.INSPECT_OBJECT, to_json({"type": "container", "data": {"attributes": attributes}})
         ),
-        SifDocument(index.RUN_OBJECT, to_json(run)),
+        SifDocument(index.RUN_OBJECT, to_json(run.model_dump())),
         SifDocument(index.BINARIES_OBJECT, to_json(inventory.dump())),
     ]
 

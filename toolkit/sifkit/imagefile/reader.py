@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
-from sifkit.core.model import require_version
+from sifkit.core.model import Model, require_version
 from sifkit.formats import sif
 from sifkit.formats.squashfs import Squashfs
 from sifkit.imagefile.index import (
@@ -20,7 +20,10 @@ from sifkit.imagefile.index import (
     Extent,
     Index,
 )
+from sifkit.imagefile.run import RunDocument
 from sifkit.lockfile import Lock, parse_lock
+
+Document = TypeVar("Document", bound=Model)
 
 
 class ImageFile(sif.Sif):
@@ -47,9 +50,7 @@ class ImageFile(sif.Sif):
 
     @cached_property
     def index(self) -> Index:
-        data = self.json(INDEX_OBJECT)
-        require_version(data, 1, self.name)
-        index = Index.parse(data, f"{self.name}: {INDEX_OBJECT}", hint="copy or build it again")
+        index = self._parse(INDEX_OBJECT, Index)
         if any(extent.offset + extent.size > self.size for extent in index.extents):
             raise self.damaged("its index points outside the file")
         return index
@@ -64,14 +65,8 @@ class ImageFile(sif.Sif):
         return parse_lock(self.document(LOCK_OBJECT), f"the lock in {self.name}")
 
     @cached_property
-    def variables(self) -> dict[str, str]:
-        """All that it exports, conda's activation included."""
-        run: Any = self.json(RUN_OBJECT)
-        require_version(run, 1, self.name)
-        try:
-            return {str(name): str(value) for name, value in run["variables"].items()}
-        except (KeyError, TypeError, AttributeError):
-            raise self.damaged(f"its {RUN_OBJECT} lists no variables") from None
+    def run(self) -> RunDocument:
+        return self._parse(RUN_OBJECT, RunDocument)
 
     @cached_property
     def files(self) -> Squashfs:
@@ -114,6 +109,11 @@ class ImageFile(sif.Sif):
 
     def damaged(self, why: str) -> FormatError:
         return self._damaged(why)
+
+    def _parse(self, name: str, model: type[Document]) -> Document:
+        data = self.json(name)
+        require_version(data, 1, self.name)
+        return model.parse(data, f"{self.name}: {name}", hint="copy or build it again")
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def _load(path: Path) -> _Side:
             hint="lock a spec first, with `sifkit lock`",
         )
     with open_image(path) as image:
-        return _Side(image.lock, image.variables)
+        return _Side(image.lock, image.run.variables)
 
 
 def _facts(lock: Lock, exported: Mapping[str, str] | None) -> dict[tuple[str, str], Facts]:

@@ -59,7 +59,7 @@ def summarise(image: ImageFile, *, with_sha256: bool) -> Summary:
         layout=lock.layout,
         as_of=lock.as_of.isoformat() if lock.as_of else None,
         notes=lock.notes,
-        variables=image.variables,
+        variables=dict(image.run.variables),
         packages=list(_packages(image)),
     )
 
