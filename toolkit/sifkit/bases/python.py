@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from packaging.utils import canonicalize_name
-
 from sifkit.bases.config import DEFAULT_PATH
+from sifkit.formats.metadata import PackageMetadata
 from sifkit.formats.squashfs import FileSystem, InodeKind
 
 DEBIAN_PACKAGES = "/usr/lib/python3/dist-packages"
@@ -83,9 +82,9 @@ def find_distributions(files: FileSystem, python: BasePython) -> tuple[Distribut
 def _read(files: FileSystem, folder: str, entry: str) -> Distribution | None:
     path = f"{folder}/{entry}"
     texts = (read_text(files, path + name) for name in ("/METADATA", "/PKG-INFO", ""))
-    metadata = next(filter(None, texts), "")
-    name, version = (re.search(rf"(?mi)^{key}: *(\S+)", metadata) for key in ("Name", "Version"))
-    if not (name and version):
+    text = next(filter(None, texts), "")
+    metadata = PackageMetadata(text)
+    if not (metadata.name and metadata.version):
         return None
     installer = read_text(files, f"{path}/INSTALLER").strip()
     from_os = (
@@ -93,8 +92,7 @@ def _read(files: FileSystem, folder: str, entry: str) -> Distribution | None:
         or installer in ("rpm", "dpkg", "debian")
         or (not installer and folder.startswith("/usr/lib"))
     )
-    normalised = canonicalize_name(name[1])
-    return Distribution(normalised, version[1], folder, metadata, from_os)
+    return Distribution(metadata.name, metadata.version, folder, text, from_os)
 
 
 def _prefix(program: str) -> str:
