@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sifkit import net
 from sifkit.core.errors import FormatError
-from sifkit.settings import MirrorSettings
+from sifkit.settings import MirrorSettings, read_settings
 from tests.sources.making import write
 
 FILES = ("pip.conf", "uv.toml", ".condarc")
@@ -37,22 +37,22 @@ def test_each_of_pips_values_replaces_a_weaker_one(home, monkeypatch):
         """,
     })  # fmt: skip
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "http://variable")
-    settings = MirrorSettings.read(home)
+    settings = read_settings(home)
     assert settings.indexes == ("http://install", "http://variable")
     assert settings.find_links == ("http://one", "http://two")
     assert settings.proxies["https"] == "http://p:3"
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    assert MirrorSettings.read(home).index_url is None
+    assert read_settings(home).index_url is None
 
 
 def test_variables_come_before_files_and_uv_before_pip(home, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(home / "pip.conf"))
     write(home, {"pip.conf": "[global]\nindex-url = http://a", "uv.toml": "index-url = 'http://b'"})
-    assert MirrorSettings.read(home).index_url == "http://b"
+    assert read_settings(home).index_url == "http://b"
     monkeypatch.setenv("PIP_INDEX_URL", "http://c")
-    assert MirrorSettings.read(home).index_url == "http://c"
+    assert read_settings(home).index_url == "http://c"
     monkeypatch.setenv("UV_DEFAULT_INDEX", "named=http://d")
-    assert MirrorSettings.read(home).index_url == "http://d"
+    assert read_settings(home).index_url == "http://d"
 
 
 def test_uvs_kinds_of_index(home, monkeypatch):
@@ -68,7 +68,7 @@ def test_uvs_kinds_of_index(home, monkeypatch):
         """,
         "pyproject.toml": '[[tool.uv.index]]\nname = "our-lab"\nurl = "http://lab/simple"',
     })  # fmt: skip
-    settings = MirrorSettings.read(home)
+    settings = read_settings(home)
     assert settings.extra_index_urls == ("http://extra",)
     assert settings.find_links == ((home / "wheels").as_uri(),)
     assert "http://:a%2Fb@lab/simple" in settings.addresses
@@ -92,7 +92,7 @@ def test_a_channels_name_and_address_give_each_other(home, channel, url):
             mirrored_channels: {bioconda: [http://mirror/bio]}
         """,
     })  # fmt: skip
-    settings = MirrorSettings.read(home)
+    settings = read_settings(home)
     assert (settings.channel_url(channel), settings.channel_name(url)) == (url, channel)
 
 
@@ -119,7 +119,7 @@ def test_the_public_addresses_lead_to_the_mirrors():
 def test_a_faulty_file_is_named_but_not_quoted(home, monkeypatch, name, text):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(home / "pip.conf"))
     with pytest.raises(FormatError, match=str(home / name)) as caught:
-        MirrorSettings.read(write(home, {name: text}))
+        read_settings(write(home, {name: text}))
     assert "s3cret" not in f"{caught.value} {caught.value.hint}"
 
 
@@ -138,7 +138,7 @@ def test_any_file_gives_settings_or_a_clear_error(home, monkeypatch, name, conte
     monkeypatch.setenv("PIP_CONFIG_FILE", str(home / "pip.conf"))
     (home / name).write_bytes(content)
     with suppress(FormatError):
-        assert all("://" in url for url in MirrorSettings.read(home).addresses)
+        assert all("://" in url for url in read_settings(home).addresses)
     (home / name).unlink()
 
 

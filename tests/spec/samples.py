@@ -2,7 +2,6 @@
 
 import codecs
 import hashlib
-import re
 import sys
 import textwrap
 import zipfile
@@ -141,11 +140,11 @@ WAYS_TO_SAVE = {
     "UTF-8 mark": lambda text: text.encode("utf-8-sig"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 BE": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "UTF-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "trailing blanks": lambda text: text.replace("\n", " \t \n").encode(),
-    "no-break spaces": lambda text: re.sub(r"(?m)^( *\w+ ?[:=]) ", "\\1\xa0", text).encode(),
+    "a comment in GBK": lambda text: f"# 安装依赖 ────\n{text}".encode("gbk"),
     "no last newline": lambda text: text.rstrip().encode(),
     "comments": lambda text: f"# Søren's\n\n{text}\n\n# the end\n".encode(),
     "Windows-1252": lambda text: f"# Søren's\n{text}".encode("cp1252"),

@@ -15,6 +15,36 @@ def test_how_a_file_was_saved_changes_nothing(read, name, way):
     assert read({name: WAYS_TO_SAVE[way](TEXTS[name])}).spec == read({name: TEXTS[name]}).spec
 
 
+@pytest.mark.parametrize("name", TEXTS)
+def test_utf_16_with_no_mark_is_named(refusal, name):
+    assert "UTF-16 with no byte order mark" in refusal({name: TEXTS[name].encode("utf-16-le")})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "character"),
+    [
+        ("r.txt", "six\nnumpy==2.1\u200b", "U+200B (zero width space)"),
+        ("r.txt", "six\nscikit\u2013learn", "U+2013 (en dash)"),
+        ("r.txt", "six\n\u2013-index-url http://a/b", "U+2013 (en dash)"),
+        ("r.txt", "six\n\x1a", "U+001A (a control character)"),
+        ("environment.yml", "dependencies: [a]\n\x1a", "U+001A (a control character)"),
+        ("environment.yml", "dependencies:\n- scikit\u2011learn", "U+2011 (non-breaking hyphen)"),
+        ("environment.yml", "dependencies:\n-\xa0numpy", "U+00A0 (no-break space)"),
+        ("environment.yml", "variables:\n\xa0 A: b\ndependencies: [a]", "U+00A0 (no-break space)"),
+        ("sifkit.yaml", "pip: [a]\nname:\xa0b", "U+00A0 (no-break space)"),
+        ("pyproject.toml", "[project]\nname =\xa0'a'", "U+00A0 (no-break space)"),
+    ],
+)
+def test_a_character_that_is_hard_to_see_is_named(refusal, name, text, character):
+    assert refusal({name: text}).startswith(f"{name}:2: holds the character {character}\n")
+
+
+def test_values_keep_every_character(read):
+    value = "10\xa0km \u2013 S\xf8ren\u200b"
+    spec = read({"sifkit.yaml": f"variables:\n  A: {value}"}).spec
+    assert spec.variables == {"A": value}
+
+
 @pytest.mark.parametrize("disguise", ["download", "download.txt"])
 @pytest.mark.parametrize("name", TEXTS)
 def test_a_format_is_known_by_its_content(read, name, disguise):

@@ -16,7 +16,7 @@ GIT = "git+https://example.org/a/b.git"
     ("line", "entry"),
     [
         ("Scikit_Learn >= 1.5 , <2  # why", "scikit-learn<2,>=1.5"),
-        ("numpy\xa0==\xa02.1\u200b", "numpy==2.1"),
+        ("numpy\xa0==\xa02.1\u202f", "numpy==2.1"),
         (
             "Dask[Distributed, array];os_name=='posix'",
             'dask[array,distributed] ; os_name == "posix"',

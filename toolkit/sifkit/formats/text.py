@@ -1,14 +1,18 @@
 """Text as people save it, and pieces of it that remember their file and line."""
 
-import codecs
+import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
+import charset_normalizer
+
+from sifkit.core import progress
 from sifkit.core.errors import FormatError, redact
 
 T = TypeVar("T")
@@ -18,15 +22,25 @@ TOO_DEEP = f"is nested more than {NESTING} levels deep, which is the limit"
 
 KIND_NAMES = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
 NOT_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
-BEFORE_VALUE = re.compile(r"(?m)^[ \xa0-]*+([\w.-]++[ \xa0]*+[:=][ \xa0]*+)?")
-BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-# What a web page or a word processor leaves in a pasted package list.
-PASTED = str.maketrans("\xa0\u2009\u202f\u2010\u2011\u2013", "   ---", "\u200b\u2060\ufeff")
+# Characters that text from a web page or a word processor may hold, and that are hard to see:
+# control characters, spaces and dashes other than the plain ones, and characters with no width.
+LOOKALIKE = re.compile(r"[\x00-\x08\x0e-\x1f\xa0\xad\u2000-\u2015\u202f\u2060\u2212\ufeff]")
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def decode(data: bytes, origin: object) -> str:
+    """The text of a file that a person saved, with plain newlines. `origin` names the file."""
+    # The sample is empty, so the first encoding that is valid for all the bytes is chosen. With
+    # a real sample, the library takes some short UTF-8 files for Windows-1252.
+    match = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )[0]
+    if not match.encoding.startswith("utf"):
+        _note_once(f"{origin} is not Unicode, so it was read as {match.encoding}")
+    return io.StringIO(str(match), newline=None).read()
+
+
+_note_once = cache(progress.note)  # One run may read a file several times.
 
 
 @dataclass(frozen=True)
@@ -58,8 +72,19 @@ class Text(str):
         return text
 
     def tidy(self) -> "Text":
-        """One entry of a package list, less the characters that nobody meant to type."""
-        return Text(self.translate(PASTED).strip(), self.at)
+        """This text as an entry of a package list, in which any kind of space is a space."""
+        entry = Text(re.sub(r"[^\S\t\n]", " ", self).strip(), self.at)
+        refuse_lookalikes(entry.partition("/")[0], self.at)  # A path may hold any character.
+        return entry
+
+
+def refuse_lookalikes(text: str, at: SourceLocation) -> None:
+    if found := LOOKALIKE.search(text):
+        name = unicodedata.name(found[0], "a control character").lower()
+        raise at.fault(
+            f"holds the character U+{ord(found[0]):04X} ({name})",
+            hint="delete that character, or type a plain space or hyphen in its place",
+        )
 
 
 @dataclass(frozen=True)
@@ -81,22 +106,28 @@ class Source:
             raise at.fault(f"cannot be read: {error.strerror}", hint="check the path") from None
         if len(data) > limit:
             raise at.fault(f"is larger than the limit of {limit >> 20} MiB")
-        text = _decode(data).lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
-        if "\0" in text:
-            raise at.fault("is not a text file", hint="name one, such as environment.yml")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if "\xa0" in text:  # In a value, a no-break space may be meant; before one it is not.
-            text = BEFORE_VALUE.sub(lambda start: start[0].replace("\xa0", " "), text)
+        if "\0" in (text := decode(data, path)):
+            raise at.fault(
+                "is not a text file, or is UTF-16 with no byte order mark: it holds U+0000",
+                hint="name a text file, such as environment.yml, and save it as UTF-8",
+            )
         return cls(path, text)
 
     @property
     def at(self) -> SourceLocation:
         return SourceLocation(self.path)
 
+    def syntax_error(self, message: str, line: int | None) -> FormatError:
+        """A parser's error. If the line holds a character that is hard to see, that is raised."""
+        at = SourceLocation(self.path, line)
+        if line:
+            refuse_lookalikes("".join(self.text.split("\n")[line - 1 : line]), at)
+        return at.fault(message)
+
     def lines(self) -> Iterator[Text]:
         """The lines that say something, with comments removed and continuations joined."""
         parts: list[str] = []
-        for number, line in enumerate([*self.text.translate(PASTED).split("\n"), ""], 1):
+        for number, line in enumerate([*self.text.split("\n"), ""], 1):
             line = re.sub(r"(^|\s)#.*", "", line).rstrip() if "#" in line else line.rstrip()
             parts.append(line.removesuffix("\\"))
             if not line.endswith("\\"):
@@ -120,18 +151,6 @@ class Source:
             if name := re.match(r' *+name(?: =|:) "?([\w.-]+)', line):
                 named.setdefault(name[1], number)
         return first | named
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    if re.match(rb"([\t-~]\0){2}|(\0[\t-~]){2}", data):
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def expect(value: object, kind: type[T], key: Text) -> T:

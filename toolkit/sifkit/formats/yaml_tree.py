@@ -19,10 +19,14 @@ from sifkit.formats.text import (
 
 MAX_ALIASES = 1000
 MAX_VALUES = 1_000_000  # With every alias expanded.
+# YAML takes a no-break space for a letter, so one before a key or a value changes the structure.
+MISPLACED_SPACE = re.compile(r"(?m)^[ -]*+(?:[\w.-]++ *+: *+)?\xa0")
 
 
 def load_yaml(source: Source) -> dict[Text, Any]:
     """A table whose scalars are `Text` or None, so that `3.10` and `no` stay as they were typed."""
+    if found := MISPLACED_SPACE.search(source.text):
+        raise source.syntax_error("is not valid YAML", _line_of(found))
     text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", source.text)  # A trailing tab is an error to YAML.
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     tree = _Tree(source, events)
@@ -34,11 +38,17 @@ def load_yaml(source: Source) -> dict[Text, Any]:
             raise source.at.fault("holds several YAML documents; keep one")
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(source, error) from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise source.at.fault(f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    except (yaml.YAMLError, ValueError) as error:  # A control character, most likely.
+        found = re.search(r"[\x00-\x08\x0e-\x1f]", text)
+        message = f"is not valid YAML: {str(error).splitlines()[0]}"
+        raise source.syntax_error(message, _line_of(found) if found else None) from None
     if not isinstance(document, dict):
         raise source.at.fault("must hold keys and values, such as `name: analysis`")
     return document
+
+
+def _line_of(match: re.Match[str]) -> int:
+    return match.string.count("\n", 0, match.start()) + 1
 
 
 def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
@@ -46,7 +56,7 @@ def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     tabbed = re.match(r" *\t", lines[number - 1])
     problem = "indent with spaces, not tabs" if tabbed else error.problem
-    return SourceLocation(source.path, number).fault(f"is not valid YAML: {problem}")
+    return source.syntax_error(f"is not valid YAML: {problem}", number)
 
 
 class _Tree:

@@ -1,5 +1,20 @@
-"""Where this machine gets packages from. A lock names none of it, so it works behind any mirror."""
+"""Where this machine gets packages from. No lock stores this, so a lock works with any mirror."""
 
+from pathlib import Path
+
+from sifkit.settings import conda, pip, uv
 from sifkit.settings.model import MirrorSettings
 
-__all__ = ["MirrorSettings"]
+__all__ = ["MirrorSettings", "read_settings"]
+
+
+def read_settings(project: Path = Path()) -> MirrorSettings:
+    """The user's settings for uv, pip and conda. Variables win over files, and uv over pip."""
+    return MirrorSettings.merge(
+        uv.from_variables(),
+        pip.from_variables(),
+        conda.from_variables(),
+        *uv.from_files(project),
+        pip.from_files(),
+        *conda.from_files(),
+    )

@@ -6,15 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sifkit.core.errors import redact
-from sifkit.settings.model import (
-    MirrorSettings,
-    addresses,
-    check_url,
-    config_folders,
-    first,
-    load,
-    reading,
-)
+from sifkit.settings.common import addresses, check_url, config_folders, first, read_text, reading
+from sifkit.settings.model import MirrorSettings
 
 
 def from_variables() -> MirrorSettings:
@@ -32,7 +25,7 @@ def from_files() -> Iterator[MirrorSettings]:
         import yaml
 
         with reading(path, yaml.YAMLError):
-            layer = _settings(load(path, yaml.safe_load) or {}, path)
+            layer = _settings(yaml.safe_load(read_text(path)) or {}, path)
         yield layer
 
 

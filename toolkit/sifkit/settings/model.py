@@ -1,17 +1,11 @@
 """The settings of pip, uv and conda, in one form."""
 
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self, TypeVar
-from urllib.parse import unquote, urlsplit
+from typing import Any, Self
 
-from sifkit.core.errors import FormatError, redact
-
-T = TypeVar("T")
+from sifkit.core.errors import redact
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # Any address in it may hold a password.
@@ -27,19 +21,11 @@ class MirrorSettings:
     certificates: tuple[str, ...] = ()
     logins: tuple[str, ...] = ()  # Addresses that are here only for their credentials.
 
-    @classmethod
-    def read(cls, project: Path = Path()) -> Self:
-        """What the user has told the three. Variables come before files, and uv before pip."""
-        from sifkit.settings import conda, pip, uv
+    @staticmethod
+    def read(project: Path = Path()) -> "MirrorSettings":
+        from sifkit.settings import read_settings
 
-        return cls.merge(
-            uv.from_variables(),
-            pip.from_variables(),
-            conda.from_variables(),
-            *uv.from_files(project),
-            pip.from_files(),
-            *conda.from_files(),
-        )
+        return read_settings(project)
 
     @classmethod
     def merge(cls, *layers: "MirrorSettings") -> Self:
@@ -92,70 +78,6 @@ class MirrorSettings:
             if root and url.startswith(start := f"{redact(root).rstrip('/')}/"):
                 return f"{name}/{url.removeprefix(start)}".strip("/") or url.rstrip("/")
         return url.rstrip("/")
-
-
-def addresses(words: Iterable[str], origin: object, folder: Path = Path()) -> tuple[str, ...]:
-    """URLs for `words`, less local folders that are not here: settings are shared by machines."""
-    urls = []
-    for word in words:
-        if "://" in word and not word.startswith("file:"):
-            urls.append(check_url(word, origin))
-        elif word:
-            path = unquote(urlsplit(word).path) if word.startswith("file:") else word
-            if os.path.exists(place := folder / os.path.expanduser(path)):
-                urls.append(place.resolve().as_uri())
-    return tuple(urls)
-
-
-def first(urls: Iterable[str]) -> str | None:
-    return next(iter(urls), None)
-
-
-def check_url(url: str, origin: object) -> str:
-    """A malformed address is never shown, since nobody can tell which part is its password."""
-    try:
-        parts = urlsplit(url)
-        sound = parts.hostname and parts.port != 0 and url.split() == [url]
-    except ValueError:
-        sound = False
-    if not sound:
-        raise FormatError(
-            f"{origin} has an address that is not a valid URL",
-            hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
-        )
-    return url
-
-
-def load(path: Path, parse: Callable[[str], T]) -> T:
-    """A missing or unreadable file counts as empty."""
-    is_there = os.path.isfile(path) and os.access(path, os.R_OK)
-    return parse(path.read_text("utf-8-sig", "replace") if is_there else "")
-
-
-@contextmanager
-def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
-    """Parsers quote the line that they stumble on, password and all, so their words are dropped."""
-    faults += (ValueError, TypeError, AttributeError, LookupError, RecursionError)
-    try:
-        yield
-    except faults as error:
-        line = re.search(r"\bline:? +(\d+)", str(error))
-        raise FormatError(
-            f"cannot understand the settings in {path}"
-            + (f", near line {line[1]}" if line else ""),
-            hint="correct that file, or move it away",
-        ) from None
-
-
-def config_folders() -> list[Path]:
-    """The user's folder of settings, then the system's."""
-    user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    return [Path(folder) for folder in (user, *system) if folder]
-
-
-def is_true(word: str | None) -> bool:
-    return (word or "").lower() in ("1", "true", "yes", "on")
 
 
 def _pypi() -> str:

@@ -5,16 +5,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from sifkit.settings.model import (
-    MirrorSettings,
+from sifkit.settings.common import (
     addresses,
     check_url,
     config_folders,
     first,
     is_true,
-    load,
+    read_text,
     reading,
 )
+from sifkit.settings.model import MirrorSettings
 
 
 def from_variables() -> MirrorSettings:
@@ -26,7 +26,7 @@ def from_files() -> MirrorSettings:
     layers, taken = [], set(_variables())
     for path in _files():
         with reading(path, configparser.Error):
-            options = {k: v for k, v in load(path, _parse).items() if k not in taken}
+            options = {k: v for k, v in _parse(read_text(path)).items() if k not in taken}
             layers.append(_settings(options, path))
         taken |= options.keys()
     return MirrorSettings.merge(*layers)

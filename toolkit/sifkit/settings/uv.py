@@ -10,15 +10,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from sifkit.core.errors import FormatError
-from sifkit.settings.model import (
-    MirrorSettings,
-    addresses,
-    config_folders,
-    first,
-    is_true,
-    load,
-    reading,
-)
+from sifkit.settings.common import addresses, config_folders, first, is_true, read_text, reading
+from sifkit.settings.model import MirrorSettings
 
 
 def from_variables() -> MirrorSettings:
@@ -43,13 +36,13 @@ def from_files(project: Path) -> Iterator[MirrorSettings]:
     """The strongest first."""
     for path in _files(project):
         with reading(path):
-            table = load(path, tomllib.loads)
+            table = tomllib.loads(read_text(path))
             layers = [_settings(part, path, path.parent) for part in (table.get("pip", {}), table)]
         yield from layers
     # A pyproject.toml's indexes belong to its spec, but their passwords are in variables.
     path = project / "pyproject.toml"
     with suppress(FormatError), reading(path):
-        indexes = load(path, tomllib.loads)["tool"]["uv"]["index"]
+        indexes = tomllib.loads(read_text(path))["tool"]["uv"]["index"]
         yield MirrorSettings(logins=tuple(map(_with_login, indexes)))
 
 

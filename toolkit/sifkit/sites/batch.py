@@ -30,7 +30,7 @@ class Queue(Model):
     directives: tuple[Directive, ...] = ()
 
 
-class Share(Model):
+class PerGpuResources(Model):
     """What a job asks for with each GPU. What is absent is left to the scheduler."""
 
     cores: PositiveInt | None = None
@@ -38,11 +38,14 @@ class Share(Model):
     min_cores: PositiveInt | None = None  # The site refuses fewer.
 
 
+Share = PerGpuResources
+
+
 class Batch(Model):
     scheduler: Literal["slurm", "lsf", "oar"]
     needs_account: bool = False
     queues: Annotated[tuple[Queue, ...], Field(min_length=1)]  # Best first.
-    per_gpu: Share = Share()
+    per_gpu: PerGpuResources = PerGpuResources()
 
     queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
     gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.

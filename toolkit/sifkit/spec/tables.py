@@ -12,7 +12,6 @@ from sifkit.formats.text import (
     NOT_A_CHARACTER,
     TOO_DEEP,
     Source,
-    SourceLocation,
     Text,
     expect,
 )
@@ -41,8 +40,8 @@ class Table:
             raise source.at.fault(TOO_DEEP) from None
         except ValueError as error:
             line = re.search(r"at line (\d+)", str(error))
-            at = SourceLocation(source.path, int(line[1]) if line else None)
-            raise at.fault(f"is not valid TOML: {error}") from None
+            number = int(line[1]) if line else None
+            raise source.syntax_error(f"is not valid TOML: {error}", number) from None
 
     @classmethod
     def from_json(cls, source: Source) -> Self:

@@ -1,0 +1,75 @@
+"""What the readers of pip's, uv's and conda's settings have in common."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from sifkit.core.errors import FormatError
+from sifkit.formats.text import decode
+
+
+def addresses(words: Iterable[str], origin: object, folder: Path = Path()) -> tuple[str, ...]:
+    """URLs for `words`, less local folders that are not here: settings are shared by machines."""
+    urls = []
+    for word in words:
+        if "://" in word and not word.startswith("file:"):
+            urls.append(check_url(word, origin))
+        elif word:
+            path = unquote(urlsplit(word).path) if word.startswith("file:") else word
+            if os.path.exists(place := folder / os.path.expanduser(path)):
+                urls.append(place.resolve().as_uri())
+    return tuple(urls)
+
+
+def first(urls: Iterable[str]) -> str | None:
+    return next(iter(urls), None)
+
+
+def check_url(url: str, origin: object) -> str:
+    """A malformed address is never shown, since nobody can tell which part is its password."""
+    try:
+        parts = urlsplit(url)
+        sound = parts.hostname and parts.port != 0 and url.split() == [url]
+    except ValueError:
+        sound = False
+    if not sound:
+        raise FormatError(
+            f"{origin} has an address that is not a valid URL",
+            hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
+        )
+    return url
+
+
+def read_text(path: Path) -> str:
+    """A missing or unreadable file counts as empty."""
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return decode(path.read_bytes(), path) if is_readable else ""
+
+
+@contextmanager
+def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Parsers quote the line that they stumble on, password and all, so their words are dropped."""
+    faults += (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+    try:
+        yield
+    except faults as error:
+        line = re.search(r"\bline:? +(\d+)", str(error))
+        raise FormatError(
+            f"cannot understand the settings in {path}"
+            + (f", near line {line[1]}" if line else ""),
+            hint="correct that file, or move it away",
+        ) from None
+
+
+def config_folders() -> list[Path]:
+    """The user's folder of settings, then the system's."""
+    user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [Path(folder) for folder in (user, *system) if folder]
+
+
+def is_true(word: str | None) -> bool:
+    return (word or "").lower() in ("1", "true", "yes", "on")
