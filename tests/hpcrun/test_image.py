@@ -29,7 +29,7 @@ def test_any_bytes_give_an_image_or_a_plain_failure(changes, length):
         content[offset] = value
     Path("a.sif").write_bytes(content[:length])
     try:
-        fit.misfit(Image("a.sif"), choose("lumi", {}))
+        fit.gpu_warning(Image("a.sif"), choose("lumi", {}))
         outcome = "a.sif is fine"
     except Failure as failure:
         outcome = str(failure)

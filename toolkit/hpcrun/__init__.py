@@ -1,5 +1,8 @@
 """Run a command in a SIF image, with the site's storage bound and its settings applied.
 
-This package runs on login and compute nodes, once per rank, so it keeps to Python 3.6 and the
-standard library, and imports late whatever a plain launch does not need.
+This package runs on login and compute nodes, once for each rank of a job. It therefore needs only
+Python 3.6 and the standard library, and imports a module only when the launch uses it.
+
+Start reading at `main._launch`. Its steps write the binds and variables to a `Launch`, and then
+`Runtime.command_line` turns that into the command that starts the container.
 """

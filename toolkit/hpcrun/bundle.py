@@ -1,6 +1,7 @@
-"""Join this package into one file: a launcher of many small files would repeat what it cures.
+"""Join this package into one file, because many small files load slowly on a cluster.
 
-The build hook runs this before sifkit's dependencies exist, so it uses the standard library only.
+The build hook runs this module before sifkit's dependencies are installed, so it uses only the
+standard library.
 """
 
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Mapping
 
 PACKAGE = Path(__file__).parent
 
-# Both a shell script and Python. The host's PYTHONHOME or PYTHONPATH would break an interpreter
-# that is not isolated, and the system's own is on local disk and is never one of our shims.
+# The header is valid both as a shell script and as Python. It starts Python in isolated mode, which
+# ignores the host's PYTHONHOME and PYTHONPATH. It prefers the system's Python, because that is on
+# local disk and is never one of sifkit's shims.
 HEADER = """\
 #!/bin/sh
 ''':'
@@ -73,12 +75,13 @@ def one_file(replacements: Mapping[str, str]) -> str:
 
 
 def for_checkout() -> str:
-    """A launcher that runs this very folder, for an editable install."""
+    """A launcher that imports the package from this folder, for an editable install."""
     return f"{HEADER}\nsys.path.append({str(PACKAGE.parent)!a})\n{START}"
 
 
 def _literal(source: str) -> str:
-    """A string literal that can still be read as the code that it holds."""
+    """Quote `source` as a string literal. Line breaks are kept, so that the code stays readable."""
     escaped = source.encode("unicode_escape").decode().split("\\\\")
     text = "\\\\".join(piece.replace("\\n", "\n") for piece in escaped)
-    return "'''\\\n" + text.replace("'", "\\'") + "'''"
+    # Python reads a literal that has no backslash faster, so single quotes are left as they are.
+    return "'''" + text.replace("'''", r"\'\'\'") + "\n'''"

@@ -5,14 +5,15 @@ import platform
 import re
 import shutil
 from collections import Counter
-from typing import Iterator, Mapping, Optional, Tuple
+from typing import Dict, Iterator, Optional, Tuple
 
 from hpcrun import fit, gpus, host, programs, recipes, runtime
 from hpcrun.host import Failure
-from hpcrun.image import Image, number
-from hpcrun.launch import Launch, plan
+from hpcrun.image import Image, read_int
+from hpcrun.launch import Launch
 from hpcrun.options import Options
-from hpcrun.site import Place, detect
+from hpcrun.plan import plan_basics
+from hpcrun.site import UserSite, detect
 
 Finding = Tuple[str, str, str]  # A verdict, a subject and the details.
 
@@ -25,20 +26,21 @@ MOUNT_METHODS = {
 }
 
 
-def examine(place: Place, options: Options, environ: Mapping[str, str]) -> Tuple[str, bool]:
-    """The report, and whether images can run here."""
+def check_machine(site: UserSite, options: Options, environ: Dict[str, str]) -> Tuple[str, bool]:
+    """Return the report, and whether images can run here."""
     try:
-        found = runtime.find(place.recipe, environ)
-        problem = runtime.missing(place.recipe)
+        found = runtime.find(site.recipe, environ)
+        problem = runtime.not_found(site.recipe)
     except Failure as failure:
         found, problem = None, failure
     findings = [
-        *_machine(place, environ),
+        *_machine(site, environ),
         *(_runtime(found) if found else [_failed("runtime", problem)]),
         _compressors(),
-        *_storage(place),
-        *_gpus(place),
-        *_image(place, found, options, environ),
+        *_storage(site),
+        *_gpus(site),
+        _network(site),
+        *_image(site, found, options, environ),
     ]
     lines = [f"hpcrun {recipes.VERSION} --doctor"]
     for verdict, subject, details in findings:
@@ -53,23 +55,23 @@ def _failed(subject: str, failure: Failure) -> Finding:
     return FAILS, subject, f"{failure}\n{failure.hint}"
 
 
-def _machine(place: Place, environ: Mapping[str, str]) -> Iterator[Finding]:
+def _machine(site: UserSite, environ: Dict[str, str]) -> Iterator[Finding]:
     detected, system = detect(environ)["name"], os.uname()
-    if detected == place.name:
-        yield OK, "site", place.name
+    if detected == site.name:
+        yield OK, "site", site.name
     else:
-        yield DIFFERS, "site", f"{place.name} was asked for, but this looks like {detected}"
+        yield DIFFERS, "site", f"{site.name} was asked for, but this looks like {detected}"
     name = re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', host.read("/etc/os-release"))
     facts = [system.nodename, name and name.group(1), f"Linux {system.release} {system.machine}"]
     yield NOTE, "host", ", ".join(filter(None, [*facts, f"Python {platform.python_version()}"]))
-    yield NOTE, "job", f"{place.scheduler} {place.job}" if place.job else "not in a job"
-    if place.project_templates():
-        yield NOTE, "project", ", ".join(place.projects) or "none found; name one with --project"
+    yield NOTE, "job", f"{site.scheduler} {site.job}" if site.job else "not in a job"
+    if site.project_templates():
+        yield NOTE, "project", ", ".join(site.projects) or "none found; name one with --project"
 
 
 def _runtime(found: runtime.Runtime) -> Iterator[Finding]:
-    status, version = programs.ask([found.program, "--version"])
-    works = not status and programs.runs_sif(version)
+    status, version = programs.run_program([found.program, "--version"])
+    works = not status and programs.supports_sif(version)
     remark = "" if works else "; SIF images need Apptainer, or Singularity 3 or later"
     yield OK if works else FAILS, "runtime", f"{version} at {found.program}{remark}"
     method = found.mount_method()
@@ -88,11 +90,11 @@ def _compressors() -> Finding:
     return OK if "ZLIB" in names else DIFFERS, "compressors", f"the kernel reads {listed}"
 
 
-def _storage(place: Place) -> Iterator[Finding]:
-    for name, area in place.recipe["storage"].items():
-        path = place.areas.get(name)
+def _storage(site: UserSite) -> Iterator[Finding]:
+    for name, area in site.recipe["storage"].items():
+        path = site.areas.get(name)
         if not path:
-            tried = [place.fill(template, place.project) for template in area["paths"]]
+            tried = [site.expand(template, site.project) for template in area["paths"]]
             wanted = ", ".join(filter(None, tried) if any(tried) else area["paths"])
             yield DIFFERS if any(tried) else NOTE, name, f"not found: {wanted}"
             continue
@@ -100,18 +102,16 @@ def _storage(place: Place) -> Iterator[Finding]:
         where = path if real == path else f"{path} -> {real}"
         state = f"{shutil.disk_usage(path).free / 1e9:,.0f} GB free" if writable else "not writable"
         yield OK if writable else DIFFERS, name, f"{where}, {state}"
-    binds = [place.fill(template, place.project) for template in place.recipe["binds"]]
+    binds = [site.expand(template, site.project) for template in site.recipe["binds"]]
     absent = [path for path in binds if path and not os.path.exists(path)]
-    if binds:
-        yield (
-            (NOTE, "binds", f"absent: {', '.join(absent)}")
-            if absent
-            else (OK, "binds", "all there")
-        )
+    if absent:
+        yield NOTE, "binds", f"absent: {', '.join(absent)}"
+    elif binds:
+        yield OK, "binds", "all there"
 
 
-def _gpus(place: Place) -> Iterator[Finding]:
-    found, recipe, driver = gpus.present(), place.recipe, gpus.driver()
+def _gpus(site: UserSite) -> Iterator[Finding]:
+    found, recipe, driver = gpus.present(), site.recipe, gpus.driver()
     if not found:
         yield NOTE, "gpus", "none visible; run this in a GPU job too"
     else:
@@ -130,33 +130,39 @@ def _gpus(place: Place) -> Iterator[Finding]:
     if driver and stated and driver.partition(".")[0] != stated.partition(".")[0]:
         yield DIFFERS, "driver", f"{driver}; the recipe has {stated}"
     elif driver or found:
-        yield OK, "driver", driver or "the kernel's own"
+        yield OK, "driver", driver or "part of the kernel"
 
-    devices = [*host.entries("/sys/class/net"), *host.entries("/sys/class/infiniband")]
-    absent = [path for path in recipe["network_devices"] if not os.path.exists(path)]
-    remark = f"; the recipe's GPU nodes also have {', '.join(absent)}" if absent else ""
-    yield (DIFFERS if found else NOTE) if absent else OK, "network", ", ".join(devices) + remark
+
+def _network(site: UserSite) -> Finding:
+    folders = ("/sys/class/net", "/sys/class/infiniband")
+    devices = ", ".join(name for folder in folders for name in host.list_folder(folder))
+    absent = ", ".join(path for path in site.recipe["network_devices"] if not os.path.exists(path))
+    if not absent:
+        return OK, "network", devices
+    verdict = DIFFERS if gpus.present() else NOTE
+    return verdict, "network", f"{devices}; the recipe's GPU nodes also have {absent}"
 
 
 def _image(
-    place: Place, found: Optional[runtime.Runtime], options: Options, environ: Mapping[str, str]
+    site: UserSite, found: Optional[runtime.Runtime], options: Options, environ: Dict[str, str]
 ) -> Iterator[Finding]:
     if not options.image:
-        yield NOTE, "image", "name one to try a real mount: hpcrun --doctor IMAGE"
+        yield NOTE, "image", "to test a real mount, run: hpcrun --doctor IMAGE"
         return
     try:
         image = Image(options.image)
-        compressor = COMPRESSORS.get(number(image.superblock, 20, 2), "no squashfs")
+        compressor = COMPRESSORS.get(read_int(image.superblock, 20, 2), "no squashfs")
         facts = image.facts()
         origin = f"built for {facts.get('site')}" if facts else "not built by sifkit"
         yield OK, "image", f"{image.name}: {image.size / 1e6:,.0f} MB, {compressor}, {origin}"
-        problem = fit.misfit(image, place.recipe)
+        problem = fit.gpu_warning(image, site.recipe)
         if problem:
             yield NOTE, "gpu code", problem
         if found:
-            launch = Launch(image, place, found, environ)
-            plan(launch, options)
-            status, output = programs.ask(*launch.invocation(["true"]), timeout=600)
+            launch = Launch(image, site, environ)
+            plan_basics(launch, options, found.automatic_binds(environ))
+            argv, runtime_environ = found.command_line(launch, ["true"])
+            status, output = programs.run_program(argv, runtime_environ, timeout=600)
             yield (FAILS, "start", output) if status else (OK, "start", "it mounts and runs")
     except Failure as failure:
         yield _failed("image", failure)

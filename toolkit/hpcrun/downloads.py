@@ -1,29 +1,26 @@
 """Keep downloaded models out of a small home folder.
 
-This applies on login nodes too, so that a job without internet finds what was fetched for it.
+Login nodes use the same cache, so that a job without internet finds what was downloaded there.
 """
 
 import os
 
 from hpcrun import host
+from hpcrun.launch import Launch
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from hpcrun.launch import Launch
-
-# For each variable: its folder under ~/.cache, and the other variables that would move that.
+# For each variable: its folder under ~/.cache, and other variables that choose the same cache.
 CACHES = {
     "HF_HOME": ("huggingface", ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"]),
     "TORCH_HOME": ("torch", []),
 }
 
 
-def cache_on_scratch(launch: "Launch", scratch: str) -> None:
-    for name, (leaf, rivals) in CACHES.items():
-        usual = os.path.expanduser(f"~/.cache/{leaf}")
-        chosen = any(map(launch.get, [name, "XDG_CACHE_HOME", *rivals]))
-        if chosen or host.entries(f"{usual}/hub") or host.entries(f"{usual}/datasets"):
+def cache_on_scratch(launch: Launch, scratch: str) -> None:
+    for name, (subfolder, alternatives) in CACHES.items():
+        usual = os.path.expanduser(f"~/.cache/{subfolder}")
+        chosen = any(map(launch.get, [name, "XDG_CACHE_HOME", *alternatives]))
+        if chosen or host.list_folder(f"{usual}/hub") or host.list_folder(f"{usual}/datasets"):
             continue
-        launch.default(name, os.path.join(scratch, ".cache", leaf))
-        if name == "HF_HOME":  # The login must not move to where the whole project can read it.
-            launch.default("HF_TOKEN_PATH", f"{usual}/token")
+        launch.set_default(name, os.path.join(scratch, ".cache", subfolder))
+        if name == "HF_HOME":  # Keep the token at home: the whole project can read scratch.
+            launch.set_default("HF_TOKEN_PATH", f"{usual}/token")

@@ -1,18 +1,16 @@
-"""What of the host's environment gets in.
+"""Which of the host's variables reach the container, and the folders that they name.
 
-`--cleanenv` would lose the scheduler's, MPI's and the user's variables, so all pass but those that
-describe the host's own software.
+The runtime's `--cleanenv` would also remove the variables of the scheduler, MPI and the user. So
+hpcrun passes on all variables except those that describe software on the host.
 """
 
 import os
 
 from hpcrun import host
+from hpcrun.launch import Launch
+from hpcrun.mounts import is_within
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from hpcrun.launch import Launch
-
-HOST_STATE = """
+HOST_SOFTWARE = """
     PYTHONHOME PYTHONPATH PYTHONSTARTUP PYTHONUSERBASE PYTHONEXECUTABLE PYTHONPLATLIBDIR
     PYTHONPYCACHEPREFIX VIRTUAL_ENV VIRTUAL_ENV_PROMPT CONDA_DEFAULT_ENV CONDA_EXE CONDA_PYTHON_EXE
     CONDA_SHLVL CONDA_PROMPT_MODIFIER CC CXX CPP FC F77 F90 LD AR MPICC MPICXX CUDAHOSTCXX CFLAGS
@@ -22,7 +20,7 @@ HOST_STATE = """
     GDAL_DATA PROJ_DATA PROJ_LIB QT_PLUGIN_PATH TCL_LIBRARY JAVA_HOME R_HOME PERL5LIB LOCPATH
     GCONV_PATH LANGUAGE BASH_ENV PS1 PROMPT_COMMAND HPCRUN_RUNTIME HPCRUN_PYTHON
 """
-HOST_STATE_PREFIXES = ("CONDA_PREFIX", "CONDA_BACKUP_", "_CONDA_", "_CE_", "BASH_FUNC_")
+HOST_SOFTWARE_PREFIXES = ("CONDA_PREFIX", "CONDA_BACKUP_", "_CONDA_", "_CE_", "BASH_FUNC_")
 PORTABLE_LOCALES = ("C", "POSIX", "C.UTF-8", "C.utf8")
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -31,7 +29,7 @@ CERTIFICATES = """
     AWS_CA_BUNDLE NODE_EXTRA_CA_CERTS
 """
 
-# These fill a home's file quota, and ranks on several nodes corrupt them there.
+# In the home folder, these caches use up the file quota, and ranks on several nodes corrupt them.
 NODE_CACHES = {
     "NUMBA_CACHE_DIR": "numba",
     "TRITON_CACHE_DIR": "triton",
@@ -42,26 +40,26 @@ NODE_CACHES = {
     "CUPY_CACHE_DIR": "cupy",
     "MPLCONFIGDIR": "matplotlib",
 }
-# Folders that programs inside must be able to write to, wherever the user has put them.
+# These variables name folders that programs in the container must be able to write to.
 NAMED_FOLDERS = """
     TMPDIR XDG_CACHE_HOME SIFKIT_CACHE_DIR HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME
     WANDB_DIR
 """
 
 
-def drop_host_state(launch: "Launch") -> None:
-    unwanted = set(HOST_STATE.split())
+def drop_host_software(launch: Launch) -> None:
+    unwanted = set(HOST_SOFTWARE.split())
     for name, value in list(launch.environ.items()):
         foreign_locale = (name == "LANG" or name[:3] == "LC_") and value not in PORTABLE_LOCALES
-        if foreign_locale or name in unwanted or name.startswith(HOST_STATE_PREFIXES):
+        if foreign_locale or name in unwanted or name.startswith(HOST_SOFTWARE_PREFIXES):
             del launch.environ[name]
-    launch.default("LANG", "C.UTF-8")
-    launch.default("PYTHONNOUSERSITE", "1")
+    launch.set_default("LANG", "C.UTF-8")
+    launch.set_default("PYTHONNOUSERSITE", "1")
 
 
-def carry_certificates(launch: "Launch") -> None:
-    """Bring in the certificates that the host's variables name, or fall back on the image's."""
-    carried: "dict[str, str]" = {}
+def expose_certificates(launch: Launch) -> None:
+    """Bind the certificates that the host's variables name. If one is missing, use the image's."""
+    targets: "dict[str, str]" = {}
     for name in CERTIFICATES.split():
         path = launch.environ.get(name)
         if not path:
@@ -70,16 +68,16 @@ def carry_certificates(launch: "Launch") -> None:
             del launch.environ[name]
             if launch.image.run and name != "SSL_CERT_DIR":
                 launch.environ[name] = CA_BUNDLE
-        elif not launch.mounts.shows(host.absolute(path)):
+        elif not launch.mounts.is_visible(host.absolute(path)):
             source = os.path.realpath(path)
-            launch.environ[name] = carried.setdefault(source, f"/.hpcrun/{name}")
-            launch.mounts.add(source, carried[source], "ro")
+            launch.environ[name] = targets.setdefault(source, f"/.hpcrun/{name}")
+            launch.mounts.add(source, targets[source], "ro")
 
 
-def expose_named_folders(launch: "Launch") -> None:
+def expose_named_folders(launch: Launch) -> None:
     for name in [*NAMED_FOLDERS.split(), *NODE_CACHES]:
         folder = launch.get(name)
-        if folder.startswith("/") and not launch.is_bound_by_user(folder):
+        if folder.startswith("/") and not is_within(folder, *launch.mounts.explicit):
             try:
                 os.makedirs(folder, exist_ok=True)
                 launch.mounts.expose(host.absolute(folder))
@@ -87,24 +85,24 @@ def expose_named_folders(launch: "Launch") -> None:
                 host.warn(f"{name} names {folder}, which cannot be made: {error.strerror}")
 
 
-def expose_own_code(launch: "Launch") -> None:
-    """Bind what `--env PYTHONPATH` names, except where it is likely to mean the image's folder."""
+def expose_python_path(launch: Launch) -> None:
+    """Bind the folders in `--env PYTHONPATH`. Those in /usr and /opt probably mean the image's."""
     for entry in filter(os.path.exists, launch.forced.get("PYTHONPATH", "").split(":")):
         path = host.absolute(entry)
-        if not (path.startswith(("/usr/", "/opt/")) or launch.is_bound_by_user(path)):
+        if not (path.startswith(("/usr/", "/opt/")) or is_within(path, *launch.mounts.explicit)):
             launch.mounts.expose(path)
 
 
-def use_node_caches(launch: "Launch") -> None:
-    """Each image gets its own, or numba would mistake one image's files for another's."""
+def use_node_caches(launch: Launch) -> None:
+    """Put caches on node-local storage, one set per image: numba would mix up two images' files."""
     settings = os.path.expanduser("~/.config/matplotlib/matplotlibrc")
     if not launch.get("MPLCONFIGDIR") and os.path.exists(settings):
-        launch.default("MATPLOTLIBRC", settings)
+        launch.set_default("MATPLOTLIBRC", settings)
     try:
-        folder = os.path.join(launch.node_folder(), launch.image.fingerprint)
-        for name, leaf in NODE_CACHES.items():
+        folder = os.path.join(launch.site.node_folder(), launch.image.fingerprint)
+        for name, subfolder in NODE_CACHES.items():
             if not launch.get(name):
-                os.makedirs(os.path.join(folder, leaf), exist_ok=True)
-                launch.default(name, os.path.join(folder, leaf))
+                os.makedirs(os.path.join(folder, subfolder), exist_ok=True)
+                launch.set_default(name, os.path.join(folder, subfolder))
     except OSError as error:
-        host.warn(f"caches stay where they were, because {error.filename}: {error.strerror}")
+        host.warn(f"cannot put caches on this node's storage: {error.filename}: {error.strerror}")

@@ -1,14 +1,10 @@
-"""Small dealings with this machine and its user."""
+"""Small helpers: messages to the user, and reading this machine's files and variables."""
 
 import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
 
 class Failure(Exception):
-    """A failure that names the thing and the cause; `hint` is the next step."""
+    """An error for the user. The message names the thing and the cause; `hint` is the next step."""
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message)
@@ -16,25 +12,30 @@ class Failure(Exception):
 
 
 def say(message: str) -> None:
-    os.write(2, os.fsencode(f"hpcrun: {message}\n"))  # One write, so that ranks do not interleave.
+    # A single write, so that the messages of several ranks do not get mixed.
+    os.write(2, os.fsencode(f"hpcrun: {message}\n"))
 
 
 def warn(message: str) -> None:
-    """Warn once per node, however many tasks it has."""
-    if is_first_on_node(os.environ):
+    """Print a warning, but only in the first task on each node."""
+    if is_first_on_node():
         say(f"warning: {message}")
 
 
-def is_first_on_node(environ: "Mapping[str, str]") -> bool:
-    return environ.get("OMPI_COMM_WORLD_LOCAL_RANK", environ.get("SLURM_LOCALID", "0")) == "0"
+def is_first_on_node() -> bool:
+    return os.getenv("OMPI_COMM_WORLD_LOCAL_RANK", os.getenv("SLURM_LOCALID", "0")) == "0"
 
 
-def short_name() -> str:
+def parse_int(text: "str | None", default: int = 0) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 19 else default
+
+
+def short_hostname() -> str:
     return os.uname().nodename.partition(".")[0]
 
 
 def read(path: str) -> str:
-    """The text of a small file, or nothing if it cannot be read."""
+    """The text of a small file, or "" if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return os.fsdecode(file.read())
@@ -42,8 +43,8 @@ def read(path: str) -> str:
         return ""
 
 
-def entries(folder: str) -> "list[str]":
-    """The names in a folder, or none if it cannot be read."""
+def list_folder(folder: str) -> "list[str]":
+    """The sorted names in a folder, or an empty list if it cannot be read."""
     try:
         return sorted(os.listdir(folder))
     except OSError:
@@ -59,26 +60,26 @@ def which(name: str, path: str) -> "str | None":
 
 
 def working_folder() -> str:
-    """The working folder by the name that the user reached it by."""
+    """The working folder as the user's shell names it, with symbolic links not resolved."""
     try:
         physical = os.getcwd()
     except OSError:
-        raise Failure("the working folder no longer exists", "cd to one that does") from None
+        raise Failure("the working folder no longer exists", "cd to another folder") from None
     logical = os.path.normpath(os.environ.get("PWD", physical))
     return logical if logical[0] == "/" and os.path.realpath(logical) == physical else physical
 
 
 def absolute(path: str) -> str:
-    """Like `abspath`, but `..` after a symbolic link leads where the kernel says it does."""
+    """Like `abspath`, but a `..` after a symbolic link is resolved as the kernel resolves it."""
     if ".." in path.split("/"):
         return os.path.realpath(path)
     return "/" + os.path.normpath(os.path.join(working_folder(), path)).lstrip("/")
 
 
 def private_folder(parent: str) -> str:
-    """The user's own folder in a temporary folder that others may share, made if need be."""
-    attempt = 0
-    while True:  # Anyone could have taken a name first, and all ranks must agree on the next.
+    """Find or create a folder in `parent` that only this user can access."""
+    # Another user may have taken a name. All ranks try the same names, so they agree on one.
+    for attempt in range(100):
         path = os.path.join(parent, f"hpcrun-{os.geteuid()}" + (f".{attempt}" if attempt else ""))
         try:
             os.mkdir(path, 0o700)
@@ -87,9 +88,7 @@ def private_folder(parent: str) -> str:
         status = os.lstat(path)
         if status.st_uid == os.geteuid() and status.st_mode & 0o170077 == 0o040000:
             return path
-        attempt += 1
-        if attempt == 100:
-            raise PermissionError(1, "no folder there stays private", parent)
+    raise PermissionError(1, "cannot create a private folder there", parent)
 
 
 def is_utf8(text: str) -> bool:

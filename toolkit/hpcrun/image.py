@@ -1,4 +1,4 @@
-"""Just enough of the SIF format to refuse a broken image before the runtime tries to mount it."""
+"""Read the table of a SIF file, to refuse a damaged image before the runtime tries to mount it."""
 
 import os
 import zlib
@@ -14,12 +14,16 @@ PARTITION, PRIMARY_SQUASHFS = b"\x04\x40\0\0", b"\1\0\0\0\2\0\0\0"
 INDEX, RUN = b"sifkit-index.json", b"sifkit-run.json"
 
 
-def number(data: bytes, offset: int, size: int = 8) -> int:
+def read_int(data: bytes, offset: int, size: int = 8) -> int:
     return int.from_bytes(data[offset : offset + size], "little")
 
 
 class Image:
-    """A whole SIF file, whoever built it. `index` and `run` are empty unless sifkit did."""
+    """A SIF file from any builder.
+
+    `index` and `run` hold sifkit-index.json and sifkit-run.json. They are empty if sifkit did not
+    build the image.
+    """
 
     def __init__(self, name: str) -> None:
         self.name, self.path = name, absolute(name)
@@ -30,17 +34,18 @@ class Image:
         with open(name, "rb", buffering=0) as file:
             self.size = os.fstat(file.fileno()).st_size
             front = self._read(file.fileno())
-        # Tells images apart well enough to name their caches; `hashlib` is slow to import.
+        self.has_gpu_code = b'"targets"' in self.run  # Faster than parsing the JSON.
+        # A checksum is enough to name the image's caches, and `hashlib` is slow to import.
         self.fingerprint = f"{zlib.crc32(front + self.index):08x}{self.size:x}"
 
     def identity(self) -> "str | None":
-        """The hash of the index, and so of all content, as `sifkit inspect` shows it."""
+        """The hash of the index, which covers all content. `sifkit inspect` shows the same."""
         import hashlib
 
         return hashlib.sha256(self.index).hexdigest() if self.index else None
 
     def facts(self) -> "dict[str, Any]":
-        """What sifkit recorded for the launcher; nothing if it is absent or of a later version."""
+        """The content of sifkit-run.json. Empty if it is missing or has an unknown version."""
         try:
             facts = _parse_json((self.run or b"{}").decode())
         except (ValueError, RecursionError):
@@ -52,41 +57,39 @@ class Image:
         if header[32:42] != b"SIF_MAGIC\0":
             why = "is not a SIF image" if header else "is empty"
             raise Failure(f"{self.name} {why}", "name a file that `sifkit build` wrote")
-        slots, start = number(header, 88), number(header, 96)
+        slots, start = read_int(header, 88), read_int(header, 96)
         if len(header) < HEADER_SIZE or slots > MAX_SLOTS:
-            raise self._damaged("its header is cut short or garbled")
-        self._require(start + slots * DESCRIPTOR_SIZE)
+            raise self._damaged("its header is cut short or invalid")
+        self._require_size(start + slots * DESCRIPTOR_SIZE)
         table = os.pread(descriptor, slots * DESCRIPTOR_SIZE, start)
-        used = [
-            table[at : at + DESCRIPTOR_SIZE]
-            for at in range(0, len(table), DESCRIPTOR_SIZE)
-            if table[at + 4]
-        ]
-        self._require(max([number(entry, 17) + number(entry, 25) for entry in used] or [0]))
+        entries = [table[at : at + DESCRIPTOR_SIZE] for at in range(0, len(table), DESCRIPTOR_SIZE)]
+        used = [(entry, read_int(entry, 17), read_int(entry, 25)) for entry in entries if entry[4]]
+        self._require_size(max([offset + size for _, offset, size in used] or [0]))
         documents = {}
-        for entry in used:
-            offset, size, name = number(entry, 17), number(entry, 25), entry[73:201].rstrip(b"\0")
+        for entry, offset, size in used:
+            name = entry[73:201].rstrip(b"\0")
             if entry.startswith(PARTITION) and entry.startswith(PRIMARY_SQUASHFS, 201):
                 self.superblock = os.pread(descriptor, 96, offset)
                 if not self.superblock.startswith(b"hsqs"):
                     raise self._damaged("its file system is missing")
             elif name in (INDEX, RUN):
                 documents[name] = os.pread(descriptor, min(size, MAX_DOCUMENT_SIZE), offset)
-                if not documents[name].rstrip().endswith(b"}"):  # As in a preallocated download.
+                # An unfinished download may have the full size, but end in zeros.
+                if not documents[name].rstrip().endswith(b"}"):
                     raise self._damaged(f"its {name.decode()} is cut short")
         self.index, self.run = documents.get(INDEX, b""), documents.get(RUN, b"")
         return header + table
 
-    def _require(self, size: int) -> None:
+    def _require_size(self, size: int) -> None:
         if size > self.size:
-            raise self._damaged(f"it is cut short, at {self.size:,} of {size:,} bytes or more")
+            raise self._damaged(f"it is cut short: it has {self.size:,} of at least {size:,} bytes")
 
     def _damaged(self, why: str) -> Failure:
         return Failure(f"{self.name} is damaged: {why}", "copy, pull or build it again")
 
 
 def _parse_json(text: str) -> "Any":
-    """`json` imports `re`, which would slow the start of every GPU image. Its scanner does not."""
+    """Call the C scanner of `json` directly, because `json` imports `re`, which is slow."""
 
     class Settings:
         strict, object_hook, object_pairs_hook = True, None, None
@@ -96,7 +99,7 @@ def _parse_json(text: str) -> "Any":
         from _json import make_scanner
 
         return make_scanner(Settings)(text, 0)[0]  # type: ignore[arg-type]
-    except Exception:  # How it fails varies with the version, so let `json` judge.
+    except Exception:  # Its errors differ between Python versions, so let `json` report them.
         import json
 
         return json.loads(text)

@@ -1,13 +1,16 @@
-"""The entry point: plan the launch, then become the runtime."""
+"""The entry point. `_launch` lists the steps of a launch, in order."""
 
 import os
 import sys
 
-from hpcrun import host, recipes, runtime, site
+from hpcrun import host, recipes
 from hpcrun.host import Failure
 from hpcrun.image import Image
-from hpcrun.launch import Launch, plan
+from hpcrun.launch import Launch
 from hpcrun.options import USAGE, Options
+from hpcrun.plan import plan_basics
+from hpcrun.runtime import find_for_launch, is_in_container
+from hpcrun.site import UserSite, choose
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,122 +18,115 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 
-    ReadRecipe = Callable[[str], site.Recipe]
+    from hpcrun.site import Recipe
 else:
-    import _signal as signal  # `signal` itself would import `enum`.
+    import _signal as signal  # `signal` imports `enum`, which is slow.
 
 
-def main(argv: "list[str]", read_recipe: "ReadRecipe | None" = None) -> "NoReturn":
+def main(argv: "list[str]", read_recipe: "Callable[[str], Recipe] | None" = None) -> "NoReturn":
     """Run hpcrun. A caller that can read recipe files passes `read_recipe`."""
     try:
-        status = _run(argv, read_recipe)
+        _run(argv, read_recipe)
     except Failure as failure:
         host.say(f"error: {failure}\nhint: {failure.hint}")
-        status = 125
     except OSError as error:
         host.say(f"error: {error.filename}: {error.strerror}" if error.filename else str(error))
-        status = 125
     except KeyboardInterrupt:
-        status = 130
-    sys.exit(status)
+        sys.exit(130)
+    sys.exit(125)
 
 
-def _run(argv: "list[str]", read_recipe: "ReadRecipe | None") -> int:
+def _run(argv: "list[str]", read_recipe: "Callable[[str], Recipe] | None") -> "NoReturn":
     options, environ = Options(argv), dict(os.environ)
     if options.help or options.version:
-        _print(USAGE.rstrip() if options.help else f"hpcrun {recipes.VERSION}")
-        return 0
+        _print_and_exit(USAGE.rstrip() if options.help else f"hpcrun {recipes.VERSION}")
     name = options.site or environ.get("HPCRUN_SITE", "")
     if "/" in name or name.endswith((".yaml", ".yml")):
-        recipe = read_recipe(name) if read_recipe else _hand_to_sifkit(name, argv)
+        recipe = read_recipe(name) if read_recipe else _exec_sifkit(name, argv)
     else:
-        recipe = site.choose(name, environ)
-    place = site.Place(recipe, environ, options.project)
+        recipe = choose(name, environ)
+    site = UserSite(recipe, environ, options.project)
     if options.doctor:
-        from hpcrun.doctor import examine
+        from hpcrun.doctor import check_machine
 
-        report, healthy = examine(place, options, environ)
-        _print(report)
-        return 0 if healthy else 1
+        report, healthy = check_machine(site, options, environ)
+        _print_and_exit(report, status=0 if healthy else 1)
+    _launch(site, options, environ)
+
+
+def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoReturn":
+    """Run the user's command. A step that only some launches need imports its module itself."""
     if not options.image:
         raise Failure("no image is named", "usage: hpcrun [OPTION]... IMAGE [COMMAND...]")
-
     image = Image(options.image)
-    if environ.get("HPCRUN_IMAGE") == image.path and runtime.is_in_container():
-        # A shim was called from inside its own image.
-        return _become(["/usr/bin/env", *options.env, *(options.command or ["sh"])], environ)
-    found = runtime.find(recipe, environ)
-    if not found:
-        if not options.dry_run:
-            raise runtime.missing(recipe)
-        host.warn("found no runtime, so this shows the command for SingularityCE")
-        found = runtime.Runtime("/usr/bin/singularity")
-    launch = Launch(image, place, found, environ)
-    command = plan(launch, options)
-    _add_extras(launch, options, command)
-    if options.dry_run:
-        from hpcrun.shell import pasteable
+    if environ.get("HPCRUN_IMAGE") == image.path and is_in_container():
+        # We are already in this image, for example because a program in it called its shim.
+        _exec(["/usr/bin/env", *options.env, *(options.command or ["sh"])], environ)
+    runtime = find_for_launch(site.recipe, environ, options.dry_run)
 
-        _print(pasteable(launch, command, environ))
-        return 0
-    if launch.cores:
-        from hpcrun.placement import pin
+    # Decide the binds and the variables.
+    launch = Launch(image, site, environ)
+    plan_basics(launch, options, runtime.automatic_binds(environ))
+    if image.has_gpu_code and host.is_first_on_node():
+        from hpcrun import fit
 
-        pin(launch.cores)
-    return _become(*launch.invocation(command))
+        fit.warn_if_unsupported(image, site.recipe)
+    if site.job:
+        from hpcrun import job
 
+        job.prepare(launch)
+    for text in options.data:
+        from hpcrun import data
 
-def _add_extras(launch: Launch, options: Options, command: "list[str]") -> None:
-    """Do what only some launches need. Each costs an import."""
-    if b'"targets"' in launch.image.run and host.is_first_on_node(launch.environ):
-        from hpcrun.fit import misfit
-
-        problem = misfit(launch.image, launch.place.recipe)
-        if problem:
-            host.warn(problem)
-    if launch.place.job:
-        from hpcrun.job import prepare
-
-        prepare(launch, command)
-    if options.data:
-        from hpcrun.data import mount
-
-        for text in options.data:
-            mount(launch, text, options.dry_run)
+        data.mount(launch, runtime, text, options.dry_run)
     if options.stage and not options.dry_run:
-        from hpcrun.stage import stage
+        from hpcrun import stage
 
-        stage(launch)
+        stage.use_local_copy(launch)
     if options.venv:
-        from hpcrun.venv import activate
+        from hpcrun import venv
 
-        activate(launch, options.venv, options.dry_run)
+        venv.activate(launch, runtime, options.venv, options.dry_run)
     if options.record and not options.dry_run:
-        from hpcrun.record import append
+        from hpcrun import record
 
-        append(options.record, launch, options)
+        record.append(launch, options)
+
+    # Turn them into the runtime's command line, and print it or run it.
+    if options.dry_run:
+        from hpcrun import dry_run
+
+        _print_and_exit(dry_run.shell_command(launch, runtime, environ))
+    if launch.cores:
+        from hpcrun import placement
+
+        placement.pin(launch.cores)
+    _exec(*runtime.command_line(launch, launch.command))
 
 
-def _hand_to_sifkit(name: str, argv: "list[str]") -> "NoReturn":
-    """Recipes are YAML, which the standard library cannot read."""
-    beside = os.path.dirname(os.path.realpath(sys.argv[0]))
-    sifkit = host.which("sifkit", f"{beside}:{os.environ.get('PATH', '')}")
+def _exec_sifkit(name: str, argv: "list[str]") -> "NoReturn":
+    """Let `sifkit run` do the launch: a recipe file is YAML, which hpcrun cannot read."""
+    own_folder = os.path.dirname(os.path.realpath(sys.argv[0]))
+    sifkit = host.which("sifkit", f"{own_folder}:{os.environ.get('PATH', '')}")
     if not sifkit:
         raise Failure(
             f"cannot read the recipe {name} without sifkit",
-            f"where sifkit is, build it in with: sifkit launcher -o hpcrun --site {name}",
+            "on a machine that has sifkit, write a launcher that contains the recipe:"
+            f" sifkit launcher -o hpcrun --site {name}",
         )
     unwanted = ("PYTHONHOME", "PYTHONPATH")
-    _become([sifkit, "run", *argv], {k: v for k, v in os.environ.items() if k not in unwanted})
+    _exec([sifkit, "run", *argv], {k: v for k, v in os.environ.items() if k not in unwanted})
 
 
-def _become(argv: "list[str]", environ: "dict[str, str]") -> "NoReturn":
-    """With no process left in between, signals, descriptors and the status are the job's own."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which would be kept.
+def _exec(argv: "list[str]", environ: "dict[str, str]") -> "NoReturn":
+    """Replace this process, so that signals, open files and the exit status need no forwarding."""
+    # Python ignores these two signals, and the new program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execve(argv[0], argv, environ)
 
 
-def _print(text: str) -> None:
+def _print_and_exit(text: str, status: int = 0) -> "NoReturn":
     sys.stdout.buffer.write(os.fsencode(text + "\n"))
     sys.stdout.flush()
+    sys.exit(status)

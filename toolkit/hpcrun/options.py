@@ -1,28 +1,28 @@
-"""The command line. Options end at the image; all that follows is the user's command."""
+"""The command line. Options come before the image, and everything after it is the command."""
 
 from hpcrun.host import Failure
 
 USAGE = """\
 usage: hpcrun [OPTION]... IMAGE [COMMAND...]
 
-Run COMMAND, or else a shell, in a SIF image, with the site's storage bound.
+Run COMMAND in a SIF image, with the site's storage bound. Without COMMAND, open a shell.
 
   --site NAME            the site's recipe (default: $HPCRUN_SITE, or detected)
-  --project NAME         whose storage HPC_SCRATCH and the like name
+  --project NAME         the project for HPC_PROJECT, HPC_SCRATCH and HPC_FLASH
                          (default: $HPCRUN_PROJECT, or detected)
   --bind SRC[:DST[:ro]]  make another host path visible; repeatable
-  --env NAME=VALUE       set a variable, whatever the host or the image says; repeatable
-  --data FILE:DIR        mount at DIR a data set that `sifkit pack` wrote; repeatable
-  --venv DIR             put a writable environment, made on first use, on top of the image
+  --env NAME=VALUE       set a variable, overriding the host and the image; repeatable
+  --data FILE:DIR        mount a data set from `sifkit pack` at DIR; repeatable
+  --venv DIR             add a writable virtual environment, created on first use
   --stage                run from a copy of the image on node-local storage
   --record FILE          append a line of JSON that describes this run
   --dry-run              print the command instead of running it
-  --doctor               check this machine, and IMAGE if given, against the site's recipe
+  --doctor               compare this machine with the site's recipe, and try IMAGE if given
   --version              show the version
   -h, --help             show this text
 
 $HPCRUN_RUNTIME names the Apptainer or SingularityCE program to use.
-The exit status is the command's own, 125 if hpcrun fails, and 127 if the image lacks the command.
+The exit status is that of COMMAND, 125 if hpcrun fails, or 127 if COMMAND is not found.
 
 Examples:
   hpcrun env.sif python train.py
@@ -49,19 +49,19 @@ class Options:
             word = words.pop(0)
             if word == "--":
                 break
-            self._take("--help" if word == "-h" else word, words)
+            self._parse_option("--help" if word == "-h" else word, words)
         if words:
             self.image = words.pop(0)
         self.command = words[1:] if words[:1] == ["--"] else words
 
-    def _take(self, word: str, rest: "list[str]") -> None:
+    def _parse_option(self, word: str, rest: "list[str]") -> None:
         flag, equals, value = word.partition("=")
         name = flag[2:].replace("-", "_")
         if word in SWITCHES:
             setattr(self, name, True)
             return
         if flag not in SINGLE + REPEATED:
-            from hpcrun.spelling import did_you_mean
+            from hpcrun.suggest import did_you_mean
 
             hint = did_you_mean(flag, SWITCHES + SINGLE + REPEATED)
             raise Failure(f"unknown option '{word}'", hint)

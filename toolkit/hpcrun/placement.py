@@ -1,83 +1,83 @@
-"""A task's GPUs, and the network adapters and cores that lie nearest to them."""
+"""A task's GPUs, and the network adapters and cores that are nearest to them."""
 
 import os
 
 from hpcrun import gpus
-from hpcrun.ranks import Task, number
+from hpcrun.host import parse_int
+from hpcrun.ranks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
-    Slot = dict[str, Any]
+    Slot = dict[str, Any]  # From the recipe: a GPU's PCI bus, and its nearest cores and adapter.
 
 
 class Placement:
-    """A task sees `count` GPUs. It has `own` of them to itself, and should use index `device`."""
+    """A task sees `gpu_count` GPUs, and its share is `own_gpus`. It should use index `device`."""
 
-    def __init__(self, task: Task, slots: "list[Slot]", environ: "Mapping[str, str]") -> None:
-        found, shown = gpus.present(), gpus.visible(environ)
-        on_node = len(found) or number(environ.get("SLURM_GPUS_ON_NODE"))
-        self.count = on_node if shown is None else len(shown)
-        if not self.count:
-            self.own, self.device = 0, task.local_rank
-        elif self.count == number(environ.get("SLURM_GPUS_PER_TASK")):
-            self.own, self.device = self.count, 0
+    def __init__(self, task: Task, slots: "list[Slot]", environ: "dict[str, str]") -> None:
+        found, visible = gpus.present(), gpus.visible(environ)
+        on_node = len(found) or parse_int(environ.get("SLURM_GPUS_ON_NODE"))
+        self.gpu_count = count = on_node if visible is None else len(visible)
+        if not count:
+            self.own_gpus, self.device = 0, task.local_rank
+        elif count == parse_int(environ.get("SLURM_GPUS_PER_TASK")):
+            self.own_gpus, self.device = count, 0
         else:
-            self.own = max(self.count // task.local_size, 1)
-            self.device = task.local_rank % self.count
+            self.own_gpus, self.device = max(count // task.local_size, 1), task.local_rank % count
 
-        seen = _slots(slots, found, shown, environ)
-        nearest = [seen[self.device]] if self.own == 1 and len(seen) == self.count else []
-        # Given several adapters, NCCL itself takes the nearest.
+        seen = _visible_slots(slots, found, visible, environ)
+        nearest = [seen[self.device]] if self.own_gpus == 1 and len(seen) == count else []
+        # If NCCL gets several adapters, it chooses the nearest itself.
         adapters = [slot["adapter"] for slot in nearest or seen or slots if slot["adapter"]]
         self.adapters = ",".join(dict.fromkeys(adapters))
         self.cores = nearest[0]["cores"] if nearest and _may_pin(task, slots, environ) else ""
 
 
-def _slots(
+def _visible_slots(
     slots: "list[Slot]",
     found: "list[gpus.Gpu]",
-    shown: "list[str] | None",
-    environ: "Mapping[str, str]",
+    visible: "list[str] | None",
+    environ: "dict[str, str]",
 ) -> "list[Slot]":
-    """The slot of each GPU that the task sees, in its order; none where that is uncertain."""
+    """The slot of each GPU that the task sees, in the same order. Empty if we cannot be sure."""
     by_bus = {slot["bus"]: slot for slot in slots}
-    indexes = [number(name, len(slots)) for name in shown or ()]
-    if found:  # A cgroup numbers what it allows from 0, so only the bus tells which GPU this is.
+    indexes = [parse_int(name, len(slots)) for name in visible or ()]
+    if found:  # In a cgroup the GPUs are renumbered from 0, so only the bus identifies a GPU.
         slots = [by_bus[gpu.bus] for gpu in found] if all(g.bus in by_bus for g in found) else []
-    elif shown is not None and indexes == list(range(len(indexes))) and len(indexes) < len(slots):
+    elif visible is not None and len(indexes) < len(slots) and indexes == [*range(len(indexes))]:
+        # These numbers may come from a cgroup too. Slurm's variables have the node's own numbers.
         granted = environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS", "")
-        indexes = [number(name, len(slots)) for name in granted.split(",")]
-        if len(indexes) != len(shown):
+        indexes = [parse_int(name, len(slots)) for name in granted.split(",")]
+        if len(indexes) != len(visible):
             return []
-    if shown is None:
+    if visible is None:
         return slots
     return [slots[at] for at in indexes] if all(at < len(slots) for at in indexes) else []
 
 
-def _may_pin(task: Task, slots: "list[Slot]", environ: "Mapping[str, str]") -> bool:
-    """Whether the tasks have a whole node, one GPU each, and no binding of the user's."""
+def _may_pin(task: Task, slots: "list[Slot]", environ: "dict[str, str]") -> bool:
+    """Pin only if the tasks fill a node with one GPU each, and the user has not bound them."""
     if task.local_size != len(slots) or not all(slot["cores"] for slot in slots):
         return False
-    if task.node_cores < sum(len(_span(slot["cores"])) for slot in slots):
+    if task.node_cores < sum(len(_core_range(slot["cores"])) for slot in slots):
         return False
-    # Slurm reports its automatic binding as masks too, but those come in rising order.
+    # Slurm also reports its own automatic binding as masks, but those are in increasing order.
     kind, _, masks = environ.get("SLURM_CPU_BIND", "").partition(":")
     order = [mask.lower().replace("0x", "").zfill(128) for mask in masks.split(",")]
     automatic = ("", "quiet", "verbose", "mask_cpu", "cores", "threads")
     return all(word in automatic for word in kind.split(",")) and order == sorted(order)
 
 
-def _span(cores: str) -> range:
+def _core_range(cores: str) -> range:
     first, last = cores.split("-")
     return range(int(first), int(last) + 1)
 
 
 def pin(cores: str) -> None:
-    """Move to `cores`, unless the job may not use them all."""
-    before, wanted = os.sched_getaffinity(0), set(_span(cores))
+    """Pin this process to `cores`. Change nothing unless the job may use all of them."""
+    before, wanted = os.sched_getaffinity(0), set(_core_range(cores))
     try:
         os.sched_setaffinity(0, wanted)
     except OSError:

@@ -1,10 +1,10 @@
-"""Ask other programs. A plain launch never does."""
+"""Run other programs and read their output. A plain launch does not need this module."""
 
 import re
 import subprocess
 from typing import Mapping, Optional, Sequence, Tuple
 
-# A login shell defines `module` where the user's shell did not export it.
+# Loads the module "$1", and prints the path of the first program found among the other arguments.
 MODULE_PROBE = """
 module load "$1" >/dev/null 2>&1 || exit
 shift
@@ -12,15 +12,15 @@ for name; do echo; command -v "$name" && break; done
 """
 
 
-def ask(
+def run_program(
     argv: Sequence[str], env: Optional[Mapping[str, str]] = None, timeout: Optional[int] = 20
 ) -> Tuple[int, str]:
-    """A program's exit status, and its output: on failure, with what it said on standard error."""
+    """Return a program's exit status and output. If it failed, that includes standard error."""
     try:
         result = subprocess.run(
             argv,
             env=env,
-            stdin=subprocess.DEVNULL,  # Ours belongs to the user's command.
+            stdin=subprocess.DEVNULL,  # Leave standard input for the user's command.
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             timeout=timeout,
@@ -31,23 +31,24 @@ def ask(
     return result.returncode, output.decode(errors="replace").strip()
 
 
-def answer(argv: Sequence[str]) -> str:
-    """What a program prints, or nothing if it is absent or fails."""
-    status, output = ask(argv)
+def output_of(argv: Sequence[str]) -> str:
+    """What a program prints, or "" if it is missing or fails."""
+    status, output = run_program(argv)
     return "" if status else output
 
 
-def runs_sif(version: str) -> bool:
-    """Whether a runtime that gives this `--version` knows SIF. Singularity 2 prints a number."""
+def supports_sif(version: str) -> bool:
+    """Judge a runtime's `--version`. Singularity 2 cannot run SIF, and prints only a number."""
     return bool(version) and not re.match(r"2\.\d", version)
 
 
-def from_modules(modules: Sequence[str], names: Sequence[str]) -> Optional[str]:
+def find_in_modules(modules: Sequence[str], names: Sequence[str]) -> Optional[str]:
     """The path of the runtime that one of these environment modules provides."""
     for module in modules:
+        # If the user's shell did not export the `module` function, a login shell defines it.
         for flags in ("-c", "-lc"):
-            output = answer(["bash", flags, MODULE_PROBE, "hpcrun", module, *names])
+            output = output_of(["bash", flags, MODULE_PROBE, "hpcrun", module, *names])
             program = output.rpartition("\n")[2]
-            if program.startswith("/") and runs_sif(answer([program, "--version"])):
+            if program.startswith("/") and supports_sif(output_of([program, "--version"])):
                 return program
     return None

@@ -1,21 +1,19 @@
-"""`--record FILE`: one line of JSON for each run, to say later what produced a result."""
+"""`--record FILE`: one line of JSON for each run, to show later what produced a result."""
 
 import json
 import os
 import re
 import time
-from typing import TYPE_CHECKING, List, Mapping, Optional
+from typing import Dict, List, Optional
 
 from hpcrun import gpus, host
-from hpcrun.host import Failure
-from hpcrun.once import turn
-from hpcrun.ranks import Task, number
+from hpcrun.file_lock import locked
+from hpcrun.host import Failure, parse_int
+from hpcrun.launch import Launch
+from hpcrun.options import Options
+from hpcrun.ranks import Task
 
-if TYPE_CHECKING:
-    from hpcrun.launch import Launch
-    from hpcrun.options import Options
-
-# A name that ends so holds a secret: `--hf-token` and `apiKey` do, `--max-tokens` does not.
+# Endings of names that hold a secret. `--hf-token` and `apiKey` match; `--max-tokens` does not.
 SECRET = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|[-_.]key|apikey)"
 VALUE = r"""(?:Bearer\s+|Basic\s+)?(?:"[^"]*"|'[^']*'|[^\s"';]+)"""
 PATTERNS = (
@@ -29,8 +27,9 @@ HIDDEN = "***"
 RANKS = ("RANK", "PET_NODE_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
-def append(path: str, launch: "Launch", options: "Options") -> None:
-    place, environ = launch.place, {**launch.environ, **launch.forced}
+def append(launch: Launch, options: Options) -> None:
+    """Add this run to the file. In a job with several ranks, only rank 0 does so."""
+    path, site, environ = options.record, launch.site, launch.variables()
     if any(environ.get(name, "0") != "0" for name in RANKS):
         return
     folder = host.working_folder()
@@ -40,9 +39,9 @@ def append(path: str, launch: "Launch", options: "Options") -> None:
         "image": launch.image.path,
         "identity": launch.image.identity(),
         "venv": host.absolute(options.venv) if options.venv else None,
-        "site": place.name,
-        "job": place.job or None,
-        "nodes": (place.job and Task(place.scheduler, environ).nodes) or os.uname().nodename,
+        "site": site.name,
+        "job": site.job or None,
+        "nodes": (site.job and Task(site.scheduler, environ).nodes) or os.uname().nodename,
         "gpus": _gpu_models(environ),
         "driver": gpus.driver(),
         "command": without_secrets(options.command, environ),
@@ -50,7 +49,7 @@ def append(path: str, launch: "Launch", options: "Options") -> None:
         "commit": git_commit(os.path.realpath(folder)),
     }
     try:
-        with turn(path), open(path, "ab", buffering=0) as file:
+        with locked(path), open(path, "ab", buffering=0) as file:
             file.write(json.dumps(record).encode() + b"\n")
     except OSError as error:
         raise Failure(
@@ -59,19 +58,19 @@ def append(path: str, launch: "Launch", options: "Options") -> None:
         ) from None
 
 
-def _gpu_models(environ: Mapping[str, str]) -> List[str]:
-    """Without a cgroup the driver shows the whole node, and only a variable says what is ours."""
-    models, shown = [gpu.model for gpu in gpus.present()], gpus.visible(environ)
-    if shown is None:
+def _gpu_models(environ: Dict[str, str]) -> List[str]:
+    """The job's GPUs. Without a cgroup the driver lists all, so the variables must select them."""
+    models, visible = [gpu.model for gpu in gpus.present()], gpus.visible(environ)
+    if visible is None:
         return models
-    indexes = [number(name, len(models)) for name in shown]
+    indexes = [parse_int(name, len(models)) for name in visible]
     if all(index < len(models) for index in indexes):
         return [models[index] for index in indexes]
-    return models[: len(shown)]  # Named by UUID, or by the node's own numbers.
+    return models[: len(visible)]  # The variable holds UUIDs, or indexes for the whole node.
 
 
-def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]:
-    """`command`, less what its own flags, its URLs or the environment mark as secret."""
+def without_secrets(command: List[str], environ: Dict[str, str]) -> List[str]:
+    """Replace the secrets in `command`: in flags, in URLs, and the values of secret variables."""
     known = [value for name, value in environ.items() if re.search(f"(?i){SECRET}$", name)]
     words = []
     for at, word in enumerate(command):
@@ -87,7 +86,7 @@ def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]
 
 
 def git_commit(folder: str) -> Optional[str]:
-    """The commit that is checked out around `folder`, read by hand: nodes often have no git."""
+    """The commit checked out at `folder`. This reads `.git` itself, as many nodes have no git."""
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == "/":
             return None

@@ -1,9 +1,10 @@
-"""Find Apptainer or SingularityCE, and work out what it needs to start on this machine."""
+"""Find Apptainer or SingularityCE, and turn a `Launch` into its command line."""
 
 import os
 
 from hpcrun import host
 from hpcrun.host import Failure
+from hpcrun.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from hpcrun.site import Recipe
 
 NAMES = ("apptainer", "singularity")
+DEFAULT_BINDS = ["/dev", "/proc", "/sys", "/tmp", "/var/tmp"]
+GPU_LIBRARIES = "/.singularity.d/libs"  # Where `--nv` puts the libraries of the host's driver.
 CAPABILITIES = """
     CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE
     NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO
@@ -32,9 +35,9 @@ def is_in_container() -> bool:
 
 
 def find(recipe: "Recipe", environ: "Mapping[str, str]") -> "Runtime | None":
-    """The runtime that the user named or loaded, else the site's, else the one we installed."""
+    """Try HPCRUN_RUNTIME, PATH, the site's paths, sifkit's Apptainer, then the site's modules."""
     path, named = environ.get("PATH", os.defpath), environ.get("HPCRUN_RUNTIME")
-    if is_in_container() and not named:  # One that is visible from here could not start.
+    if is_in_container() and not named:  # A runtime cannot start inside a container.
         return None
     installed = os.path.join(install_prefix(environ), "bin", "apptainer")
     for name in [named] if named else [*NAMES, *recipe["runtime"]["paths"], installed]:
@@ -48,13 +51,23 @@ def find(recipe: "Recipe", environ: "Mapping[str, str]") -> "Runtime | None":
         )
     if not recipe["runtime"]["modules"]:
         return None
-    from hpcrun.programs import from_modules
+    from hpcrun.programs import find_in_modules
 
-    program = from_modules(recipe["runtime"]["modules"], NAMES)
+    program = find_in_modules(recipe["runtime"]["modules"], NAMES)
     return Runtime(program) if program else None
 
 
-def missing(recipe: "Recipe") -> Failure:
+def find_for_launch(recipe: "Recipe", environ: "dict[str, str]", dry_run: bool) -> "Runtime":
+    runtime = find(recipe, environ)
+    if runtime:
+        return runtime
+    if not dry_run:
+        raise not_found(recipe)
+    host.warn("found no runtime, so this shows the command for SingularityCE")
+    return Runtime("/usr/bin/singularity")
+
+
+def not_found(recipe: "Recipe") -> Failure:
     if is_in_container():
         return Failure("cannot start a container inside another", "run hpcrun on the host")
     return Failure(
@@ -71,7 +84,7 @@ class Runtime:
         self.lacking = _lacking_capabilities() if os.geteuid() == 0 else []
 
     def mount_method(self) -> str:
-        """How it gets at an image's files: `kernel`, `fuse`, or `extract` where nothing mounts."""
+        """How the runtime mounts images: `kernel`, `fuse`, or `extract` if it cannot mount."""
         if os.geteuid() == 0 and "CAP_SYS_ADMIN" not in self.lacking:
             return "kernel"
         for libraries in ("libexec", "lib", f"lib/{os.uname().machine}-linux-gnu"):
@@ -80,20 +93,81 @@ class Runtime:
         fuse = self.flavour == "apptainer" and os.access("/dev/fuse", os.R_OK | os.W_OK)
         return "fuse" if fuse else "extract"
 
-    def setting(self, name: str, environ: "Mapping[str, str]") -> str:
-        """The value of one of the runtime's own variables. Apptainer prefers its own spelling."""
-        own = environ.get(f"APPTAINER_{name}") if self.flavour == "apptainer" else ""
-        return own or environ.get(f"SINGULARITY_{name}", "")
+    def automatic_binds(self, environ: "dict[str, str]") -> "list[str]":
+        """The host folders that the runtime binds without a flag.
+
+        Some sites' modules add folders through the runtime's variables. We must not bind those
+        again, because the runtime warns about a second bind to the same path.
+        """
+        binds = []
+        for name in ("BIND", "BINDPATH"):
+            own = environ.get(f"APPTAINER_{name}") if self.flavour == "apptainer" else ""
+            binds += (own or environ.get(f"SINGULARITY_{name}", "")).split(",")
+        return DEFAULT_BINDS + [bind for bind in binds if bind[:1] == "/" and ":" not in bind]
+
+    def own_environ(self, launch: Launch) -> "dict[str, str]":
+        """The environment to start the runtime in."""
+        # A runtime from conda looks for its helper programs on PATH. The container has its own.
+        return {**launch.environ, "PATH": f"{launch.environ.get('PATH', os.defpath)}:{self.folder}"}
+
+    def command_line(
+        self, launch: Launch, command: "list[str]", protect_host_values: bool = True
+    ) -> "tuple[list[str], dict[str, str]]":
+        """The arguments and the environment that run `command` as `launch` describes."""
+        environ, forced = self.own_environ(launch), dict(launch.forced)
+        if "LD_LIBRARY_PATH" in forced:
+            forced["LD_LIBRARY_PATH"] = f"{forced['LD_LIBRARY_PATH']}:{GPU_LIBRARIES}".lstrip(":")
+        words = [f"{name}={value}" for name, value in forced.items()] + command
+        at_risk = [
+            name
+            for name, value in environ.items()
+            if protect_host_values and ("\\" in value or not host.is_utf8(value))
+        ]
+        if at_risk or launch.path_prefix or "=" in command[0] or not host.is_utf8("".join(words)):
+            from hpcrun.script import wrap_in_script
+
+            words = wrap_in_script(command, environ, at_risk, forced, launch.path_prefix)
+        elif forced or not (launch.image.run and command[0] == "python"):
+            # The runtime's `--env` evaluates values as shell code, differently in each version.
+            # `env` does not, and it also exits with 127 if the command does not exist.
+            words = ["/usr/bin/env", *words]
+        flags = self.flags() + _launch_flags(launch)
+        return [self.program, "--quiet", "exec", *flags, launch.image_path, *words], environ
 
     def flags(self) -> "list[str]":
+        """The flags that the runtime needs to start at all on this machine."""
         flags = []
         if "CAP_SYS_ADMIN" in self.lacking:
             flags += ["--userns"]
-        elif self.lacking:  # For root the runtime asks for them all, and fails if one is refused.
+        elif self.lacking:  # As root, the runtime asks for all capabilities and fails without one.
             flags += ["--drop-caps", ",".join(self.lacking)]
         if self.flavour == "apptainer" and self.mount_method() == "extract":
-            flags += ["--unsquash"]  # SingularityCE does this unasked.
+            flags += ["--unsquash"]  # SingularityCE does this without a flag.
         return flags
+
+
+def _launch_flags(launch: Launch) -> "list[str]":
+    # Without --home, the runtime would ignore $HOME and use the password file.
+    flags = ["--home", launch.home] if launch.home else ["--no-home"]
+    flags += ["--pwd", launch.working_folder]  # With --pwd, a missing folder is an error.
+    if os.path.exists("/dev/nvidiactl"):  # Never --rocm, which would replace the image's libraries.
+        flags += ["--nv"]
+    # Sorted, so that a folder is mounted before the paths inside it.
+    for target, (source, options) in sorted(launch.mounts.to_mount().items()):
+        flags += _mount_flag(source, target, options)
+    return flags
+
+
+def _mount_flag(source: str, target: str, options: "list[str]") -> "list[str]":
+    for path in (source, target):
+        if not host.is_utf8(path) or "\r" in path:
+            raise Failure(f"the runtime cannot bind {path!r}", "give it a plain UTF-8 name")
+    if not set(source + target) & set(',:"\\ \t\n'):
+        paths = [source] if source == target and not options else [source, target]
+        return ["--bind", ":".join(paths + ([",".join(options)] if options else []))]
+    # --bind cannot quote these characters. --mount can, as CSV, but needs SingularityCE 3.9.
+    fields = ["type=bind", f"src={source}", f"dst={target}", *options]
+    return ["--mount", ",".join('"' + field.replace('"', '""') + '"' for field in fields)]
 
 
 def _lacking_capabilities() -> "list[str]":

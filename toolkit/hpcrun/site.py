@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    Recipe = dict[str, Any]  # As `sifkit.sites.Site.for_launcher` gives it.
+    Recipe = dict[str, Any]  # The result of sifkit's `Site.for_launcher`.
 
 # For each scheduler, the variables that hold the job's id and its account.
 SCHEDULERS = {
@@ -28,7 +28,7 @@ def site_name() -> str:
 def scratch_folder() -> "str | None":
     """The user's own folder on the site's scratch storage, if any. It may not exist yet."""
     try:
-        return Place(_own_recipe(), os.environ, any_project=True).own_scratch()
+        return UserSite(_own_recipe(), os.environ, any_project=True).own_scratch()
     except Failure:
         return None
 
@@ -36,18 +36,18 @@ def scratch_folder() -> "str | None":
 def _own_recipe() -> "Recipe":
     try:
         return choose(os.environ.get("HPCRUN_SITE", ""), os.environ)
-    except Failure:  # A site that only the user's own launcher knows.
+    except Failure:  # HPCRUN_SITE may name a site that is built only into the user's launcher.
         return detect(os.environ)
 
 
 def choose(name: str, environ: "Mapping[str, str]") -> "Recipe":
-    """The recipe of that name or, given none, the one that knows this machine."""
+    """The recipe with this name. If `name` is empty, the recipe that matches this machine."""
     if not name:
         return detect(environ)
     for recipe in recipes.RECIPES:
         if recipe["name"].lower() == name.lower():
             return recipe
-    from hpcrun.spelling import did_you_mean
+    from hpcrun.suggest import did_you_mean
 
     known = {recipe["name"] for recipe in recipes.RECIPES}
     raise Failure(f"unknown site '{name}'", did_you_mean(name, known))
@@ -55,26 +55,26 @@ def choose(name: str, environ: "Mapping[str, str]") -> "Recipe":
 
 def detect(environ: "Mapping[str, str]") -> "Recipe":
     for recipe in recipes.RECIPES:
-        for clue in recipe["detect"]:
-            if _holds(clue, environ):
+        for rule in recipe["detect"]:
+            if _rule_matches(rule, environ):
                 return recipe
     return choose("local", environ)
 
 
-def _holds(clue: "dict[str, Any]", environ: "Mapping[str, str]") -> bool:
+def _rule_matches(rule: "dict[str, Any]", environ: "Mapping[str, str]") -> bool:
     return (
-        matches(clue["hostname"] or "*", os.uname().nodename)
-        and all(k in environ and matches(v, environ[k]) for k, v in clue["variables"].items())
-        and all(map(os.path.exists, clue["paths"]))
+        matches(rule["hostname"] or "*", os.uname().nodename)
+        and all(k in environ and matches(v, environ[k]) for k, v in rule["variables"].items())
+        and all(map(os.path.exists, rule["paths"]))
         and all(
             line in map(str.strip, host.read(path).splitlines())
-            for path, line in clue["lines"].items()
+            for path, line in rule["lines"].items()
         )
     )
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Whether `text` fits `pattern`, in which `*` is any text. `fnmatch` would import `re`."""
+    """Match a pattern in which `*` is any text. `fnmatch` imports `re`, which is slow."""
     head, star, rest = pattern.partition("*")
     if not star:
         return pattern == text
@@ -83,8 +83,12 @@ def matches(pattern: str, text: str) -> bool:
     )
 
 
-class Place:
-    """A site as one user finds it: the job, the project, and the storage areas that exist."""
+class UserSite:
+    """A site as the current user sees it: the job, the projects, and the storage that exists.
+
+    `projects` lists the projects that the user may mean. `project` is set only if there is exactly
+    one, or to the first with `any_project`. `areas` maps names such as "scratch" to folders.
+    """
 
     def __init__(
         self,
@@ -102,14 +106,16 @@ class Place:
         self.user = environ.get("USER") or _user_name()
         self._fields = {**environ, "user": self.user, "job": self.job}
 
-        self.chosen = project or environ.get("HPCRUN_PROJECT", "")
-        self.projects = [self.chosen] if self.chosen else self._guess_projects(account)
-        settled = len(self.projects) == 1 or (any_project and self.projects)
-        self.project = self.projects[0] if settled else ""
+        self.named_project = project or environ.get("HPCRUN_PROJECT", "")
+        self.projects = (
+            [self.named_project] if self.named_project else self._guess_projects(account)
+        )
+        is_decided = len(self.projects) == 1 or (any_project and self.projects)
+        self.project = self.projects[0] if is_decided else ""
 
         self.areas: "dict[str, str]" = {}
         for name, area in recipe["storage"].items():
-            found = self.existing(area["paths"], self.project)
+            found = self.existing_folders(area["paths"], self.project)
             if found:
                 self.areas[name] = found[0]
         for name in ("project", "scratch", "flash", "tmp"):
@@ -117,8 +123,8 @@ class Place:
             if given.startswith("/") and os.path.isdir(given):
                 self.areas[name] = given
 
-    def fill(self, template: str, project: str) -> str:
-        """The path that `template` stands for, or nothing if one of its fields has no value."""
+    def expand(self, template: str, project: str) -> str:
+        """Fill in a template such as `/scratch/{project}`. Return "" if a field has no value."""
         path, *pieces = template.split("{")
         for piece in pieces:
             field, _, text = piece.partition("}")
@@ -128,16 +134,22 @@ class Place:
             path += value + text
         return os.path.normpath(path) if path.startswith("/") else ""
 
-    def existing(self, templates: "list[str]", project: str) -> "list[str]":
-        paths = [self.fill(template, project) for template in templates]
-        # The slash asks for a folder, which also wakes an automounter.
+    def existing_folders(self, templates: "list[str]", project: str) -> "list[str]":
+        paths = [self.expand(template, project) for template in templates]
+        # With the final slash only a folder matches, and an automounter mounts it.
         return [path for path in paths if path and os.path.exists(path + "/")]
 
     def project_templates(self) -> "list[str]":
         areas = self.recipe["storage"].values()
         return [path for area in areas for path in area["paths"] if "{project}" in path]
 
+    def node_folder(self) -> str:
+        """The user's private folder on node-local storage. It is visible in the container."""
+        local = self.areas.get("tmp", "/tmp")
+        return host.private_folder(local if os.access(local, os.W_OK) else "/tmp")
+
     def own_scratch(self) -> "str | None":
+        """The user's own folder on scratch storage, if the user can write to it or create it."""
         scratch = self.areas.get("scratch")
         if not scratch:
             return None
@@ -147,26 +159,29 @@ class Place:
         return scratch if os.access(nearest, os.W_OK) else None
 
     def _guess_projects(self, account: str) -> "list[str]":
-        """The job's account, else the working folder's project, else all of the user's."""
+        """Try the job's account, then the working folder's project, then the user's groups."""
         pattern, templates = self.recipe["projects"] or "*", self.project_templates()
         if not templates:
             return []
-        # By substring, because the physical path is the usual one behind a prefix.
+        # Search for a substring: /scratch/project_1 may really be /pfs/lustre/scratch/project_1.
         folder = host.working_folder() + "/"
-        around = [
+        from_folder = [
             name
             for name in folder.replace("@", "/").split("/")
-            if name and any((self.fill(path, name) or "\0") + "/" in folder for path in templates)
+            if name and any((self.expand(path, name) or "\0") + "/" in folder for path in templates)
         ]
-        for names in ([account], around, None):
+        for names in ([account], from_folder, None):
             found = [
                 name
                 for name in (_group_names() if names is None else names)
-                if matches(pattern, name) and self.existing(templates, name)
+                if matches(pattern, name) and self.existing_folders(templates, name)
             ]
             if found:
                 return sorted(set(found))
         return []
+
+
+Place = UserSite  # The name that `sifkit.jobs` imports.
 
 
 def _user_name() -> str:

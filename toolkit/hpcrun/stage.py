@@ -1,50 +1,47 @@
-"""`--stage`: one copy of the image on each node's own storage."""
+"""`--stage`: run from a copy of the image on the node's own storage."""
 
 import glob
 import os
 import shutil
 import zlib
-from typing import TYPE_CHECKING
 
 from hpcrun import host
+from hpcrun.file_lock import locked
+from hpcrun.host import parse_int
 from hpcrun.image import Image
-from hpcrun.once import turn
-from hpcrun.ranks import number
+from hpcrun.launch import Launch
 
-if TYPE_CHECKING:
-    from hpcrun.launch import Launch
-
-SPARE = 1.1  # The job needs room for its own files too.
+SPACE_MARGIN = 1.1  # The job needs room for its own files too.
 
 
-def stage(launch: "Launch") -> None:
-    """Point `launch` at the node's copy, made if need be. If there can be none, say why."""
+def use_local_copy(launch: Launch) -> None:
+    """Copy the image unless this node has a copy. If that fails, warn and run the original."""
     image = launch.image
     try:
-        folder = launch.node_folder()
-        # sifkit's index covers all content. Of another builder's image only its age is known.
+        folder = launch.site.node_folder()
+        # An image from another builder has no identity, so use its modification time.
         version = image.identity() or f"{os.stat(image.path).st_mtime_ns:x}"
         stem = os.path.join(folder, f"staged-{zlib.crc32(os.fsencode(image.path)):08x}")
         copy = f"{stem}-{image.fingerprint}-{version[:16]}.sif"
-        with turn(f"{stem}.lock"):
+        with locked(f"{stem}.lock"):
             if not os.path.exists(copy) or os.path.getsize(copy) != image.size:
                 for earlier in glob.glob(f"{glob.escape(stem)}-*"):
                     os.unlink(earlier)
                 _copy(launch, copy)
         launch.image_path = copy
     except OSError as error:
-        host.warn(f"not staging {image.name}, and running it where it is: {error.strerror}")
+        host.warn(f"cannot stage {image.name}, so running the original: {error.strerror}")
 
 
-def _copy(launch: "Launch", copy: str) -> None:
+def _copy(launch: Launch, copy: str) -> None:
     image, folder = launch.image, os.path.dirname(copy)
-    in_memory = launch.place.recipe["job"]["tmp_in_memory"] and launch.place.job
-    memory = number(launch.get("SLURM_MEM_PER_NODE")) << 20
+    in_memory = launch.site.recipe["job"]["tmp_in_memory"] and launch.site.job
+    memory = parse_int(launch.get("SLURM_MEM_PER_NODE")) << 20
     free, size = shutil.disk_usage(folder).free, f"{image.size / 1e6:,.0f} MB"
-    if image.size * SPARE > free:
-        raise OSError(0, f"its {size} do not fit in {folder}, with {free / 1e6:,.0f} MB free")
+    if image.size * SPACE_MARGIN > free:
+        raise OSError(0, f"its {size} do not fit in the {free / 1e6:,.0f} MB free in {folder}")
     if in_memory and memory and image.size > memory / 2:
-        raise OSError(0, f"{folder} is RAM, and {size} are over half of the job's memory")
+        raise OSError(0, f"{folder} is RAM, and {size} is over half of the job's memory")
     partial = f"{copy}.{os.getpid()}.partial"
     try:
         shutil.copyfile(image.path, partial)

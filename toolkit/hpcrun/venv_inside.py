@@ -1,4 +1,4 @@
-"""Run by the image's Python, to make or refresh a venv that sees the image's packages."""
+"""Create or update a venv that sees the image's packages. The image's Python runs this script."""
 
 import importlib.util
 import os
@@ -21,16 +21,16 @@ def main(folder: Path) -> None:
             link.unlink()
     venv.create(str(folder), symlinks=True, with_pip=not importlib.util.find_spec("pip"))
 
-    # `--system-site-packages` would miss them where the image's Python is itself a venv.
+    # `--system-site-packages` would miss the image's packages if its Python is itself in a venv.
     inherited = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
     lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in inherited)
-    # Named to be read last, so that editable installs come before the image.
+    # `~` makes Python read this file last, so that editable installs override the image.
     (folder / "lib" / version / "site-packages" / "~image.pth").write_text(lines)
     wrap_scripts(Path(sysconfig.get_path("scripts")), folder / "bin")
 
 
 def wrap_scripts(source: Path, target: Path) -> None:
-    """The image's pip, pytest and torchrun name its own Python, which does not see the venv."""
+    """Make the image's commands, such as pip and pytest, run with the venv's Python."""
     for wrapper in target.iterdir():
         if head(wrapper).startswith(MARK):
             wrapper.unlink()

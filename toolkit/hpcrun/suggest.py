@@ -1,4 +1,4 @@
-"""Help with a mistyped name."""
+"""Suggest the right name for a mistyped one."""
 
 import difflib
 from typing import Iterable

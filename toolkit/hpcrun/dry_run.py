@@ -1,0 +1,19 @@
+"""`--dry-run`: the launch as one shell command that the user can paste."""
+
+from shlex import quote
+
+from hpcrun.launch import Launch
+from hpcrun.runtime import Runtime
+
+
+def shell_command(launch: Launch, runtime: Runtime, host_environ: "dict[str, str]") -> str:
+    """Only the variables that hpcrun changes are shown, because the host's may hold secrets."""
+    argv, environ = runtime.command_line(launch, launch.command, protect_host_values=False)
+    words = ["taskset", "-c", launch.cores, "env"] if launch.cores else ["env"]
+    for name in sorted(set(host_environ) - set(environ)):
+        words += ["-u", name]
+    for name, value in sorted(environ.items()):
+        if host_environ.get(name) != value and name != "PATH":
+            words.append(f"{name}={value}")
+    path = f'PATH="$PATH":{quote(runtime.folder)}'
+    return " ".join([*map(quote, words), path, *map(quote, argv)])
