@@ -7,7 +7,7 @@ from sifkit.formats import sif
 from sifkit.imagefile.index import INDEX_OBJECT, RUN_OBJECT
 from tests.support.tools import require, require_root
 
-# A private root that shows the host's, so that a test can add /scratch and leave no trace.
+# A private root folder with the host's folders in it, so a test can add /scratch for itself only.
 NEW_ROOT = """
 root=$(mktemp -d)
 mount -t tmpfs -o mode=755,unbindable none "$root"
@@ -36,7 +36,7 @@ export USER=ada HOME=/users/ada
 
 
 def mocked(setup, afterwards=""):
-    """A command prefix for a machine that the shell lines of `setup` have changed."""
+    """A prefix that runs a command in a private namespace, after the shell lines in `setup`."""
     require_root()
     script = f'PATH=$PATH:/usr/sbin:/sbin\n{NEW_ROOT}\n{setup}\n"$@"\n{afterwards}'
     return [require("unshare"), "--mount", "--uts", "sh", "-ec", script, "mock"]
@@ -53,7 +53,7 @@ def groups(*names):
 
 
 def nvidia_node(allowed, driver="535.86.10"):
-    """Shell lines, for `mocked`, that give an MN5 node's driver files and these of its GPUs."""
+    """Shell lines for `mocked`: an MN5 node's driver files, with the GPUs in `allowed` usable."""
     return f"""
 mount -t tmpfs none /proc/driver
 mkdir /newdev; cp -a /dev/null /dev/urandom /newdev; mount --bind /newdev /dev

@@ -1,4 +1,4 @@
-"""What of the host gets into the container, under each real runtime."""
+"""Which of the host's settings reach the container, under each real runtime."""
 
 import os
 import socket

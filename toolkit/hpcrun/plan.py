@@ -1,4 +1,4 @@
-"""The binds, the variables and the command that every launch gets, also the one of `--doctor`."""
+"""The binds, the variables and the command that every launch needs. `--doctor` uses them too."""
 
 import os
 
