@@ -2,12 +2,12 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hpcrun.site import Recipe
+    from typing import Any
 
 VERSION = "0.1.0"
 
 # fmt: off
-RECIPES: "list[Recipe]" = \
+RECIPES: "list[dict[str, Any]]" = \
 [{'lineage': ['abaca'],
   'detect': [{'hostname': '*.sophia.grid5000.fr', 'variables': {}, 'paths': [], 'lines': {}},
              {'hostname': 'fsophia', 'variables': {}, 'paths': ['/grid5000'], 'lines': {}}],

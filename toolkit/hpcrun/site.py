@@ -181,9 +181,6 @@ class UserSite:
         return []
 
 
-Place = UserSite  # The name that `sifkit.jobs` imports.
-
-
 def _user_name() -> str:
     import pwd
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from hpcrun.site import Place
+from hpcrun.site import UserSite
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.jobs import shell
@@ -199,4 +199,4 @@ def _own_account(site: Site) -> str:
 
 def own_projects(site: Site) -> list[str]:
     """The projects that hpcrun would find for this user; none away from the site."""
-    return Place(site.for_launcher(), os.environ).projects
+    return UserSite(site.for_launcher(), os.environ).projects

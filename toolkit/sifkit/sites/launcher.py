@@ -17,12 +17,12 @@ TEMPLATE = '''\
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hpcrun.site import Recipe
+    from typing import Any
 
 VERSION = "{version}"
 
 # fmt: off
-RECIPES: "list[Recipe]" = \\
+RECIPES: "list[dict[str, Any]]" = \\
 {recipes}
 '''
 
