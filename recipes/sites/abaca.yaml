@@ -55,26 +55,28 @@ evidence:
     status: inferred
     date: 2026-12
     note: >-
-      The nodes' names are documented; their domain and the front end's name follow Grid'5000's
-      custom.
+      The nodes' names are documented. Their domain and the front end's name are guessed from how
+      other Grid'5000 sites name theirs.
   - about: runtime
     status: documented
     date: 2026-08
     note: >-
-      SingularityCE 4.1.2 on Debian 11 and Apptainer 1.4.5 on Debian 13, as system packages
-      (Grid'5000's environment recipes).
+      Grid'5000's environment recipes install SingularityCE 4.1.2 on Debian 11 and Apptainer 1.4.5
+      on Debian 13, as system packages.
   - about: projects
     status: inferred
     date: 2026-12
-    note: That a team's storage is named as its Unix group or OAR project.
+    note: We assume that a team's storage has the same name as its Unix group or OAR project.
   - about: storage
     status: seen
     date: 2026-12
-    note: In users' scripts and notes.
+    note: The paths appear in users' scripts and notes.
   - about: storage.project
     status: inferred
     date: 2026-12
-    note: How many storage servers there are, and that they are mounted on first use.
+    note: >-
+      We assume that there are three storage servers, and that each is mounted when it is first
+      used.
   - about: storage.scratch
     status: inferred
     date: 2026-12
@@ -82,18 +84,18 @@ evidence:
   - about: gpus
     status: documented
     date: 2026-03-23
-    note: Models and driver, from Grid'5000's reference repository.
+    note: Grid'5000's reference repository gives the models and the driver.
   - about: build
     status: inferred
     date: 2026-12
-    note: The kernel of Debian 11, which the nodes ran in 2026-03.
+    note: This is the kernel of Debian 11, which the nodes ran in 2026-03.
   - about: batch
     status: seen
     date: 2026-03
-    note: The queue abaca and the resources host and gpu, in public scripts.
+    note: Public scripts use the queue abaca and the resources host and gpu.
   - about: batch.queues
     status: inferred
     date: 2026-03
     note: >-
-      Grid'5000's reference repository gives 168 hours for esterel10; other clusters may allow less.
-      Eight GPUs a node is a generous guess, and OAR has the last word.
+      Grid'5000's reference repository gives 168 hours for the cluster esterel10. Other clusters may
+      allow less. The limit of eight GPUs on a node is a high guess, so OAR may still refuse a job.

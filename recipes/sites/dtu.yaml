@@ -23,7 +23,7 @@ storage:
     purpose: images, data and results; 500 GB, no personal data
   scratch:
     paths: ["/work3/{user}", "{BLACKHOLE}", "/dtu/p1/{user}"]
-    purpose: data and checkpoints; the project folder for those who have no other
+    purpose: data and checkpoints; if you have no scratch folder, this is your project folder
   tmp:
     paths: ["{__LSF_JOB_TMPDIR__}", /tmp]
     purpose: node-local
@@ -51,11 +51,11 @@ evidence:
   - about: detect
     status: seen
     date: 2026-12
-    note: Host names, in public job logs.
+    note: The host names appear in public job logs.
   - about: detect
     status: inferred
     date: 2026-12
-    note: That /dtu/p1 exists on every node.
+    note: We assume that /dtu/p1 exists on every node.
   - about: runtime
     status: inferred
     date: 2026-08-12
@@ -63,7 +63,8 @@ evidence:
   - about: storage
     status: documented
     date: 2026-08-12
-    note: Home and /dtu/p1, with their quotas (Pioneer Centre's compute documentation).
+    note: >-
+      The Pioneer Centre's compute documentation gives the home folder, /dtu/p1 and their quotas.
   - about: storage.scratch
     status: seen
     date: 2026-12
@@ -72,23 +73,24 @@ evidence:
   - about: storage.tmp
     status: inferred
     date: 2026-12
-    note: LSF scripts elsewhere use this variable.
+    note: LSF scripts at other sites use this variable.
   - about: binds
     status: inferred
     date: 2026-12
-    note: The storage areas, with colleagues' folders.
+    note: The whole storage areas are bound, so that colleagues' folders are visible too.
   - about: gpus
     status: documented
     date: 2026-08-12
-    note: Two H100 PCIe with 80 GB a node (site guide).
+    note: The site guide says that each node has two H100 PCIe GPUs with 80 GB.
   - about: gpus.driver
     status: inferred
     date: 2026-08-12
-    note: Unknown. The module cuda/12.4 needs at least this one.
+    note: The real version is unknown. The site's module cuda/12.4 needs at least this version.
   - about: build
     status: inferred
     date: 2026-12
-    note: From AlmaLinux 9 and the EPYC 9354, which a site guide names.
+    note: >-
+      A site guide names AlmaLinux 9 and the EPYC 9354. The kernel and CPU level follow from those.
   - about: batch
     status: documented
     date: 2026-08-12
@@ -99,9 +101,11 @@ evidence:
     status: inferred
     date: 2026-12
     note: >-
-      No share is published. Eight cores and 64 GB are a modest choice of ours; public scripts ask
-      for four cores or more.
+      The site does not say how many cores and how much memory go with a GPU. Eight cores and 64 GB
+      are our own modest choice. Public scripts ask for four cores or more.
   - about: batch.queues
     status: seen
     date: 2026-12
-    note: Public scripts run 72 hours on the CPU queue hpc. Its single node is sifkit's own limit.
+    note: >-
+      Public scripts run for 72 hours on the CPU queue hpc. The limit of one node comes from sifkit,
+      not from the site.

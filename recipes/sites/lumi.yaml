@@ -23,7 +23,7 @@ storage:
     purpose: data and checkpoints; 50 TB and 2 million files
   flash:
     paths: ["/flash/{project}"]
-    purpose: data that is read often; 2 TB, billed threefold
+    purpose: data that is read often; 2 TB, billed at three times the normal rate
   tmp:
     paths: [/tmp]
     purpose: node-local; in a job it is RAM and counts against the job's memory
@@ -107,15 +107,20 @@ evidence:
   - about: detect
     status: inferred
     date: 2026-12
-    note: The variable follows from that name. Host names are shared with other Cray systems.
+    note: >-
+      Slurm should set the variable to that cluster name. Host names cannot identify LUMI, because
+      other Cray systems use the same ones.
   - about: runtime
     status: documented
     date: 2026-04
-    note: SingularityCE 4.1.3 on every node, no module, no user namespaces (LUMI course).
+    note: >-
+      The LUMI course says that SingularityCE 4.1.3 is on every node and needs no module, and that
+      user namespaces are disabled.
   - about: runtime.paths
     status: inferred
     date: 2026-12
-    note: The usual place of a system package; only the command's name is documented.
+    note: >-
+      Only the command's name is documented. This path is where a system package usually puts it.
   - about: projects
     status: documented
     date: 2026-05
@@ -123,67 +128,80 @@ evidence:
   - about: storage
     status: documented
     date: 2024-10
-    note: Paths and quotas (user guide). The project folders are symbolic links into /pfs.
+    note: >-
+      The user guide gives the paths and quotas. The project folders are symbolic links into /pfs.
   - about: binds
     status: documented
     date: 2026-04
-    note: The set of the site's own bindings modules; slurmd's folder is for MPI (LUMI course).
+    note: >-
+      The site's own modules for containers bind these same paths. MPI needs slurmd's folder (LUMI
+      course).
   - about: network_devices
     status: inferred
     date: 2026-12
-    note: The interfaces hsn0 to hsn3 are documented; the device's name is Slingshot's usual one.
+    note: The interfaces hsn0 to hsn3 are documented. The device has the usual name for Slingshot.
   - about: job.tmp_in_memory
     status: documented
     date: 2026-05
-    note: User guide and LUMI AI Guide.
+    note: The user guide and the LUMI AI Guide both say so.
   - about: job.variables
     status: documented
     date: 2026-04
     note: >-
-      HPE's RCCL tuning guide and the LUMI course. Its rendezvous settings need an srun flag and are
-      left out.
+      The settings come from HPE's RCCL tuning guide and the LUMI course. The guide's rendezvous
+      settings are left out, because they need an extra srun option.
   - about: job.variables.FI_MR_CACHE_MONITOR
     status: documented
     date: 2026-09-15
-    note: Prevents hangs on older AI Factory images (LUMI AI Guide). An image's own value wins.
+    note: >-
+      This prevents hangs with older AI Factory images (LUMI AI Guide). If an image sets the
+      variable itself, its value is used.
   - about: job.variables
     status: inferred
     date: 2026-05
     note: >-
-      Sources disagree on NCCL_NET_GDR_LEVEL. HPE says PHB, which hangs the ROCm 7.0 image across
-      nodes, so it stays unset.
+      The sources disagree about NCCL_NET_GDR_LEVEL, so it is not set. HPE recommends PHB, but with
+      that value the ROCm 7.0 image hangs in jobs on several nodes.
   - about: job.cpu_variables
     status: documented
     date: 2026-10-28
-    note: The AI Factory images' entry point sets it, and `exec` skips that entry point.
+    note: >-
+      The entry point of the AI Factory's images sets this variable, but `singularity exec` does not
+      run the entry point.
   - about: job.slots
     status: documented
     date: 2026-05
-    note: CPU masks and PCI addresses (LUMI AI Guide and course); for whole nodes only.
+    note: >-
+      The LUMI AI Guide and the LUMI course give the CPU masks and PCI addresses. They apply only to
+      jobs that have whole nodes.
   - about: gpus
     status: documented
     date: 2026-02
     note: >-
-      Four MI250X a node, as eight GCDs. The ROCm 6.3.4 driver serves ROCm 6.1 to 7.0 (system update
-      notes). ROCm 7.2.4 is announced for January 2027.
+      Each node has four MI250X, which appear as eight GPUs (GCDs). The driver from ROCm 6.3.4
+      supports ROCm 6.1 to 7.0 (system update notes). ROCm 7.2.4 is announced for January 2027.
   - about: gpus.rocm_tolerated
     status: inferred
     date: 2026-10-28
     note: >-
-      The AI Factory's ROCm 7.2.4 image passes its release tests, though no driver update is known.
+      The AI Factory's ROCm 7.2.4 image passes its release tests, although we know of no driver
+      update.
   - about: build
     status: inferred
     date: 2026-12
     note: >-
-      The CPU level follows from the EPYC 7A53. The glibc is the image's own, a choice of ours.
+      The CPU level is that of the EPYC 7A53. The glibc version is our own choice, because an image
+      contains its own glibc.
   - about: build.linux
     status: documented
     date: 2026-01-26
-    note: Kernel 6.4.0, in a report to the AI Factory's recipes.
+    note: A report in the AI Factory's recipes repository shows kernel 6.4.0.
   - about: build.images
     status: documented
     date: 2026-11-23
-    note: AI Factory release notes. Releases before 20261028_090706 trust a compromised root CA.
+    note: >-
+      The images are listed in the AI Factory's release notes. Releases before 20261028_090706 trust
+      a compromised root certificate authority.
   - about: build.images
     status: inferred
     date: 2026-12
@@ -192,16 +210,19 @@ evidence:
   - about: build.preload
     status: documented
     date: 2026-03-13
-    note: Upstream torch wheels load their own RCCL and miss Slingshot (AI Factory's recipes).
+    note: >-
+      PyTorch's own wheels load their own copy of RCCL, which does not use Slingshot (AI Factory's
+      recipes).
   - about: batch
     status: documented
     date: 2026-04
     note: >-
-      Partitions and their limits (user guide; the course agrees on the times), and each GCD's share
-      of 7 cores and 60 GB (LUMI AI Guide).
+      The user guide gives the partitions and their limits, and the course gives the same time
+      limits. The LUMI AI Guide gives 7 cores and 60 GB for each GCD.
   - about: batch.queues
     status: inferred
     date: 2026-12
     note: >-
-      A CPU node's 128 cores and 224 GB are unchecked. The user guide also gives dev-g three hours
-      at most, but for no stated number of nodes, so two are the limit here.
+      The 128 cores and 224 GB of a CPU node have not been checked. The user guide also gives dev-g
+      a maximum of three hours, but does not say for how many nodes, so this recipe allows two
+      hours.

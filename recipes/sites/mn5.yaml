@@ -7,7 +7,7 @@ detect:
   - variables: {SLURM_CLUSTER_NAME: marenostrum5}
 
 runtime:
-  # 4.1.5 first: the default 3.11.5 does not pass on all of the driver's libraries.
+  # Prefer 4.1.5. The default, 3.11.5, does not bind all of the GPU driver's libraries.
   paths:
     - /apps/GPP/SINGULARITY/4.1.5/bin/singularity
     - /apps/GPP/SINGULARITY/3.11.5/bin/singularity
@@ -26,7 +26,7 @@ storage:
     purpose: data and checkpoints; not backed up
   tmp:
     paths: ["/scratch/tmp/{job}", "{TMPDIR}"]
-    purpose: node-local NVMe, wiped after the job; using /tmp is against policy
+    purpose: node-local NVMe, emptied after the job; the site does not allow you to use /tmp
 binds: [/gpfs, /apps]
 
 network_devices: [/dev/infiniband, /sys/class/infiniband/mlx5_0, /sys/class/net/ib0]
@@ -75,84 +75,94 @@ evidence:
   - about: detect
     status: seen
     date: 2026-04
-    note: BSC_MACHINE and the cluster's name, in public job logs.
+    note: BSC_MACHINE and the cluster's name appear in public job logs.
   - about: detect
     status: inferred
     date: 2026-12
-    note: SLURM_CLUSTER_NAME follows from that name.
+    note: Slurm should set SLURM_CLUSTER_NAME to that cluster name.
   - about: runtime
     status: seen
     date: 2026-09
-    note: SingularityCE 3.11.5 and 4.1.5, as modules only; no user namespaces.
+    note: >-
+      SingularityCE 3.11.5 and 4.1.5 are available only as modules. User namespaces are disabled.
   - about: projects
     status: seen
     date: 2026-12
-    note: The folder's group is the Slurm account in the scripts seen.
+    note: In the scripts that we saw, the group name in the folder's path is also the Slurm account.
   - about: storage
     status: seen
     date: 2026-12
-    note: Paths, the home quota and the rule about /tmp, in users' scripts and notes.
+    note: The paths, the home quota and the rule about /tmp appear in users' scripts and notes.
   - about: storage.project
     status: documented
     date: 2026-12
-    note: A site guide says that projects is backed up and scratch is not.
+    note: A site guide says that /gpfs/projects is backed up and /gpfs/scratch is not.
   - about: binds
     status: seen
     date: 2026-12
-    note: Job scripts bind /gpfs, and some /apps.
+    note: Job scripts bind /gpfs, and some of them also bind /apps.
   - about: network_devices
     status: inferred
     date: 2026-12
-    note: From the names in the NCCL settings.
+    note: These paths follow from the device names in the NCCL settings.
   - about: job.internet
     status: seen
     date: 2026-12
-    note: No outbound connections, apart from two login nodes for staff.
+    note: Only two login nodes, which are for staff, can connect to the internet.
   - about: job.variables
     status: seen
     date: 2026-12
-    note: Common to public job scripts.
+    note: Public job scripts commonly set these variables.
   - about: job.fabric_variables
     status: seen
     date: 2026-12
-    note: In the same scripts. It should turn a silent fall back to TCP into an error.
+    note: >-
+      The same scripts set this. It should make NCCL fail with an error, instead of silently falling
+      back to TCP.
   - about: job.slots
     status: inferred
     date: 2026-12
-    note: From a published `nvidia-smi topo -m` that matches the node but does not name the site.
+    note: >-
+      This comes from published output of `nvidia-smi topo -m`. The output matches the site's nodes,
+      but does not name the site.
   - about: gpus
     status: documented
     date: 2026-12
-    note: Four H100 with 64 GB a node (site guide).
+    note: The site guide says that each node has four H100 GPUs with 64 GB.
   - about: gpus.driver
     status: seen
     date: 2026-04-24
-    note: In job logs since 2024. One source reports 595 in 2026-11; what suits 535 runs on both.
+    note: >-
+      Job logs have shown this version since 2024. One source reports 595 in 2026-11. An image for
+      535 runs on both.
   - about: build
     status: seen
     date: 2026-03
-    note: RHEL 9.2 and its kernel, in job logs.
+    note: RHEL 9.2 and its kernel version appear in job logs.
   - about: build.cpu
     status: inferred
     date: 2026-12
-    note: A lower bound for any server that holds H100s.
+    note: Any server with H100 GPUs should have at least this CPU level.
   - about: build.with_nccl
     status: documented
     date: 2026-12
-    note: NCCL's source loads libibverbs and libmlx5, and `--nv` supplies neither.
+    note: >-
+      NCCL's source code shows that it loads libibverbs and libmlx5. The runtime's `--nv` supplies
+      neither.
   - about: batch
     status: seen
     date: 2026-12
     note: >-
-      Public job scripts and users' notes. The QoS picks the partition, and each GPU comes with 20
-      cores. The node limits of acc_resa, acc_resb and acc_resc have one source.
+      This comes from public job scripts and users' notes. The QoS selects the partition, and each
+      GPU comes with 20 cores. The node limits of acc_resa, acc_resb and acc_resc have only one
+      source.
   - about: batch.queues
     status: inferred
     date: 2026-12
     note: >-
-      gp_ehpc and its 112 cores appear in public scripts. Its time limit, and all of gp_debug, are
-      taken from their GPU twins.
+      gp_ehpc and its 112 cores appear in public scripts. Its time limit is copied from acc_ehpc,
+      and the limits of gp_debug are copied from acc_debug.
   - about: batch.per_gpu.min_cores
     status: inferred
     date: 2026-12
-    note: Scripts ask for 20 cores with each GPU; that fewer are refused is unchecked.
+    note: Scripts ask for 20 cores with each GPU. We have not checked that the site refuses fewer.

@@ -51,35 +51,39 @@ evidence:
   - about: detect
     status: documented
     date: 2018
-    note: Host names (site guide). The nodes moved to Abaca during 2025.
+    note: The site guide gives the host names. The nodes moved to Abaca during 2025.
   - about: runtime
     status: inferred
     date: 2026-12
-    note: One script, probably NEF's, loads singularity/2.5.2. No newer module was found.
+    note: >-
+      One public script, which is probably for NEF, loads singularity/2.5.2. We found no newer
+      module.
   - about: projects
     status: inferred
     date: 2026-12
-    note: That a team's folder is named as its Unix group.
+    note: We assume that a team's folder has the same name as its Unix group.
   - about: storage
     status: documented
     date: 2018
-    note: Site guide.
+    note: The site guide gives the paths.
   - about: binds
     status: seen
     date: 2026-12
-    note: The same script binds these two.
+    note: The script that loads singularity/2.5.2 binds these two paths.
   - about: gpus
     status: documented
     date: 2018
-    note: Site guide. One older node (3.7) and later, newer cards are left out.
+    note: >-
+      The site guide gives these models. This recipe leaves out one older node (compute capability
+      3.7), and newer GPUs that were added later.
   - about: gpus.driver
     status: inferred
     date: 2026-12
-    note: Unknown. This is the oldest driver that runs CUDA 12.
+    note: Unknown. This recipe assumes the oldest driver that runs CUDA 12.
   - about: build
     status: inferred
     date: 2026-12
-    note: CentOS 7, from the version of bash in the site guide.
+    note: The version of bash in the site guide suggests CentOS 7.
   - about: batch
     status: documented
     date: 2018
@@ -87,4 +91,6 @@ evidence:
   - about: batch.queues
     status: inferred
     date: 2026-12
-    note: No limit is known. Eight GPUs a node is a generous guess, and OAR has the last word.
+    note: >-
+      No limit is known. The limit of eight GPUs on a node is a high guess, so OAR may still refuse
+      a job.
