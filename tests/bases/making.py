@@ -14,6 +14,7 @@ from sifkit import bases
 from sifkit.bases.tarball import copy_layer
 from sifkit.context import BuildContext
 from sifkit.core.errors import SifkitError
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.segments import Tree
@@ -24,6 +25,7 @@ from tests.support.rootfs import unpack
 from tests.support.tools import require
 
 COMPRESSION = CompressionSettings(level=1, block_size=131072)
+LAYER = SegmentInfo("layer", "a layer")
 
 
 def open_context(folder=Path(), offline=False):
@@ -47,7 +49,7 @@ def merge(*archives):
     """The tree of these layers, with no registry in between."""
     with open_context() as context:
         segments = [
-            context.segments.get("a layer", digest_of(data), partial(copy_layer, BytesIO(data)))
+            context.segments.get(LAYER, digest_of(data), partial(copy_layer, BytesIO(data)))
             for data in archives
         ]
     return Tree(COMPRESSION.block_size, segments)

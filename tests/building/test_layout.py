@@ -3,9 +3,9 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
-from sifkit.building.documents import SifDocument
 from sifkit.building.link import ImageWriter
 from sifkit.core.version import LAYOUT
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.conda import install_conda
@@ -30,10 +30,16 @@ def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         pack = SegmentCache(tmp_path, packer, pool).get
         segments = [
-            pack("a", 1, lambda sink: install_wheel(wheel, wheel.name, prefix, sink)),
-            pack("b", 2, lambda sink: install_conda(CondaArchive(conda), prefix, sink)),
+            pack(
+                SegmentInfo("pypi", "a"),
+                1,
+                lambda sink: install_wheel(wheel, wheel.name, prefix, sink),
+            ),
+            pack(
+                SegmentInfo("conda", "b"),
+                2,
+                lambda sink: install_conda(CondaArchive(conda), prefix, sink),
+            ),
         ]
-    layout = ImageWriter(
-        "name", "site", Tree(packer.block_size, segments), [SifDocument("d", b"{}")]
-    )
-    assert layout.sha256() == HASHES[LAYOUT]
+    writer = ImageWriter("name", "site", Tree(packer.block_size, segments), {"d": b"{}"})
+    assert writer.sha256() == HASHES[LAYOUT]

@@ -29,7 +29,7 @@ main()
 """
 STAGES = {
     "lock": "sifkit.locking.resolve:_system",
-    "pack": "sifkit.segments.cache:seal",
+    "pack": "sifkit.segments.cache:write_description",
     "activate": "sifkit.building.variables:stage",
     "link": "sifkit.building.link:copy_range",
     "test": "sifkit.building.image:run_smoke_tests",

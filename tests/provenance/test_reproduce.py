@@ -27,7 +27,7 @@ def again(image, **options):
 
 
 def refill_last(fill):
-    return lambda parts: [*parts[:-1], replace(parts[-1], fill=fill)]
+    return lambda parts: [*parts[:-1], replace(parts[-1], write=fill)]
 
 
 def test_an_image_reproduces_without_its_authors_folder(tiny_image, tmp_path):
@@ -126,9 +126,8 @@ def test_files_that_differ_are_listed_by_package(study, tmp_path):
 
 def test_a_document_that_differs_is_a_difference(study, tmp_path, monkeypatch):
     study.conda("tool", "1")
-    bill = build.bill_of_materials
     with monkeypatch.context() as patch:
-        patch.setattr(build, "bill_of_materials", lambda *a: bill(*a)._replace(content=b"{}"))
+        patch.setattr("sifkit.building.documents.bill_of_materials", lambda *_: {})
         image = study.build(tmp_path / "a.sif")
     [difference] = again(image).differences
     assert (difference.package, list(difference.files)) == (DOCUMENTS, ["sbom.cdx.json"])
@@ -163,7 +162,7 @@ def test_every_package_that_has_vanished_is_named(study, index, tmp_path):
         path.unlink()
     assert again(image, offline=True).verdict == "identical"  # Downloads are checked by hash.
     message = sifkit("reproduce", image, status=1, env={"SIFKIT_CACHE_DIR": tmp_path / "c"}).stderr
-    assert "vanished upstream" in message
+    assert "these packages are no longer available" in message
     assert "dropped 1.0" in message
     assert "withdrawn 2.0" in message
     assert "kept 1.0" not in message

@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import InodeKind
 from sifkit.formats.squashfs.layout import RAW_BLOCK
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.segments import FolderSink, SegmentCache, Tree
+
+LAYER = SegmentInfo("layer", "layer")
 
 
 @pytest.fixture
@@ -20,7 +23,7 @@ def cache(tmp_path):
 
 
 def merge(cache, *fills):
-    segments = [cache.get("layer", number, fill) for number, fill in enumerate(fills)]
+    segments = [cache.get(LAYER, number, fill) for number, fill in enumerate(fills)]
     return Tree(DEFAULT_COMPRESSION.block_size, segments)
 
 
@@ -33,7 +36,7 @@ def mixed(sink):
 def test_threads_do_not_change_the_bytes(cache, tmp_path):
     with ThreadPoolExecutor(7) as pool:
         other = SegmentCache(tmp_path, DEFAULT_COMPRESSION, pool)
-        first, second = cache.get("a", 1, mixed), other.get("a", 2, mixed)
+        first, second = cache.get(LAYER, 1, mixed), other.get(LAYER, 2, mixed)
     assert first.sha256 == second.sha256
 
 
@@ -51,24 +54,24 @@ def test_any_damage_is_noticed_and_repaired(cache, position, cut):
     def fill(sink):
         fills.append(sink.add_bytes("f", b"content"))
 
-    path = cache.get("a", 1, fill).path
+    path = cache.get(LAYER, 1, fill).path
     sound = path.read_bytes()
     fills.clear()
-    cache.get("a", 1, fill)
+    cache.get(LAYER, 1, fill)
     assert not fills
     position %= len(sound)
     path.write_bytes(
         sound[:position] + (b"" if cut else bytes([sound[position] ^ 1]) + sound[position + 1 :])
     )
-    cache.get("a", 1, fill)
+    cache.get(LAYER, 1, fill)
     assert fills
     assert path.read_bytes() == sound
 
 
 def test_a_segment_under_another_name_is_not_trusted(cache):
-    wrong = cache.get("a", 1, lambda sink: sink.add_bytes("f", b"one"))
+    wrong = cache.get(LAYER, 1, lambda sink: sink.add_bytes("f", b"one"))
     wrong.path.rename(cache.path_for(2))
-    right = cache.get("b", 2, lambda sink: sink.add_bytes("f", b"two"))
+    right = cache.get(LAYER, 2, lambda sink: sink.add_bytes("f", b"two"))
     assert right.sha256 != wrong.sha256
 
 
@@ -117,7 +120,17 @@ def test_of_two_builds_that_differ_both_link_the_first_to_finish(cache):
     first = []
 
     def slow(sink):
-        first.append(cache.get("a", 1, lambda other: other.add_bytes("f", b"quick")))
+        first.append(cache.get(LAYER, 1, lambda other: other.add_bytes("f", b"quick")))
         sink.add_bytes("f", b"slow")
 
-    assert [cache.get("a", 1, slow)] == first
+    assert [vars(cache.get(LAYER, 1, slow))] == list(map(vars, first))
+
+
+def test_a_file_leads_to_the_segment_that_supplied_it(cache):
+    repeated = cache.get(LAYER, 1, lambda sink: sink.add_bytes("f", b"layer"))
+    files = SegmentInfo("files", "/g")
+    copied = cache.get(files, 2, lambda sink: sink.add_bytes("g", b"copied"))
+    tree = Tree(DEFAULT_COMPRESSION.block_size, [repeated, copied, repeated])
+    assert tree.segment_of(tree.lookup("g")).info == files
+    owner = tree.segment_of(tree.lookup("f"))
+    assert [segment is owner for segment in tree.segments] == [False, False, True]

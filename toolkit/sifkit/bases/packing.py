@@ -1,74 +1,56 @@
-"""One segment for each layer, named by the layer's digest so that all bases share it."""
+"""Pack each layer of a base as a segment. Bases with the same layer share its segment."""
 
-import shutil
 from collections.abc import Callable
 from functools import partial
 
 from sifkit.context import BuildContext
-from sifkit.core.errors import SifkitError
-from sifkit.core.progress import human_size
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Segment
+from sifkit.segments.cache import require_free_space
 from sifkit.segments.writer import SegmentWriter
 
-Fill = Callable[[str, Layer, SegmentWriter], None]  # The string names the layer to a user.
+WriteLayer = Callable[[str, Layer, SegmentWriter], None]  # The string is the name in messages.
 
 
-class _NotCached(Exception):
-    pass
-
-
-def pack(pinned: BasePin, context: BuildContext, fill: Fill) -> list[Segment]:
-    """Call `fill`, side by side, for the layers that the cache lacks."""
-    jobs = _jobs(pinned, context, fill)
-    segments = dict(zip(jobs, context.gather(jobs.values()), strict=True))
+def pack(pinned: BasePin, context: BuildContext, write: WriteLayer) -> list[Segment]:
+    """Return the layers' segments. Call `write`, in parallel, for those that are not cached."""
+    infos = _distinct_layers(pinned)
+    packed = context.gather(
+        partial(context.segments.get, info, _inputs(layer), partial(write, info.name, layer))
+        for layer, info in infos.items()
+    )
+    segments = dict(zip(infos, packed, strict=True))
     return [segments[layer] for layer in pinned.layers]
 
 
 def cached(pinned: BasePin, context: BuildContext) -> list[Segment] | None:
-    """The segments, if the cache has every one."""
-
-    def refuse(*_: object) -> None:
-        raise _NotCached
-
-    try:
-        segments = {layer: job() for layer, job in _jobs(pinned, context, refuse).items()}
-    except _NotCached:
-        return None
-    return [segments[layer] for layer in pinned.layers]
+    """Return the layers' segments if all of them are cached."""
+    infos = _distinct_layers(pinned)
+    found = {layer: context.segments.find(info, _inputs(layer)) for layer, info in infos.items()}
+    segments = [segment for layer in pinned.layers if (segment := found[layer])]
+    return segments if all(found.values()) else None
 
 
 def require_space(pinned: BasePin, context: BuildContext) -> None:
-    """Fail early, for layers that are compressed already: their segments will be no smaller."""
-    missing = {
-        layer for layer in pinned.layers if not context.segments.path_for(_inputs(layer)).exists()
-    }
-    needed, free = (
-        sum(layer.size for layer in missing),
-        shutil.disk_usage(context.segments.folder).free,
-    )
-    if free < needed:
-        raise SifkitError(
-            f"{pinned.source} needs at least {human_size(needed)} in {context.segments.folder}, "
-            f"which has {human_size(free)} free",
-            hint="run `sifkit cache prune`, or set SIFKIT_CACHE_DIR to a larger disk",
-        )
+    """Fail early if the cache is too full. A segment is no smaller than its compressed layer."""
+    missing = {layer for layer in pinned.layers if not context.segments.has(_inputs(layer))}
+    require_free_space(context.segments.folder, sum(layer.size for layer in missing), pinned.source)
 
 
 def directory_mode(mode: int) -> int:
-    """Open to everyone, since whoever runs an image owns nothing in it."""
+    """Let everyone enter a directory, because the user who runs an image owns nothing in it."""
     return 0o1777 if mode & 0o1002 == 0o1002 else 0o755
 
 
-def _jobs(pinned: BasePin, context: BuildContext, fill: Fill) -> dict[Layer, Callable[[], Segment]]:
-    """One for each distinct layer: images often repeat an empty one."""
-    jobs: dict[Layer, Callable[[], Segment]] = {}
-    for number, layer in enumerate(pinned.layers, start=1):
-        name = f"layer {number} of {pinned.source}" if pinned.layers[1:] else pinned.source
-        jobs[layer] = partial(
-            context.segments.get, name, _inputs(layer), partial(fill, name, layer)
-        )
-    return jobs
+def _distinct_layers(pinned: BasePin) -> dict[Layer, SegmentInfo]:
+    """Images often repeat an empty layer. Its last position gives it its name."""
+    if len(pinned.layers) == 1:
+        return {pinned.layers[0]: SegmentInfo("layer", pinned.source)}
+    return {
+        layer: SegmentInfo("layer", f"layer {number} of {pinned.source}")
+        for number, layer in enumerate(pinned.layers, start=1)
+    }
 
 
 def _inputs(layer: Layer) -> object:

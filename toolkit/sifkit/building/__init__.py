@@ -1,1 +1,1 @@
-"""From a lock to an image."""
+"""Build an image from a lock."""

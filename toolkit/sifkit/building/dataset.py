@@ -18,36 +18,32 @@ from sifkit.segments.writer import SegmentWriter
 
 
 def pack_folder(folder: Path, output: Path) -> int:
-    """Return the number of files. The data goes straight to `output`, past the cache."""
+    """Write `output` directly, without the cache, and return the number of files."""
     if not folder.is_dir():
-        raise SifkitError(
-            f"cannot pack {folder}: it is not a folder", hint="name a data set's folder"
-        )
+        raise SifkitError(f"cannot pack {folder}: it is not a folder", hint="name a folder of data")
     if output.resolve().is_relative_to(folder.resolve()):
         raise SifkitError(f"cannot pack {folder} into itself", hint="put -o outside that folder")
-    packer, first_names, count = DEFAULT_COMPRESSION, dict[tuple[int, int], str](), 0
+    block_size, count = DEFAULT_COMPRESSION.block_size, 0
+    first_names: dict[tuple[int, int], str] = {}  # Of the files that have hard links.
     with atomic_output(output) as file, ThreadPoolExecutor(CORES) as pool:
         with progress.task(f"Listing {folder}"):
             total = sum(status.st_size for _, _, status in local.walk(folder, None))
         file.write(bytes(ALIGNMENT))
-        writer = SegmentWriter(file, pool, packer.block_size, packer.level)
+        writer = SegmentWriter(file, pool, DEFAULT_COMPRESSION)
         with progress.task(f"Packing {progress.human_size(total)}", total) as advance:
             for name, path, status in local.walk(folder, None):
-                shared = status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
-                first = (
-                    first_names.setdefault((status.st_dev, status.st_ino), name) if shared else name
-                )
+                first = name
+                if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                    first = first_names.setdefault((status.st_dev, status.st_ino), name)
                 if first == name:
                     local.store(path, status, name, writer)
                 else:
                     writer.add_hard_link(name, first)
                 count += not stat.S_ISDIR(status.st_mode)
                 advance(status.st_size)
-        tree = Tree(packer.block_size)
+        tree = Tree(block_size)
         tree.apply(writer.finish())
-        superblock, tables = write_tables(
-            tree.root, writer.fragments, packer.block_size, file.tell()
-        )
+        superblock, tables = write_tables(tree.root, writer.fragments, block_size, file.tell())
         file.write(tables)
         file.write(bytes(-file.tell() % ALIGNMENT))  # A loop device shows only whole blocks.
         os.pwrite(file.fileno(), superblock, 0)

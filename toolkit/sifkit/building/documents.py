@@ -1,15 +1,15 @@
-"""What an image says about itself, to runtimes, to hpcrun and to people."""
+"""The documents that describe an image to container runtimes, to hpcrun and to people."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import shlex
+from collections.abc import Mapping
 
-from sifkit.building.parts import Part
-from sifkit.building.skeleton import RUNSCRIPT, environment_script
-from sifkit.formats import sif
+from sifkit.building.sbom import bill_of_materials
 from sifkit.formats.squashfs import layout
-from sifkit.gpu.inventory import Contents, Inventory, gpu_summary
+from sifkit.gpu.device_code import gpu_summary
 from sifkit.imagefile import index
+from sifkit.imagefile.index import to_json
+from sifkit.imagefile.inventory import Inventory, PackageBinaries
 from sifkit.imagefile.run import RunDocument
 from sifkit.lockfile import Lock
 from sifkit.lockfile.file import render
@@ -17,30 +17,25 @@ from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Tree
 
 ENVIRONMENT_SCRIPT = "env/90-environment.sh"
-
-
-class SifDocument(NamedTuple):
-    name: str
-    content: bytes
-    kind: sif.ObjectKind = sif.ObjectKind.JSON
-    extra: bytes = b""
+RUNSCRIPT = '#!/bin/sh\n[ $# -gt 0 ] || set -- python\nexec "$@"\n'
 
 
 def runtime_files(lock: Lock, variables: Mapping[str, str]) -> dict[str, str]:
     """The files under /.singularity.d."""
     return {
-        ENVIRONMENT_SCRIPT: environment_script(variables),
+        ENVIRONMENT_SCRIPT: _exports(variables),
         "runscript": RUNSCRIPT,
         "runscript.help": _help(lock),
         "labels.json": json.dumps(_labels(lock), indent=1) + "\n",
     }
 
 
-def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) -> list[SifDocument]:
-    files = runtime_files(lock, variables)
+def documents(lock: Lock, variables: Mapping[str, str], tree: Tree) -> dict[str, bytes]:
+    """The documents that follow the partition, by name and in order."""
+    inventory = _inventory(tree)
     attributes = {
         "labels": _labels(lock),
-        "environment": {f"/.singularity.d/{ENVIRONMENT_SCRIPT}": files[ENVIRONMENT_SCRIPT]},
+        "environment": {f"/.singularity.d/{ENVIRONMENT_SCRIPT}": _exports(variables)},
         "runscript": RUNSCRIPT,
         "helpfile": _help(lock),
     }
@@ -55,37 +50,26 @@ def documents(lock: Lock, variables: Mapping[str, str], inventory: Inventory) ->
         cpu_only=lock.requirements.gpu is False,
         driver=lock.requirements.driver,
     )
-    return [
-        SifDocument(index.LOCK_OBJECT, layout.encode(render(lock)), sif.ObjectKind.GENERIC),
-        SifDocument(
-            index.INSPECT_OBJECT, to_json({"type": "container", "data": {"attributes": attributes}})
-        ),
-        SifDocument(index.RUN_OBJECT, to_json(run.model_dump())),
-        SifDocument(index.BINARIES_OBJECT, to_json(inventory.dump())),
-    ]
+    return {
+        index.LOCK_OBJECT: layout.encode(render(lock)),
+        index.INSPECT_OBJECT: to_json({"type": "container", "data": {"attributes": attributes}}),
+        index.RUN_OBJECT: to_json(run.model_dump()),
+        index.BINARIES_OBJECT: to_json(inventory.dump()),
+        index.SBOM_OBJECT: to_json(bill_of_materials(lock, tree)),
+    }
 
 
-def take_inventory(tree: Tree, parts: Sequence[Part]) -> Inventory:
-    """The binaries that each segment still has in the merged tree. `parts` are its last ones."""
-    layers = tree.segments[: len(tree.segments) - len(parts)]
-    names = [("base", layer.name, "") for layer in layers]
-    names += [(part.kind, part.name, part.version) for part in parts]
+def _inventory(tree: Tree) -> Inventory:
     packages = []
-    for number, (segment, (kind, name, version)) in enumerate(
-        zip(tree.segments, names, strict=True)
-    ):
-        binaries = {
-            tree.resolve(path): binary
-            for path, binary in segment.binaries.items()
-            if (inode := tree.lookup(path, follow=False)) and inode.layer == number
-        }
-        contents = {"name": name, "version": version, "kind": kind, "binaries": binaries}
-        packages.append(Contents.model_validate(contents))
+    for segment in tree.segments:
+        info, binaries = segment.info, dict(tree.binaries_of(segment))
+        fields = {"name": info.name, "version": info.version, "kind": info.package_kind}
+        packages.append(PackageBinaries.model_validate({**fields, "binaries": binaries}))
     return Inventory(version=1, packages=tuple(packages))
 
 
-def to_json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+def _exports(variables: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
 def _labels(lock: Lock) -> dict[str, str]:

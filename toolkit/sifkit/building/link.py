@@ -1,65 +1,56 @@
-"""Join segments, fresh tables and documents into a SIF file.
-
-SIF header | superblock | segment ... | tables | document ... | index
-             '------------ the partition -----'
-"""
+"""Write segments, tables and documents as one SIF file, as imagefile/index.py describes."""
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
-from sifkit.building.documents import SifDocument, to_json
 from sifkit.core import progress
 from sifkit.core.files import copy_range, read_range
 from sifkit.formats import sif
 from sifkit.formats.squashfs import write_tables
-from sifkit.imagefile.index import INDEX_OBJECT, Extent, Index
+from sifkit.imagefile.index import SUPERBLOCK, TABLES, Extent, Index, to_json
 from sifkit.segments import Segment, Tree
 from sifkit.segments.segment import ALIGNMENT
 
-STRIDE = 1 << 26
+COPY_SIZE = 1 << 26
 
 
 class ImageWriter:
-    """Every byte of an image, before any is written."""
+    """Knows every byte of an image, and so its size and identity, before it writes any."""
 
-    def __init__(self, name: str, site: str, tree: Tree, documents: Sequence[SifDocument]) -> None:
-        self._segments, self.extents = tree.segments, list[Extent]()
+    def __init__(self, name: str, site: str, tree: Tree, documents: Mapping[str, bytes]) -> None:
+        self._segments, self._extents = tree.segments, list[Extent]()
         self.size = sif.FIRST_PARTITION_OFFSET
         superblock, tables = write_tables(tree.root, tree.fragments, tree.block_size, tree.end)
         superblock, tables = _padded(superblock), _padded(tables)
 
-        self._place("superblock", superblock)
+        self._add_extent(SUPERBLOCK, superblock)
         for segment in tree.segments:
-            self._place(segment.name, segment)
-        self._place("tables", tables)
-        start, kind = sif.FIRST_PARTITION_OFFSET, sif.ObjectKind.PARTITION
-        objects = [sif.Object(kind, "rootfs", start, self.size - start, sif.PRIMARY_SQUASHFS)]
-        for title, content, kind, extra in documents:
-            objects.append(sif.Object(kind, title, self.size, len(content), extra))
-            self._place(title, content)
-        index = to_json(Index(version=1, name=name, site=site, extents=tuple(self.extents)).dump())
-        objects.append(sif.Object(sif.ObjectKind.JSON, INDEX_OBJECT, self.size, len(index)))
+            self._add_extent(segment.info.label, segment)
+        for title, content in {TABLES: tables, **documents}.items():
+            self._add_extent(title, content)
+        self.index = Index(version=1, name=name, site=site, extents=tuple(self._extents))
+        index = to_json(self.index.dump())
         self.size += len(index)
 
         self.identity = hashlib.sha256(index).hexdigest()
-        self._head = sif.front_matter(objects) + superblock
-        self._tail = b"".join([tables, *(document.content for document in documents), index])
+        self._head = sif.front_matter(self.index.sif_objects(len(index))) + superblock
+        self._tail = b"".join([tables, *documents.values(), index])
 
     def write(self, file: BinaryIO) -> str:
-        """Write the image and return its SHA-256, which another core works out meanwhile."""
+        """Write the image and return its SHA-256, which another thread computes meanwhile."""
         with ThreadPoolExecutor(1) as helper, progress.task("Linking", self.size) as advance:
             digest = helper.submit(self.sha256)
             file.write(self._head)
             file.flush()
             position = len(self._head)
             for segment, descriptor in self._open_segments():
-                for offset in range(0, segment.size, STRIDE):
-                    size = min(STRIDE, segment.size - offset)
+                for offset in range(0, segment.size, COPY_SIZE):
+                    size = min(COPY_SIZE, segment.size - offset)
                     copy_range(descriptor, offset, size, file.fileno(), position)
-                    # For fresh pages this only starts the disk, which is the slowest part.
+                    # The disk is the slowest part. This makes it start on the new pages now.
                     os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_DONTNEED)
                     position += size
                     advance(size)
@@ -81,12 +72,12 @@ class ImageWriter:
             with segment.path.open("rb", buffering=0) as file:
                 yield segment, file.fileno()
 
-    def _place(self, name: str, content: bytes | Segment) -> None:
+    def _add_extent(self, name: str, content: bytes | Segment) -> None:
         if isinstance(content, Segment):
             size, sha256 = content.size, content.sha256
         else:
             size, sha256 = len(content), hashlib.sha256(content).hexdigest()
-        self.extents.append(Extent(name=name, offset=self.size, size=size, sha256=sha256))
+        self._extents.append(Extent(name=name, offset=self.size, size=size, sha256=sha256))
         self.size += size
 
 

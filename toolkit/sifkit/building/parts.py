@@ -1,13 +1,15 @@
-"""What an image is made of, in the order in which later parts win."""
+"""Plan a segment for each pin of a lock: its key in the cache, and how to write its files."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from sifkit.context import BuildContext
+from sifkit.core.releases import release
+from sifkit.imagefile.segment_info import SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock
 from sifkit.lockfile.model import FilePin, end_of
 from sifkit.lockfile.pins import CondaPin, PypiPin
@@ -20,33 +22,26 @@ from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.packages.staging import INTERPRETER_PACKAGES, stage_interpreter
 from sifkit.packages.wheel import install_wheel
 from sifkit.segments import Sink
-from sifkit.segments.writer import SegmentWriter
-from sifkit.sites.compatibility import release
+from sifkit.segments.cache import WriteFiles
 
 if TYPE_CHECKING:
     from sifkit.packages.source.builder import SourceBuilder
 
-OLDEST_WITH_BYTECODE = (3, 7)  # Older Pythons have another header.
+OLDEST_WITH_BYTECODE = (3, 7)  # Older Pythons use a different header in .pyc files.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
-    """One segment to be."""
+    """A segment that may not be packed yet."""
 
-    kind: Literal["base", "conda", "pypi", "files"]
-    name: str
-    version: str
-    size: int  # Of the download, where it is known.
-    inputs: object
-    fill: Callable[[SegmentWriter], None]
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} {self.version}".strip()
+    info: SegmentInfo
+    size: int  # The size of the download, or 0 if that is unknown.
+    inputs: object  # Everything that decides the segment's bytes.
+    write: WriteFiles
 
 
 class Parts:
-    """The parts of a lock, less the layers of a foreign base."""
+    """The parts for all pins of a lock. The layers of a base image are packed in `bases`."""
 
     def __init__(self, lock: Lock, context: BuildContext) -> None:
         self._lock, self._context, self._fetcher = lock, context, PackageFetcher(context)
@@ -56,22 +51,22 @@ class Parts:
         self._staging, self._staged = threading.Lock(), list[Path]()
 
     def __iter__(self) -> Iterator[Part]:
-        for pin in self._lock.system:
-            fill = partial(self._system, pin)
-            yield Part("base", pin.name, pin.version, pin.size, [SYSTEM, pin.sha256], fill)
-        for pin in self._lock.conda:
-            python = [self._prefix.python, *self._compiler] if pin.uses_python else []
-            inputs: object = [ENVIRONMENT, pin.sha256, python]
-            yield Part("conda", pin.name, pin.version, pin.size, inputs, partial(self._conda, pin))
-        for wheel in self._lock.pypi:
-            inputs = [ENVIRONMENT, wheel.sha256, wheel.file, self._prefix.python, self._compiler]
-            if not wheel.is_wheel:
-                inputs = [inputs, self._builder.inputs(wheel)]
-            fill = partial(self._wheel, wheel)
-            yield Part("pypi", wheel.name, wheel.version, wheel.size, inputs, fill)
-        for copy in self._lock.files:
-            fill = partial(self._files, copy)
-            yield Part("files", copy.target, "", 0, [self._place(copy), copy.sha256], fill)
+        for info in pinned_segments(self._lock):
+            inputs: object
+            match pin := info.pin:
+                case CondaPin() if info.kind == "system":
+                    yield Part(info, pin.size, [SYSTEM, pin.sha256], partial(self._system, pin))
+                case CondaPin():
+                    python = [self._lock.python, *self._compiler] if pin.uses_python else []
+                    inputs = [ENVIRONMENT, pin.sha256, python]
+                    yield Part(info, pin.size, inputs, partial(self._conda, pin))
+                case PypiPin():
+                    inputs = [ENVIRONMENT, pin.sha256, pin.file, self._lock.python, self._compiler]
+                    if not pin.is_wheel:
+                        inputs = [inputs, self._builder.inputs(pin)]
+                    yield Part(info, pin.size, inputs, partial(self._wheel, pin))
+                case FilePin():
+                    yield Part(info, 0, [self._target(pin), pin.sha256], partial(self._files, pin))
 
     def _system(self, pin: CondaPin, sink: Sink) -> None:
         install_conda(CondaArchive(self._fetcher.conda(pin)), Prefix(SYSTEM, ""), sink)
@@ -83,8 +78,9 @@ class Parts:
             bytecode.finish()
 
     def _wheel(self, pin: PypiPin, sink: Sink) -> None:
-        bytecode, built = self._bytecode(sink), None if pin.is_wheel else self._builder.build(pin)
+        built = None if pin.is_wheel else self._builder.build(pin)
         path, name = (built.path, built.file) if built else (self._fetcher.pypi(pin), pin.file)
+        bytecode = self._bytecode(sink)
         install_wheel(path, name or "", self._prefix, sink, bytecode)
         if bytecode:
             bytecode.finish()
@@ -96,20 +92,20 @@ class Parts:
 
         lock = self._lock
         packages = lock.python, lock.conda, lock.toolchain
-        bench = BuildEnvironment(*packages, lock.requirements, end_of(lock.as_of), self._context)
-        return SourceBuilder(bench, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
+        build = BuildEnvironment(*packages, lock.requirements, end_of(lock.as_of), self._context)
+        return SourceBuilder(build, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source
         if source.exists():
-            local.copy(source, self._place(copy), sink)
+            local.copy(source, self._target(copy), sink)
         if not source.exists() or local.digest(source) != copy.sha256:  # Last: it may be edited.
             raise changed_since_locked(source)
 
-    def _place(self, copy: FilePin) -> str:
-        """The default base's /bin and the like are links, which are made last."""
-        for link, folder in () if self._lock.base else SYSTEM_FOLDERS.items():
-            if f"{copy.target}/".startswith(f"{link}/"):
+    def _target(self, copy: FilePin) -> str:
+        """In the default base, /bin and some others become links later. Use their targets."""
+        for link, folder in SYSTEM_FOLDERS.items():
+            if not self._lock.base and f"{copy.target}/".startswith(f"{link}/"):
                 return folder + copy.target.removeprefix(link)
         return copy.target
 

@@ -1,4 +1,4 @@
-"""Know, without reading it, that an image is still the one that a lock gave."""
+"""Remember which lock an image was built from, so that an unchanged image is not rebuilt."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +20,7 @@ def recall(lock: Lock, path: Path, *, allow_unfit: bool) -> Built | None:
 
 
 def _key(lock: Lock, path: Path, allow_unfit: bool) -> str:
-    """No program can change a file and keep its ctime."""
+    """Any change to the image changes this key, because no program can restore a ctime."""
     status = path.stat()
     stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return cache.key("built", VERSION, lock.dump(), stamp, allow_unfit)

@@ -1,47 +1,45 @@
-"""An image's bill of materials, in CycloneDX.
+"""An image's software bill of materials (SBOM), in the CycloneDX format.
 
-It is part of the image's bytes, so nothing in it may depend on a clock, on chance, or on the
-version of Python or of a library. That rules out checking licences against the SPDX list.
+It is part of the image's bytes, so it must not depend on the time, on random numbers, or on the
+version of Python or of a library. For that reason, licences are not checked against the SPDX list.
 """
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import count
 from typing import Any
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
 from sifkit import bases
-from sifkit.building.documents import SifDocument, to_json
-from sifkit.formats import sif
+from sifkit.formats.metadata import PackageMetadata
 from sifkit.formats.squashfs import InodeKind
-from sifkit.imagefile.index import SBOM_OBJECT
 from sifkit.lockfile import Lock
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
-from sifkit.segments import Tree
+from sifkit.segments import Segment, Tree
 
 Component = dict[str, Any]
 
 UNSEEN = "sifkit:unseen"
-MAX_HEADERS = 1 << 17  # Some projects put whole licence texts among them.
+MAX_HEADERS = 1 << 17  # Some projects put a whole licence text in the headers of METADATA.
 MAX_LICENCE_NAME = 100
+# Only this exact spelling counts. To accept other spacing or case would change existing images.
+LICENCE_CLASSIFIER = re.compile(r"^Classifier: License :: (?:.* :: )?(.+)", re.MULTILINE)
 
 
-def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> SifDocument:
-    """`tree` has `base_layers` segments of a foreign base, then one for each of the lock's pins."""
-    components, unseen = _base(lock.base, tree, base_layers) if lock.base else ([], [])
-    components += _packages(lock, tree, base_layers)
+def bill_of_materials(lock: Lock, tree: Tree) -> dict[str, Any]:
+    components, unseen = _base(lock.base, tree) if lock.base else ([], [])
+    components += _packages(lock, tree)
     for copy in lock.files:
         facts = _properties(source=copy.source, digest=copy.sha256)
         components.append({"type": "file", "name": copy.target, "properties": facts})
     unseen += ["libraries that a package bundles or links statically", "the host's GPU driver"]
     unseen += ["what the copied files hold"] if lock.files else []
-    bill = {
+    return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
         "version": 1,
@@ -54,19 +52,19 @@ def bill_of_materials(lock: Lock, tree: Tree, base_layers: int) -> SifDocument:
         },
         "components": components,
     }
-    return SifDocument(SBOM_OBJECT, to_json(bill), sif.ObjectKind.SBOM, sif.CYCLONEDX_JSON)
 
 
-def _packages(lock: Lock, tree: Tree, first: int) -> Iterator[Component]:
-    """A conda package's Python projects are nested in it, since their names often differ."""
-    projects, layers = _projects_by_layer(tree, Prefix(ENVIRONMENT, lock.python)), count(first)
-    for prefix, pins in ((SYSTEM, lock.system), (ENVIRONMENT, lock.conda)):
-        for pin in pins:
-            yield _conda(pin, prefix, tree, projects.pop(next(layers), []))
-    for wheel in lock.pypi:
-        yield _pypi(wheel, projects.pop(next(layers), []))
-    for layer in sorted(projects):  # Put there by a base or by copied files.
-        yield from projects[layer]
+def _packages(lock: Lock, tree: Tree) -> Iterator[Component]:
+    """A conda package lists its Python projects inside itself, because their names often differ."""
+    projects = _projects_by_segment(tree, Prefix(ENVIRONMENT, lock.python))
+    for segment in tree.segments:
+        if isinstance(pin := segment.info.pin, CondaPin):
+            prefix = SYSTEM if segment.info.kind == "system" else ENVIRONMENT
+            yield _conda(pin, prefix, tree, projects.pop(segment, []))
+        elif isinstance(pin, PypiPin):
+            yield _pypi(pin, projects.pop(segment, []))
+    for segment in tree.segments:  # The remaining projects come from a base or from copied files.
+        yield from projects.get(segment, [])
 
 
 def _conda(pin: CondaPin, prefix: str, tree: Tree, projects: list[Component]) -> Component:
@@ -95,7 +93,7 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
         "repository_url": None if pin.index == DEFAULT_INDEX else pin.index,
         "vcs_url": pin.git and f"git+{pin.git.removeprefix('git+')}@{pin.commit}",
     }
-    # A folder of the user's has nothing to do with the public project that may have its name.
+    # A local folder is not the project on PyPI that may have the same name.
     kind = "generic" if pin.path and not pin.file else "pypi"
     own = next((item for item in projects if item["name"] == canonicalize_name(pin.name)), {})
     return _component(
@@ -109,67 +107,61 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
     )
 
 
-def _base(base: BasePin, tree: Tree, layers: int) -> tuple[list[Component], list[str]]:
+def _base(base: BasePin, tree: Tree) -> tuple[list[Component], list[str]]:
     survey = bases.survey(tree, base.variables)
     system = survey.system_packages
     distro = f"{system.os_id}-{system.os_version}".strip("-")
-    held = [_component(system.os_id, system.os_version, type="operating-system")] if distro else []
+    inside = (
+        [_component(system.os_id, system.os_version, type="operating-system")] if distro else []
+    )
     for package in system.packages:
         where = {"arch": package.architecture, "distro": distro}
         purl = _purl(f"deb/{quote(system.os_id or 'debian')}", package.name, package.version, where)
-        held.append(_component(package.name, package.version, purl=purl))
-    if survey.python and (inode := tree.lookup(survey.python.executable)) and inode.layer < layers:
+        inside.append(_component(package.name, package.version, purl=purl))
+    inode = tree.lookup(survey.python.executable) if survey.python else None
+    if survey.python and inode and tree.segment_of(inode).info.kind == "layer":
         location = _properties(location=survey.python.executable)
-        held.append(_component("python", survey.python.version, properties=location))
+        inside.append(_component("python", survey.python.version, properties=location))
     for item in survey.distributions:
         if not item.folder.startswith(f"{ENVIRONMENT}/"):
-            held += _project(item.metadata, item.folder)
-    whole = _component(
-        base.source,
-        "",
-        type="container",
-        hashes=_hashes(base.digest.removeprefix("sha256:")),
-        components=held,
-    )
-    return [whole], [
+            inside += _project(item.metadata, item.folder)
+    hashes = _hashes(base.digest.removeprefix("sha256:"))
+    return [_component(base.source, "", type="container", hashes=hashes, components=inside)], [
         *system.unseen,
         *(["the licences and hashes of what dpkg installed"] if system.packages else []),
         "software in the base that neither dpkg nor its default Python has a record of",
     ]
 
 
-def _projects_by_layer(tree: Tree, prefix: Prefix) -> dict[int, list[Component]]:
+def _projects_by_segment(tree: Tree, prefix: Prefix) -> dict[Segment, list[Component]]:
     """What `importlib.metadata` finds in the environment, by the segment that supplied it."""
-    found = defaultdict[int, list[Component]](list)
+    found = defaultdict[Segment, list[Component]](list)
     for name in tree.listdir(prefix.site_packages):
         path = f"{prefix.site_packages}/{name}"
         for tail in ("/METADATA", "/PKG-INFO", "") if name.endswith("-info") else ():
             if (inode := tree.lookup(path + tail)) and inode.kind == InodeKind.FILE:
                 with tree.open(inode) as file:
                     metadata = file.read(MAX_HEADERS).decode(errors="replace")
-                # CycloneDX allows no twins, and some packages hold an egg-info and a dist-info.
-                own = found[inode.layer]
+                # CycloneDX forbids duplicates, which an egg-info beside a dist-info would give.
+                own = found[tree.segment_of(inode)]
                 own += [item for item in _project(metadata, prefix.path) if item not in own]
                 break
     return found
 
 
-def _project(metadata: str, location: str) -> list[Component]:
-    """The Python project that `metadata` describes, if it is sound."""
-    headers = "\n" + metadata.replace("\r\n", "\n").partition("\n\n")[0]
-
-    def values(key: str) -> list[str]:
-        return re.findall(rf"\n{key}: *(\S(?:[^\n]*\S)?)", headers, re.ASCII | re.IGNORECASE)
-
-    if not (values("Name") and values("Version")):
+def _project(text: str, location: str) -> list[Component]:
+    """The project that a METADATA file describes, or nothing if it has no name or version."""
+    metadata = PackageMetadata(text)
+    name, version = metadata.name, metadata.version
+    if not (name and version):
         return []
-    name, version = canonicalize_name(values("Name")[0]), values("Version")[0]
-    licences: list[dict[str, Any]] = [{"expression": e} for e in values("License-Expression")[:1]]
-    if not licences:
-        # The field is often the first line of a whole text, so the classifiers come first.
-        names = re.findall(r"\nClassifier: License :: (?:[^\n]* :: )?([^\n]+)", headers)
-        names = [n for n in names if n != "OSI Approved"] or values("License")[:1]
-        licences = [{"license": {"name": n[:MAX_LICENCE_NAME]}} for n in names if n != "UNKNOWN"]
+    licences: list[dict[str, Any]] = [{"expression": metadata.get("License-Expression")}]
+    if not metadata.get("License-Expression"):
+        # Prefer the classifiers, because `License` often holds a whole licence text.
+        header = text.replace("\r\n", "\n").partition("\n\n")[0]
+        names = [n for n in LICENCE_CLASSIFIER.findall(header) if n != "OSI Approved"]
+        names = [n for n in names or [metadata.get("License")] if n not in ("", "UNKNOWN")]
+        licences = [{"license": {"name": n[:MAX_LICENCE_NAME]}} for n in names]
     purl, facts = _purl("pypi", name, version, {}), _properties(location=location)
     return [_component(name, version, purl=purl, licenses=licences, properties=facts)]
 

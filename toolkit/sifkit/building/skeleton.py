@@ -1,14 +1,14 @@
-"""The files that no package supplies, and that turn packages into a system a runtime can start."""
+"""The skeleton: the files that a container needs in order to start, and that no package has."""
 
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 
 from sifkit.bases import BasePython
 from sifkit.building.parts import Part
 from sifkit.formats import ldcache
 from sifkit.formats.squashfs import InodeKind, layout
+from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
 from sifkit.packages.prefix import ENVIRONMENT, SYSROOT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.segments import Tree
@@ -30,7 +30,7 @@ IF_MISSING = {
 }
 CA_BUNDLE = f"{SYSTEM}/ssl/cacert.pem"
 DEFAULT_BASE_LINKS = {
-    # Relative, since a runtime follows these from outside when it binds something into them.
+    # These links are relative, because a runtime follows them from outside to make bind mounts.
     **{link: posixpath.relpath(to, posixpath.dirname(link)) for link, to in SYSTEM_FOLDERS.items()},
     "/usr/lib/locale": f"{SYSROOT}/usr/lib64/locale",
     "/usr/sbin/ldconfig": f"{SYSROOT}/sbin/ldconfig",
@@ -42,7 +42,6 @@ DEFAULT_BASE_LINKS = {
     "/etc/pki/tls/certs/ca-bundle.crt": CA_BUNDLE,
 }
 MAX_LINKER_SCRIPT = 1024
-RUNSCRIPT = '#!/bin/sh\n[ $# -gt 0 ] || set -- python\nexec "$@"\n'
 # Runtimes apply `--env` just after this script, and put a GPU driver's libraries in this folder.
 BASE_SCRIPT = """\
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"
@@ -50,14 +49,10 @@ PS1='sif> '
 """
 
 
-def environment_script(variables: Mapping[str, str]) -> str:
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-
-
 def skeleton(
     lock: Lock, tree: Tree, python: BasePython | None, own_files: Mapping[str, str]
 ) -> Part:
-    """`python` is the base's, if it is used. `own_files` go under /.singularity.d."""
+    """`python` is the base's Python, if the image uses it. `own_files` go under /.singularity.d."""
     files = {path: text for path, text in IF_MISSING.items() if not tree.lookup(path, follow=False)}
     files |= {f"/.singularity.d/{name}": text for name, text in own_files.items()}
     files |= {"/.singularity.d/env/99-base.sh": BASE_SCRIPT}
@@ -71,17 +66,17 @@ def skeleton(
     folders = [path for path in MOUNT_POINTS if not tree.lookup(path, follow=False)]
     libraries = _libraries(lock, tree)
 
-    def fill(sink: SegmentWriter) -> None:
+    def write(sink: SegmentWriter) -> None:
         sink.clear("/.singularity.d")
         for path in dict.fromkeys([*folders, "/.singularity.d/libs"]):
             sink.add_directory(path, 0o1777 if path.endswith("/tmp") else 0o755)
         for path, text in files.items():
-            sink.add_bytes(path, layout.encode(text), 0o755 if text[:2] == "#!" else 0o644)
+            sink.add_bytes(path, layout.encode(text), 0o755 if text.startswith("#!") else 0o644)
         for path, target in links.items():
             sink.add_symlink(path, target)
         sink.add_bytes("/etc/ld.so.cache", ldcache.render(libraries))
 
-    return Part("base", "skeleton", "", 0, [folders, files, links, libraries], fill)
+    return Part(SKELETON, 0, [folders, files, links, libraries], write)
 
 
 def _default_base_links(tree: Tree) -> dict[str, str]:
@@ -96,7 +91,7 @@ def _default_base_links(tree: Tree) -> dict[str, str]:
 
 
 def _venv_files(prefix: Prefix, python: BasePython, tree: Tree) -> dict[str, str]:
-    """A virtual environment that sees the base's packages after its own."""
+    """A virtual environment that searches its own packages first, and then the base's."""
     home = python.executable.rpartition("/")[0]
     return {
         f"{prefix.path}/pyvenv.cfg": (
@@ -111,31 +106,28 @@ def _venv_files(prefix: Prefix, python: BasePython, tree: Tree) -> dict[str, str
 
 
 def _base_commands(prefix: Prefix, python: BasePython, tree: Tree) -> Iterator[tuple[str, str]]:
-    """Copies of the base's commands, such as torchrun, that start our Python instead of its."""
+    """Copy the base's commands, such as torchrun, so that they use the virtual environment."""
     for folder in python.site_packages:
         commands = re.sub(r"/lib(64)?/python[\d.]+/[a-z]+-packages$", "/bin", folder)
-        for name in tree.listdir(commands) if commands not in (folder, "/usr/bin") else ():
-            inode = tree.lookup(f"{commands}/{name}")
-            if inode and inode.size < 1 << 16 and not tree.lookup(f"{prefix.path}/bin/{name}"):
+        if commands in (folder, "/usr/bin"):
+            continue
+        for name in tree.listdir(commands):
+            inode, copy = tree.lookup(f"{commands}/{name}"), f"{prefix.path}/bin/{name}"
+            if inode and inode.size < 1 << 16 and not tree.lookup(copy):
                 first, _, rest = (tree.read_bytes(f"{commands}/{name}") or b"").partition(b"\n")
                 if re.fullmatch(rb"#!/\S*/python[\d.]*", first):
-                    yield (
-                        f"{prefix.path}/bin/{name}",
-                        f"#!{prefix.executable}\n{layout.decode(rest)}",
-                    )
+                    yield copy, f"#!{prefix.executable}\n{layout.decode(rest)}"
 
 
 def _libraries(lock: Lock, tree: Tree) -> dict[str, str]:
-    """Where the loader finds each library.
+    """The path of each library, for /etc/ld.so.cache.
 
-    The environment's win over the default base's. A foreign base's programs must keep their own.
+    The environment's libraries replace those of the default base, except glibc. They do not
+    replace those of a base image, because its programs need their own versions.
     """
     found = {}
-    for folder in (
-        f"{SYSTEM}/lib",
-        f"{ENVIRONMENT}/lib",
-        *(() if lock.base else [f"{SYSROOT}/lib64"]),
-    ):
+    glibc = [] if lock.base else [f"{SYSROOT}/lib64"]
+    for folder in (f"{SYSTEM}/lib", f"{ENVIRONMENT}/lib", *glibc):
         for name in tree.listdir(folder):
             inode = tree.lookup(f"{folder}/{name}")
             is_binary = inode and inode.kind == InodeKind.FILE and inode.size > MAX_LINKER_SCRIPT

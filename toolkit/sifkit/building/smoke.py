@@ -11,7 +11,7 @@ from sifkit.core.process import CommandError
 
 
 def run_smoke_tests(image: Path, tests: Sequence[str], *, required: bool) -> bool:
-    """Whether they were run. A failing test raises; so does having no runtime, if `required`."""
+    """Return False if no container can start here and the tests are not `required`."""
     with cache.scratch() as work:
         hpcrun = [sys.executable, "-m", "hpcrun", "--site", "local", str(image.absolute())]
         environment = os.environ | {"APPTAINER_TMPDIR": str(work), "SINGULARITY_TMPDIR": str(work)}
@@ -20,10 +20,10 @@ def run_smoke_tests(image: Path, tests: Sequence[str], *, required: bool) -> boo
                 with progress.task(f"Testing: {test}"):
                     process.run([*hpcrun, "/bin/sh", "-c", test], env=environment, cwd=work)
             except CommandError as failure:
-                try:
+                try:  # Find out whether the test failed or the runtime did.
                     process.run([*hpcrun, "/bin/sh", "-c", ":"], env=environment, cwd=work)
-                except CommandError as obstacle:
-                    return _not_run(obstacle.output, required)
+                except CommandError as cannot_start:
+                    return _not_run(cannot_start.output, required)
                 raise SifkitError(
                     f"the smoke test `{test}` exited with status {failure.status}:\n"
                     + failure.output,

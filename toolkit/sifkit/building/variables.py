@@ -1,8 +1,7 @@
-"""The variables that an image exports. Conda's activation runs once, here, not at every start."""
+"""The variables that an image exports. Conda's activation scripts run once, at build time."""
 
 import json
 import os
-from collections.abc import Mapping
 from functools import partial
 from urllib.parse import quote
 
@@ -17,10 +16,10 @@ from sifkit.segments import Tree
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SCRIPTS = f"{ENVIRONMENT}/etc/conda/activate.d"
-TABLES = f"{ENVIRONMENT}/etc/conda/env_vars.d"
-# What would put a base's own Python packages in front of ours.
+VARIABLE_FILES = f"{ENVIRONMENT}/etc/conda/env_vars.d"
+# A base's values for these would make Python prefer the base's packages to the environment's.
 SHADOWING = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
-BOOKKEEPING = ("CONDA_BACKUP_", "_CONDA_", "BASH_FUNC_", "SHLVL", "PWD", "OLDPWD")
+SHELL_STATE = ("CONDA_BACKUP_", "_CONDA_", "BASH_FUNC_", "SHLVL", "PWD", "OLDPWD")
 ACTIVATE = """
 env -0; printf '\\0'
 for script; do . "$script"; done >&2
@@ -28,10 +27,7 @@ for script; do . "$script"; done >&2
 """
 
 
-def image_variables(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], context: BuildContext
-) -> dict[str, str]:
-    """`owners` has the conda package of each of the tree's layers that is one."""
+def image_variables(lock: Lock, tree: Tree, context: BuildContext) -> dict[str, str]:
     inherited = lock.base.variables if lock.base else {}
     variables = {name: value for name, value in inherited.items() if name not in SHADOWING}
     path = variables.get("PATH", SYSTEM_PATH) + (f":{SYSTEM}/bin" if lock.base else "")
@@ -41,18 +37,17 @@ def image_variables(
     }
     if lock.preload:
         variables["LD_PRELOAD"] = ":".join(lock.preload)
-    for name in tree.listdir(TABLES):
-        variables |= _table(tree.read_bytes(f"{TABLES}/{name}"))
-    activated = _activation(lock, tree, owners, context)
+    for name in tree.listdir(VARIABLE_FILES):
+        variables |= _parse_variables(tree.read_bytes(f"{VARIABLE_FILES}/{name}"))
+    activated = _activation(lock, tree, context)
     path = activated.pop("PATH", f"{ENVIRONMENT}/bin:{{}}").replace("{}", path)
     variables |= activated | dict(lock.requirements.variables)
-    own = [
-        part for part in lock.requirements.variables.get("PATH", "").split(":") if part[:1] == "/"
-    ]
-    return dict(sorted((variables | {"PATH": ":".join([*own, path])}).items()))
+    from_spec = lock.requirements.variables.get("PATH", "").split(":")
+    variables["PATH"] = ":".join([*(part for part in from_spec if part.startswith("/")), path])
+    return dict(sorted(variables.items()))
 
 
-def _table(content: bytes | None) -> dict[str, str]:
+def _parse_variables(content: bytes | None) -> dict[str, str]:
     try:
         table = dict(json.loads(content or b"{}"))
     except (ValueError, TypeError):
@@ -60,27 +55,24 @@ def _table(content: bytes | None) -> dict[str, str]:
     return {name: str(value) for name, value in table.items() if name.isidentifier()}
 
 
-def _activation(
-    lock: Lock, tree: Tree, owners: Mapping[int, CondaPin], context: BuildContext
-) -> dict[str, str]:
-    scripts = {
-        name: owners[inode.layer].name
-        for name in tree.listdir(SCRIPTS)
-        if name.endswith(".sh") and (inode := tree.lookup(f"{SCRIPTS}/{name}"))
-        if inode.layer in owners
-    }
+def _activation(lock: Lock, tree: Tree, context: BuildContext) -> dict[str, str]:
+    scripts = {}  # The conda package that each script comes from.
+    for name in tree.listdir(SCRIPTS):
+        inode = tree.lookup(f"{SCRIPTS}/{name}")
+        if name.endswith(".sh") and inode and (info := tree.segment_of(inode).info).kind == "conda":
+            scripts[name] = info.name
+    if not scripts:
+        return {}
     pins = closure(scripts.values(), lock.conda)
     key = cache.key("activation", LAYOUT, [pin.sha256 for pin in pins], list(scripts))
     run = partial(_run_scripts, list(scripts), pins, lock.python, context)
-    if not scripts:
-        return {}
     return run() if context.fresh else cache.memo(key, run)
 
 
 def _run_scripts(
     scripts: list[str], pins: list[CondaPin], python: str, context: BuildContext
 ) -> dict[str, str]:
-    """What the scripts export when their packages are real; in PATH, "{}" is the system's part."""
+    """Install `pins` here and return what the scripts export. In PATH, "{}" is the old value."""
     with cache.scratch() as work, progress.task("Capturing conda's activation"):
         prefix = stage(pins, work.resolve() / "env", python, context).path
         paths = [f"{prefix}{SCRIPTS.removeprefix(ENVIRONMENT)}/{name}" for name in scripts]
@@ -95,14 +87,12 @@ def _run_scripts(
     exported = {}
     for item in sorted({*after.split("\0")} - {*before.split("\0")}):
         name, _, value = item.partition("=")
-        if name.isidentifier() and name != "_" and not name.startswith(BOOKKEEPING):
+        if name.isidentifier() and name != "_" and not name.startswith(SHELL_STATE):
             value = value.replace(os.defpath, "{}") if name == "PATH" else value
             for spelling in (prefix, prefix.replace(" ", "%20"), quote(prefix)):
                 value = value.replace(spelling, ENVIRONMENT)
             if work.name in value:
-                progress.warn(
-                    f"activation sets {name} to a path of this machine, so it is left out"
-                )
+                progress.warn(f"activation sets {name} to a path on this machine; it is left out")
             else:
                 exported[name] = value
     return exported

@@ -1,4 +1,4 @@
-"""What a sifkit image holds, and the one reader of it."""
+"""The format of a sifkit image, and its reader."""
 
 from sifkit.imagefile.reader import ImageFile, open_image
 

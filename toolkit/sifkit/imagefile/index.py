@@ -1,26 +1,40 @@
-"""The index of an image: every byte range that it was linked from, with its hash."""
+"""The index of an image, which lists each range of bytes (extent) with its hash.
 
+SIF header | superblock | segment ... | tables | document ... | index
+             '------------ the partition -----'
+"""
+
+import json
 from typing import Literal
 
 from pydantic import NonNegativeInt
 
 from sifkit.core.model import Model, Sha256
+from sifkit.formats import sif
 
+SUPERBLOCK, TABLES = "superblock", "tables"
 INDEX_OBJECT = "sifkit-index.json"
 LOCK_OBJECT = "sifkit-lock.toml"
 RUN_OBJECT = "sifkit-run.json"
 BINARIES_OBJECT = "sifkit-binaries.json"
 SBOM_OBJECT = "sbom.cdx.json"
 INSPECT_OBJECT = "inspect-metadata.json"
+# The SIF header gives these documents another type than plain JSON.
+NOT_JSON = {
+    LOCK_OBJECT: (sif.ObjectKind.GENERIC, b""),
+    SBOM_OBJECT: (sif.ObjectKind.SBOM, sif.CYCLONEDX_JSON),
+}
 
 
 class Extent(Model):
-    """A package's data, the file system's tables, or a document. Equal hash, equal bytes."""
-
     name: str
     offset: NonNegativeInt
     size: NonNegativeInt
     sha256: Sha256
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
 
 
 class Index(Model):
@@ -30,3 +44,35 @@ class Index(Model):
     name: str
     site: str
     extents: tuple[Extent, ...]
+
+    @property
+    def partition_end(self) -> int:
+        ends = (extent.end for extent in self.extents if extent.name == TABLES)
+        return max(ends, default=sif.FIRST_PARTITION_OFFSET)
+
+    @property
+    def segments(self) -> list[Extent]:
+        """The extents between the superblock and the tables."""
+        start, end = sif.FIRST_PARTITION_OFFSET, self.partition_end
+        return [extent for extent in self.extents if start < extent.offset and extent.end < end]
+
+    @property
+    def documents(self) -> list[Extent]:
+        end = self.partition_end
+        return [extent for extent in self.extents if extent.offset >= end]
+
+    def sif_objects(self, index_size: int) -> list[sif.Object]:
+        """The objects that the SIF header lists: the partition, the documents and the index."""
+        start, kinds = sif.FIRST_PARTITION_OFFSET, sif.ObjectKind
+        size = self.partition_end - start
+        objects = [sif.Object(kinds.PARTITION, "rootfs", start, size, sif.PRIMARY_SQUASHFS)]
+        for extent in self.documents:
+            kind, extra = NOT_JSON.get(extent.name, (kinds.JSON, b""))
+            objects.append(sif.Object(kind, extent.name, extent.offset, extent.size, extra))
+        end = max((extent.end for extent in self.extents), default=start)
+        return [*objects, sif.Object(kinds.JSON, INDEX_OBJECT, end, index_size)]
+
+
+def to_json(value: object) -> bytes:
+    """Encode a document in the form that images hold."""
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,4 +1,4 @@
-"""What an image says about itself, believed only where it matches the image's index."""
+"""Read a sifkit image. Each document is checked against its hash in the image's index."""
 
 import hashlib
 import json
@@ -14,13 +14,16 @@ from sifkit.core.model import Model, require_version
 from sifkit.formats import sif
 from sifkit.formats.squashfs import Squashfs
 from sifkit.imagefile.index import (
+    BINARIES_OBJECT,
     INDEX_OBJECT,
     LOCK_OBJECT,
     RUN_OBJECT,
     Extent,
     Index,
 )
+from sifkit.imagefile.inventory import Inventory
 from sifkit.imagefile.run import RunDocument
+from sifkit.imagefile.segment_info import SKELETON, SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock, parse_lock
 
 Document = TypeVar("Document", bound=Model)
@@ -33,7 +36,7 @@ class ImageFile(sif.Sif):
         if not (item := self.find(name)):
             raise FormatError(
                 f"{self.name} was not built by sifkit: it holds no {name}",
-                hint="name it as `base` in a sifkit.yaml to build on it",
+                hint="to build on top of it, name it as `base` in a sifkit.yaml",
             )
         content = self.read(item)
         if name != INDEX_OBJECT:
@@ -51,13 +54,13 @@ class ImageFile(sif.Sif):
     @cached_property
     def index(self) -> Index:
         index = self._parse(INDEX_OBJECT, Index)
-        if any(extent.offset + extent.size > self.size for extent in index.extents):
+        if any(extent.end > self.size for extent in index.extents):
             raise self.damaged("its index points outside the file")
         return index
 
     @cached_property
     def identity(self) -> str:
-        """The hash of the index, and so of all content. Unlike the file's, it survives signing."""
+        """The hash of the index, which covers all content. Signing does not change it."""
         return hashlib.sha256(self.document(INDEX_OBJECT)).hexdigest()
 
     @cached_property
@@ -69,30 +72,23 @@ class ImageFile(sif.Sif):
         return self._parse(RUN_OBJECT, RunDocument)
 
     @cached_property
+    def inventory(self) -> Inventory:
+        return self._parse(BINARIES_OBJECT, Inventory)
+
+    @cached_property
     def files(self) -> Squashfs:
         partition = self.root_partition()
         return Squashfs(self.file.fileno(), partition.offset, partition.size, self.name)
 
     @cached_property
-    def segments(self) -> list[Extent]:
-        """The extents that hold files: a base's layers, one for each pin, then the skeleton."""
-        partition = self.root_partition()
-        end = partition.offset + partition.size
-        return [extent for extent in self.index.extents if extent.offset < end][1:-1]
-
-    @cached_property
-    def pin_labels(self) -> list[str]:
-        """One for each of the lock's system, conda, pypi and files, in that order."""
-        lock = self.lock
-        labels = [pin.label for pins in (lock.system, lock.conda, lock.pypi) for pin in pins]
-        return labels + [copy.target.strip() for copy in lock.files]
-
-    @cached_property
-    def pin_segments(self) -> list[Extent]:
-        extents = self.segments[-1 - len(self.pin_labels) : -1]
-        if [extent.name for extent in extents] != self.pin_labels:
+    def segments(self) -> list[tuple[SegmentInfo, Extent]]:
+        """What each segment is, and where. The index has only names, so the lock gives the rest."""
+        known = [*pinned_segments(self.lock), SKELETON]
+        extents = self.index.segments
+        infos = [SegmentInfo("layer", layer.name) for layer in extents[: -len(known)]] + known
+        if [info.label for info in infos] != [extent.name for extent in extents]:
             raise self.damaged("its index and its lock name different packages")
-        return extents
+        return list(zip(infos, extents, strict=True))
 
     @property
     def is_signed(self) -> bool:
@@ -100,7 +96,7 @@ class ImageFile(sif.Sif):
 
     @property
     def has_grown(self) -> bool:
-        """Whether bytes follow the index: in a sound image, a signature, even a deleted one."""
+        """Whether bytes follow the index. A signature adds some, which stay if it is deleted."""
         last = self.find(INDEX_OBJECT)
         return bool(last and last.offset + last.size < self.size)
 

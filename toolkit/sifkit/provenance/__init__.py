@@ -1,1 +1,1 @@
-"""Say what an image holds, and check that it is what it says: inspect, verify, reproduce, cite."""
+"""Describe and check finished images: inspect, diff, verify, reproduce and cite."""

@@ -1,4 +1,4 @@
-"""Words for a paper: a methods paragraph, a BibTeX entry, a CITATION.cff."""
+"""Cite an image in a paper: as a methods paragraph, a BibTeX entry or a CITATION.cff file."""
 
 import re
 import shlex
@@ -9,13 +9,14 @@ from urllib.parse import quote
 import yaml
 
 from sifkit.core.errors import SifkitError, redact
+from sifkit.imagefile.segment_info import pinned_segments
 from sifkit.lockfile import Lock
 from sifkit.provenance.extract import why_not_rebuildable
 from sifkit.provenance.summary import python_version
 from sifkit.solver.conflict import name_of
 
 MAIN_PACKAGES = 8
-PLUMBING = {"python", "pip", "setuptools", "wheel"}
+NOT_LISTED = {"python", "pip", "setuptools", "wheel"}
 SECRET_IN_URL = re.compile(r"(?i)^\w+://[^/]*@|[?&][\w-]*(sig|signature|token|key|credential)=")
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_"}
@@ -39,8 +40,8 @@ class Citation:
     identity: str
     file_name: str
     title: str
-    from_base: Mapping[str, str] = field(default_factory=dict)  # Versions, by name.
-    authors: Sequence[str] = ()  # "Family, Given" is a person; any other is kept whole.
+    from_base: Mapping[str, str] = field(default_factory=dict)  # Package versions, by name.
+    authors: Sequence[str] = ()  # "Family, Given" is a person. Other names are not split.
     year: int | None = None
     url: str | None = None
     doi: str | None = None
@@ -73,7 +74,7 @@ class Citation:
             sentences.append(f"It is available at {link}.")
         sentences.append(
             f"The command {code(self.command)} rebuilds it from the lock that it holds, "
-            f"and compares the two bit for bit{text(_reservations(lock))}."
+            f"and compares the two bit for bit{text(_limitations(lock))}."
         )
         return " ".join(sentences)
 
@@ -84,7 +85,7 @@ class Citation:
         )
         fields = {
             "author": " and ".join(map(_bibtex_name, self.authors)),
-            "key": None if self.authors else self.key,  # What BibTeX sorts by, with no author.
+            "key": None if self.authors else self.key,  # BibTeX sorts by this if no author.
             "title": f"{{{escape(self.title)}}}",
             "year": self.year,
             "doi": self.doi,
@@ -115,12 +116,14 @@ class Citation:
         return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=100).rstrip()
 
     def versions(self) -> str:
-        """Python and the packages that the spec names; of many, the base's and the largest."""
+        """List Python and the spec's packages. If too many, prefer the base's, then the largest."""
         lock, requirements = self.lock, self.lock.requirements
         asked = {name_of(entry) for entry in (*requirements.conda, *requirements.pip)}
-        pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins if pin.name not in PLUMBING]
+        pins = [pin for pins in (lock.conda, lock.pypi) for pin in pins]
         pins = [pin for pin in pins if requirements.explicit or name_of(pin.name) in asked]
-        given = sorted(asked & self.from_base.keys() - PLUMBING - {name_of(p.name) for p in pins})
+        pins = [pin for pin in pins if pin.name not in NOT_LISTED]
+        pinned = {name_of(pin.name) for pin in pins}
+        given = sorted(asked.intersection(self.from_base) - NOT_LISTED - pinned)
         labels = [f"{name} {self.from_base[name]}" for name in given]
         labels += [pin.label for pin in sorted(pins, key=lambda pin: -pin.size)]
         python = f"Python {python_version(lock, self.from_base)}"
@@ -129,12 +132,12 @@ class Citation:
 
 
 def escape(text: str) -> str:
-    """`text` as LaTeX that prints it. Letters outside ASCII stay, as LaTeX reads UTF-8."""
+    """Escape `text` for LaTeX. Letters outside ASCII are kept, because LaTeX reads UTF-8."""
     return re.sub(r"-(?=-)", "-{}", re.sub(r"\s+", " ", text).translate(LATEX))
 
 
 def public_url(url: str) -> str:
-    """`url` with nothing in it that ends a BibTeX field. One that holds a secret is refused."""
+    """Quote the characters that would end a BibTeX field. Refuse a URL that holds a secret."""
     if SECRET_IN_URL.search(url):
         raise SifkitError(
             f"the address {redact(url)} comes with a password, token or signature",
@@ -152,9 +155,9 @@ def bare_doi(doi: str) -> str:
     return match[1]
 
 
-def _reservations(lock: Lock) -> str:
+def _limitations(lock: Lock) -> str:
     clauses = []
-    if any(why_not_rebuildable(lock)):
+    if any(map(why_not_rebuildable, pinned_segments(lock))):
         clauses.append("local files and packages built from source are carried over, not rebuilt")
     if lock.base and not lock.base.reproducible:
         clauses.append("the base is made by commands whose result may vary")

@@ -1,4 +1,4 @@
-"""Compare the files of an image with those of a rebuild, however each is packed."""
+"""Compare the files of an image with those of a rebuild, ignoring how they are compressed."""
 
 from collections.abc import Iterator
 
@@ -13,23 +13,24 @@ NO_PACKAGE = "no package"
 
 
 def differing_files(image: ImageFile, tree: Tree) -> Iterator[tuple[str, str, str]]:
-    """The package, the path and the kind of each difference."""
+    """Yield the package, the path and the kind of each difference."""
     old, new, extractor = dict(image.files.walk()), dict(tree.walk()), SegmentExtractor(image)
     with progress.task("Comparing files", len(new)) as advance:
         # In the order of their data, so that each fragment is decompressed once.
         for path, inode in sorted(new.items(), key=lambda item: item[1].fragment):
-            if path not in old:
-                yield tree.segments[inode.layer].name, f"/{path}", "only in the rebuild"
-            elif how := _difference(image.files, old[path], tree, inode):
-                yield tree.segments[inode.layer].name, f"/{path}", how
+            how = "only in the rebuild"
+            if path in old:
+                how = _difference(image.files, old[path], tree, inode)
+            if how:
+                yield tree.segment_of(inode).info.label, f"/{path}", how
             advance(1)
     for path in sorted(old.keys() - new.keys()):
         address = extractor.address(old[path]) or 0
-        owners = (e.name for e in image.segments if 0 <= address - e.offset < e.size)
+        owners = (e.name for e in image.index.segments if e.offset <= address < e.end)
         yield next(owners, NO_PACKAGE), f"/{path}", "only in the image"
 
 
-def _difference(before: FileSystem, old: Inode, after: FileSystem, new: Inode) -> str | None:
+def _difference(before: FileSystem, old: Inode, after: FileSystem, new: Inode) -> str:
     if old.kind != new.kind:
         return "type"
     if old.target != new.target:
@@ -43,4 +44,4 @@ def _difference(before: FileSystem, old: Inode, after: FileSystem, new: Inode) -
             return "unreadable"
     if old.mode != new.mode:
         return "permissions"
-    return "date" if old.mtime != new.mtime else None
+    return "date" if old.mtime != new.mtime else ""

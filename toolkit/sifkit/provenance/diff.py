@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from sifkit.core.errors import FormatError
 from sifkit.imagefile import open_image
 from sifkit.lockfile import Lock, is_lock, read_lock
 from sifkit.provenance.summary import origin
 
-# From the most telling fact to the least. A change is shown by as few as tell the two apart.
+# The facts about one item, with the most important first. For a package, that is its version.
 Facts = tuple[str, ...]
 SECTIONS = ("image", "base", "packages", "files", "variables")
 
@@ -19,18 +18,13 @@ SECTIONS = ("image", "base", "packages", "files", "variables")
 class Change:
     section: str
     name: str
-    old: str | None  # None where that side lacks it.
+    old: str | None  # None if that side does not have the item.
     new: str | None
-
-
-class _Side(NamedTuple):
-    lock: Lock
-    exported: Mapping[str, str] | None  # Only an image knows what activation adds.
 
 
 def compare(first: Path, second: Path) -> list[Change]:
     sides = _load(first), _load(second)
-    both_images = all(side.exported is not None for side in sides)
+    both_images = all(exported is not None for _, exported in sides)
     old, new = (_facts(lock, exported if both_images else None) for lock, exported in sides)
     return [
         Change(*key, *_tell_apart(old.get(key), new.get(key)))
@@ -39,22 +33,23 @@ def compare(first: Path, second: Path) -> list[Change]:
     ]
 
 
-def _load(path: Path) -> _Side:
+def _load(path: Path) -> tuple[Lock, Mapping[str, str] | None]:
+    """The lock, and for an image also its variables, which include those from activation."""
     if is_lock(path):
-        return _Side(read_lock(path).lock, None)
+        return read_lock(path).lock, None
     if path.is_file() and path.suffix in (".yml", ".yaml", ".txt", ".toml", ".lock"):
         raise FormatError(
             f"{path} is neither an image nor a sifkit lock",
             hint="lock a spec first, with `sifkit lock`",
         )
     with open_image(path) as image:
-        return _Side(image.lock, image.run.variables)
+        return image.lock, image.run.variables
 
 
 def _facts(lock: Lock, exported: Mapping[str, str] | None) -> dict[tuple[str, str], Facts]:
     found = dict[tuple[str, str], Facts]()
     for section, name, facts in _entries(lock, exported):
-        # Conda and PyPI may each supply a package of one name, as they do tzdata.
+        # A conda package and a PyPI package can have the same name, such as tzdata.
         found[section, f"{name} (pypi)" if (section, name) in found else name] = facts
     return found
 
@@ -84,7 +79,7 @@ def _entries(lock: Lock, exported: Mapping[str, str] | None) -> Iterator[tuple[s
 
 
 def _tell_apart(old: Facts | None, new: Facts | None) -> tuple[str | None, str | None]:
-    """The leading fact of each; where those agree, with the first in which they differ."""
+    """Show the first fact of each side. If those are equal, add the first fact that differs."""
     if old is None or new is None or old[0] != new[0]:
         return old[0] if old else None, new[0] if new else None
     pairs = (pair for pair in zip(old, new, strict=False) if pair[0] != pair[1])

@@ -1,7 +1,7 @@
 """Build an image again from the lock inside it, and compare the two."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,10 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.version import LAYOUT, VERSION
 from sifkit.imagefile import ImageFile
+from sifkit.imagefile.index import SUPERBLOCK, TABLES
+from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
+from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.net import NotFoundError
 from sifkit.packages.fetcher import PackageFetcher
 from sifkit.provenance import verify
@@ -39,11 +42,11 @@ class Difference:
 @dataclass(frozen=True)
 class Reproduction:
     verdict: Literal["identical", "repacked", "different"]
-    sha256: str  # Of the rebuilt image, as is the identity.
+    sha256: str  # The hash and the identity are those of the rebuilt image.
     identity: str
-    signed: bool  # The original is, or once was; no rebuild can be.
+    signed: bool  # Whether the original is or was signed. A rebuilt image never is.
     rebuilt: int
-    carried: dict[str, str]  # Each part that was taken from the original, and why.
+    carried: dict[str, str]  # Each segment that was copied from the original, and why.
     differences: list[Difference]
 
 
@@ -57,31 +60,35 @@ def reproduce(
     if lock.layout != LAYOUT:
         progress.warn(f"{_other_layout(lock)}; the content can still be compared")
     _require_base(lock, folder)
-    reasons = why_not_rebuildable(lock)
     with ExitStack() as stack:
         file = stack.enter_context(atomic_output(output)) if output else None
         context = stack.enter_context(
             BuildContext.open(folder, lock.packer, offline=offline, fresh=True)
         )
-        parts = _carry(image, list(Parts(lock, context)), reasons, faults)
-        _fetch(lock, reasons, context)
-        tree, layout = assemble(lock, parts, context)
-        sha256 = layout.write(file) if file else layout.sha256()
-        identical = not faults and layout.identity == image.identity
-        differences = [] if identical else list(_differences(image, tree, layout, faults))
+        parts = list(Parts(lock, context))
+        rebuilt = [part.info.pin for part in parts if not why_not_rebuildable(part.info)]
+        carried = {p.info.label: why for p in parts if (why := why_not_rebuildable(p.info))}
+        if carried:
+            _require_undamaged(image, faults, {SUPERBLOCK, TABLES, verify.INDEX, *carried})
+            parts = _copy_from_image(image, parts)
+        _download([pin for pin in rebuilt if isinstance(pin, CondaPin | PypiPin)], context)
+        tree, writer = assemble(lock, parts, context)
+        sha256 = writer.write(file) if file else writer.sha256()
+        identical = not faults and writer.identity == image.identity
+        differences = [] if identical else list(_differences(image, tree, writer, faults))
     return Reproduction(
         verdict="identical" if identical else "different" if differences else "repacked",
         sha256=sha256,
-        identity=layout.identity,
+        identity=writer.identity,
         signed=image.is_signed or (image.has_grown and not faults),
-        rebuilt=reasons.count(None),
-        carried={part.label: why for part, why in zip(parts, reasons, strict=True) if why},
+        rebuilt=len(rebuilt),
+        carried=carried,
         differences=differences,
     )
 
 
 def _require_base(lock: Lock, folder: Path) -> None:
-    """Before the downloads, which may take long."""
+    """Check that the base can be made again, before the slow downloads start."""
     if not lock.base:
         return
     if not bases.is_current(lock.base, folder):
@@ -93,59 +100,59 @@ def _require_base(lock: Lock, folder: Path) -> None:
     bases.preflight(lock.base)
 
 
-def _carry(
-    image: ImageFile, parts: list[Part], reasons: Sequence[str | None], faults: list[verify.Fault]
-) -> list[Part]:
-    if not (numbers := [number for number, why in enumerate(reasons) if why]):
-        return parts
-    needed = {"superblock", "tables", verify.INDEX, *(parts[number].label for number in numbers)}
+def _require_undamaged(image: ImageFile, faults: list[verify.Fault], needed: set[str]) -> None:
     if lost := [fault for fault in faults if fault.part in needed]:
         raise SifkitError(
-            f"{verify.describe(image, lost)}\nso what is local cannot be carried over",
+            f"{verify.describe(image, lost)}\nso its local files and packages cannot be copied",
             hint="copy or pull it again",
         )
+
+
+def _copy_from_image(image: ImageFile, parts: list[Part]) -> list[Part]:
+    """Replace each part that cannot be rebuilt with its segment from the image."""
     extractor = SegmentExtractor(image)
-    return [extractor.carry(part, n) if reasons[n] else part for n, part in enumerate(parts)]
+    pinned = [(info, extent) for info, extent in image.segments if info.pin]
+    return [
+        extractor.extract(info, extent) if why_not_rebuildable(info) else part
+        for part, (info, extent) in zip(parts, pinned, strict=True)
+    ]
 
 
-def _fetch(lock: Lock, reasons: Sequence[str | None], context: BuildContext) -> None:
-    """Download everything first, so that all that has vanished is named, not just the first."""
+def _download(pins: list[CondaPin | PypiPin], context: BuildContext) -> None:
+    """Try every download first, so that the error names all packages that no longer exist."""
     fetcher = PackageFetcher(context)
-    jobs = [partial(fetcher.conda, pin) for pin in (*lock.system, *lock.conda)]
-    jobs += [partial(fetcher.pypi, pin) for pin in lock.pypi]
-    jobs = [job for job, why in zip(jobs, reasons, strict=False) if not why]
-    with progress.task(f"Fetching {len(jobs)} packages", len(jobs)) as advance:
+    with progress.task(f"Fetching {len(pins)} packages", len(pins)) as advance:
 
-        def attempt(job: Callable[[], Path]) -> str | None:
+        def attempt(pin: CondaPin | PypiPin) -> str | None:
             try:
-                job()
+                fetcher.conda(pin) if isinstance(pin, CondaPin) else fetcher.pypi(pin)
             except NotFoundError as error:
                 return str(error)
             advance(1)
             return None
 
-        gone = list(filter(None, context.gather(partial(attempt, job) for job in jobs)))
+        gone = list(filter(None, context.gather(partial(attempt, pin) for pin in pins)))
     if gone:
         raise NotFoundError(
-            "the image cannot be rebuilt, since packages have vanished upstream:\n  "
+            "the image cannot be rebuilt, because these packages are no longer available:\n  "
             + "\n  ".join(gone),
-            hint="set a mirror that kept them; the image itself still verifies and runs",
+            hint="use a mirror that still has them; the image itself still verifies and runs",
         )
 
 
 def _differences(
-    image: ImageFile, tree: Tree, layout: ImageWriter, faults: list[verify.Fault]
+    image: ImageFile, tree: Tree, writer: ImageWriter, faults: list[verify.Fault]
 ) -> Iterator[Difference]:
     damage = dict(faults)
     by_package = defaultdict[str, dict[str, str]](dict)
-    if not damage.keys() & {"superblock", "tables"}:
+    if not damage.keys() & {SUPERBLOCK, TABLES}:
         for package, path, how in differing_files(image, tree):
             by_package[package][path] = how
     if image.lock.layout == LAYOUT:  # Another layout has other documents for the same content.
-        ours = {extent.name: extent.sha256 for extent in layout.extents[len(tree.segments) + 2 :]}
-        theirs = {e.name: e.sha256 for e in image.index.extents[len(image.segments) + 2 :]}
+        ours = {extent.name: extent.sha256 for extent in writer.index.documents}
+        theirs = {extent.name: extent.sha256 for extent in image.index.documents}
         changed = sorted({name for name, _ in ours.items() ^ theirs.items()})
-        if changed and not by_package:  # Otherwise they merely follow from the files.
+        if changed and not by_package:  # If files differ, the documents differ as a result.
             by_package[DOCUMENTS] = dict.fromkeys(changed, "content")
     for package in sorted(by_package.keys() | damage.keys()):
         files = by_package[package]
@@ -162,9 +169,9 @@ def _likely_cause(lock: Lock, package: str, files: dict[str, str]) -> str:
         return _other_layout(lock)
     if all(path.endswith(".pyc") for path in files):
         return "Python compiled the same sources to other bytecode"
-    if package == "skeleton" and any(path.startswith("/.singularity.d/env/") for path in files):
+    if package == SKELETON.label and any(path.startswith("/.singularity.d/env/") for path in files):
         return "conda's activation scripts, which run on the build host, set other variables here"
-    if package == "skeleton" and lock.base and not lock.base.reproducible:
+    if package == SKELETON.label and lock.base and not lock.base.reproducible:
         return f"these follow from the base, and the commands in {lock.base.source} ran again"
     if lock.sifkit != VERSION:
         return f"sifkit {lock.sifkit} made the image, and this is {VERSION}; try that release"

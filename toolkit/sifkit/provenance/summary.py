@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
@@ -11,19 +11,19 @@ from sifkit.building.sbom import UNSEEN
 from sifkit.core.errors import redact
 from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import SBOM_OBJECT
+from sifkit.imagefile.segment_info import SKELETON, PackageKind
 from sifkit.lockfile import Lock
-from sifkit.lockfile.pins import DEFAULT_INDEX, PypiPin
-
-InodeKind = Literal["base", "conda", "pypi", "files"]
+from sifkit.lockfile.model import FilePin
+from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
 
 
 @dataclass(frozen=True)
 class Package:
-    kind: InodeKind
+    kind: PackageKind
     name: str
     version: str
     source: str
-    size: int  # In the image.
+    size: int  # Its compressed size in the image.
 
 
 @dataclass(frozen=True)
@@ -60,45 +60,54 @@ def summarise(image: ImageFile, *, with_sha256: bool) -> Summary:
         as_of=lock.as_of.isoformat() if lock.as_of else None,
         notes=lock.notes,
         variables=dict(image.run.variables),
-        packages=list(_packages(image)),
+        packages=[
+            Package(info.package_kind, info.name, info.version, origin(info.pin), extent.size)
+            for info, extent in image.segments
+            if info != SKELETON
+        ],
     )
 
 
 def python_version(lock: Lock, from_base: Mapping[str, str]) -> str:
-    """In full. Of a base's Python, the lock knows only the minor version."""
+    """The full version. For a base's Python, the lock records only X.Y."""
     return lock.versions.get("python") or from_base.get("python", lock.python)
 
 
-def origin(pin: PypiPin) -> str:
+def origin(pin: CondaPin | PypiPin | FilePin | None) -> str:
+    """Where a pin comes from. It is empty for the default package index."""
+    if isinstance(pin, CondaPin):
+        return pin.channel
+    if not isinstance(pin, PypiPin):
+        return pin.source if pin else ""
     if pin.git:
         return f"{pin.git}@{pin.commit}"
     return redact(pin.path or pin.url or ("" if pin.index == DEFAULT_INDEX else pin.index or ""))
 
 
 def spec_text(lock: Lock) -> str:
-    """A sifkit.yaml that means what the lock's spec did, whatever format that was in."""
+    """The lock's spec as a sifkit.yaml, whatever its original format was."""
     data = {"name": lock.name} | lock.spec.dump()
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 def local_inputs(lock: Lock) -> list[str]:
-    """The paths that must lie beside an extracted spec or lock."""
+    """The local paths that an extracted spec or lock needs in its folder."""
     paths = [copy.source for copy in lock.files] + [pin.path for pin in lock.pypi if pin.path]
     return paths + ([lock.base.source] if lock.base and lock.base.kind != "image" else [])
 
 
 def unseen(image: ImageFile) -> list[str]:
-    """What the bill of materials says that it could not see."""
-    with _bill(image) as bill:
-        return [str(p["value"]) for p in bill["metadata"]["properties"] if p["name"] == UNSEEN]
+    """The kinds of software that the SBOM says it does not cover."""
+    with _sbom(image) as sbom:
+        return [str(p["value"]) for p in sbom["metadata"]["properties"] if p["name"] == UNSEEN]
 
 
 def supplied_by_base(image: ImageFile) -> dict[str, str]:
-    """The versions of a base's own Python and of all that it sees, which no lock lists in full."""
+    """The versions of a base's Python and its packages. The lock does not list them all."""
     if not image.lock.uses_base_python:
         return {}
-    with _bill(image) as bill:
-        base, *others = bill["components"]
+    with _sbom(image) as sbom:
+        base, *others = sbom["components"]
         return {
             str(item["name"]): str(item["version"])
             for item in (*base.get("components", ()), *others)
@@ -107,21 +116,8 @@ def supplied_by_base(image: ImageFile) -> dict[str, str]:
 
 
 @contextmanager
-def _bill(image: ImageFile) -> Iterator[Any]:
+def _sbom(image: ImageFile) -> Iterator[Any]:
     try:
         yield image.json(SBOM_OBJECT)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise image.damaged(f"its {SBOM_OBJECT} is not as sifkit writes it") from None
-
-
-def _packages(image: ImageFile) -> Iterator[Package]:
-    lock = image.lock
-    rows: list[tuple[InodeKind, str, str, str]] = []
-    rows += (("base", pin.name, pin.version, pin.channel) for pin in lock.system)
-    rows += (("conda", pin.name, pin.version, pin.channel) for pin in lock.conda)
-    rows += (("pypi", pin.name, pin.version, origin(pin)) for pin in lock.pypi)
-    rows += (("files", copy.target, "", copy.source) for copy in lock.files)
-    for layer in image.segments[: -1 - len(rows)]:
-        yield Package("base", layer.name, "", "", layer.size)
-    for row, extent in zip(rows, image.pin_segments, strict=True):
-        yield Package(*row, extent.size)

@@ -1,4 +1,4 @@
-"""Account for every byte of an image but those of its signatures."""
+"""Check every byte of an image, except the bytes of its signatures."""
 
 import os
 import re
@@ -7,25 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from sifkit.building.documents import to_json
 from sifkit.core import progress
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
 from sifkit.core.process import CORES
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
-from sifkit.imagefile import ImageFile, index
-from sifkit.imagefile.index import Extent
+from sifkit.imagefile import ImageFile
+from sifkit.imagefile.index import INDEX_OBJECT, SUPERBLOCK, TABLES, Extent, to_json
+from sifkit.imagefile.segment_info import SKELETON, pinned_segments
 
 HEADER, INDEX = "the SIF header", "the index"
-# Two real hashes agree in about 4 of their 64 digits, so near twins mean a fault in the record.
-NEAR_TWINS = 48
-# What a signing tool rewrites in the header, and where a descriptor says that it is in use.
+# Hashes of different data agree in about 4 of their 64 digits. If this many digits agree, the
+# data is intact and the hash in the index is damaged.
+ALMOST_EQUAL = 48
+# The header fields that a signing tool rewrites, and the offset of a descriptor's "in use" flag.
 DATE, FREE_SLOTS, DATA_SIZE, IN_USE = slice(72, 80), slice(80, 88), slice(120, 128), 4
-NOT_JSON = {
-    index.LOCK_OBJECT: (sif.ObjectKind.GENERIC, b""),
-    index.SBOM_OBJECT: (sif.ObjectKind.SBOM, sif.CYCLONEDX_JSON),
-}
 
 
 class Fault(NamedTuple):
@@ -34,12 +31,12 @@ class Fault(NamedTuple):
 
 
 def find_faults(image: ImageFile) -> list[Fault]:
-    """All else is judged by the index, so a fault in its structure hides every other."""
+    """The other checks rely on the index, so if it is malformed, only that fault is returned."""
     with suppress(FormatError):
         if image.lock.layout > LAYOUT:
             progress.warn(f"only sifkit {image.lock.sifkit} can check its header and index too")
             return _check_extents(image)
-    return _check_index(image) or _check_extents(image) + _check_frame(image)
+    return _check_index(image) or _check_extents(image) + _check_header(image)
 
 
 def describe(image: ImageFile, faults: list[Fault]) -> SifkitError:
@@ -57,7 +54,7 @@ def require_hash(image: ImageFile, expected: str) -> None:
         raise SifkitError(f"'{expected}' is not a SHA-256", hint="give all its 64 hex digits")
     if wanted != image.identity and wanted != image.sha256():
         raise SifkitError(
-            f"{image.name} is sound, but it is another image: "
+            f"{image.name} is not damaged, but it is another image: "
             f"its identity is {image.identity}, not {wanted}",
             hint="check where it came from; `sifkit inspect` shows what it holds",
         )
@@ -73,9 +70,9 @@ def _check_extents(image: ImageFile) -> list[Fault]:
             advance(extent.size)
             if actual == extent.sha256:
                 return None
-            if sum(map(str.__eq__, actual, extent.sha256)) >= NEAR_TWINS:
-                return Fault(INDEX, f"its hash of {extent.name} is garbled")
-            where = f"bytes {extent.offset:,} to {extent.offset + extent.size:,}"
+            if sum(map(str.__eq__, actual, extent.sha256)) >= ALMOST_EQUAL:
+                return Fault(INDEX, f"its hash of {extent.name} is damaged")
+            where = f"bytes {extent.offset:,} to {extent.end:,}"
             return Fault(extent.name, f"{where} do not have the hash that the index records")
 
         with ThreadPoolExecutor(CORES) as pool:
@@ -83,29 +80,30 @@ def _check_extents(image: ImageFile) -> list[Fault]:
 
 
 def _check_index(image: ImageFile) -> list[Fault]:
-    """Nothing holds the index's own hash, but all that it says is said elsewhere too."""
+    """No hash covers the index itself, so compare it with the rest of the image."""
     record, position = image.index, sif.FIRST_PARTITION_OFFSET
     for extent in record.extents:
         if extent.offset != position:
-            return [Fault(INDEX, f"it misplaces {extent.name}")]
+            return [Fault(INDEX, f"it has a wrong offset for {extent.name}")]
         position += extent.size
-    if to_json(record.dump()) != image.document(index.INDEX_OBJECT):
+    if to_json(record.dump()) != image.document(INDEX_OBJECT):
         return [Fault(INDEX, "it is not as sifkit writes it")]
     with suppress(FormatError):  # A lock that cannot be read shows as a fault of its own.
-        lock, known = image.lock, {"superblock", "skeleton", "tables", *image.pin_labels}
-        known |= {item.name for item in image.objects}
+        lock = image.lock
+        known = {SUPERBLOCK, TABLES, SKELETON.label, *(item.name for item in image.objects)}
+        known |= {info.label for info in pinned_segments(lock)}
         base = lock.base.source if lock.base else None
         names = (extent.name for extent in record.extents if extent.name not in known)
-        strangers = [name for name in names if re.sub(r"^layer \d+ of ", "", name) != base]
-        strangers += {record.name} - {lock.name} or {record.site} - {lock.site}
-        if strangers:
-            return [Fault(INDEX, f"it names {strangers[0]!r}, and the rest of the image does not")]
+        unknown = [name for name in names if re.sub(r"^layer \d+ of ", "", name) != base]
+        unknown += [a for a, b in ((record.name, lock.name), (record.site, lock.site)) if a != b]
+        if unknown:
+            return [Fault(INDEX, f"it names {unknown[0]!r}, and the rest of the image does not")]
     return []
 
 
-def _check_frame(image: ImageFile) -> list[Fault]:
-    """Compare all that lies outside the extents with what the index implies."""
-    objects = _implied_objects(image)
+def _check_header(image: ImageFile) -> list[Fault]:
+    """Compare the bytes outside the extents with the header that this index should have."""
+    objects = image.index.sif_objects(len(image.document(INDEX_OBJECT)))
     expected = bytearray(sif.front_matter(objects[: sif.SLOTS]))
     actual = os.pread(image.file.fileno(), sif.FIRST_PARTITION_OFFSET, 0)
     added = image.objects[len(objects) :]
@@ -130,18 +128,3 @@ def _rewritten_by_signing(front: bytes, first_slot: int) -> Iterator[slice]:
     for start in range(sif.TABLE_OFFSET + first_slot * size, sif.DATA_OFFSET, size):
         if front[start + IN_USE]:
             yield slice(start, start + size)
-
-
-def _implied_objects(image: ImageFile) -> list[sif.Object]:
-    start, objects = sif.FIRST_PARTITION_OFFSET, list[sif.Object]()
-    end = start
-    for extent in image.index.extents:
-        end = extent.offset + extent.size
-        if objects:
-            kind, extra = NOT_JSON.get(extent.name, (sif.ObjectKind.JSON, b""))
-            objects.append(sif.Object(kind, extent.name, extent.offset, extent.size, extra))
-        elif extent.name == "tables":
-            kind = sif.ObjectKind.PARTITION
-            objects.append(sif.Object(kind, "rootfs", start, end - start, sif.PRIMARY_SQUASHFS))
-    size = len(image.document(index.INDEX_OBJECT))
-    return [*objects, sif.Object(sif.ObjectKind.JSON, index.INDEX_OBJECT, end, size)]

@@ -1,4 +1,4 @@
-"""Segments: one package or base layer each, compressed once and linked into any image."""
+"""A segment is one package or base layer, compressed once and then copied into any image."""
 
 from sifkit.segments.cache import SegmentCache
 from sifkit.segments.segment import Segment

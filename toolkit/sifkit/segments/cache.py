@@ -1,5 +1,6 @@
 """Find a segment in the cache, or pack it."""
 
+import shutil
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -8,10 +9,14 @@ from pathlib import Path
 from sifkit.core import cache
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import atomic_output
+from sifkit.core.progress import human_size
 from sifkit.core.version import LAYOUT
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.compression import CompressionSettings
-from sifkit.segments.segment import Segment, seal
+from sifkit.segments.segment import Segment, write_description
 from sifkit.segments.writer import SegmentWriter
+
+WriteFiles = Callable[[SegmentWriter], None]
 
 
 @dataclass(frozen=True)
@@ -23,26 +28,42 @@ class SegmentCache:
     def path_for(self, inputs: object) -> Path:
         return self.folder / cache.key(LAYOUT, self.compression.dump(), inputs)
 
-    def get(self, name: str, inputs: object, fill: Callable[[SegmentWriter], None]) -> Segment:
-        """The segment that `fill` writes. `inputs` is JSON that decides every byte of it."""
-        path = self.path_for(inputs)
-        if segment := Segment.load(name, path):
-            cache.touch(path)
+    def has(self, inputs: object) -> bool:
+        return self.path_for(inputs).exists()
+
+    def find(self, info: SegmentInfo, inputs: object) -> Segment | None:
+        if segment := Segment.load(info, self.path_for(inputs)):
+            cache.touch(segment.path)
+        return segment
+
+    def get(self, info: SegmentInfo, inputs: object, write: WriteFiles) -> Segment:
+        """Call `write` unless the segment is cached. `inputs` is JSON that decides its bytes."""
+        if segment := self.find(info, inputs):
             return segment
+        path = self.path_for(inputs)
         path.unlink(missing_ok=True)
-        # Two source builds can differ, and another process may be linking the first already.
+        # If another process finishes first, keep its segment. It may be in use already, and
+        # two builds from source can give different bytes.
         with atomic_output(path, sync=False, replace=False) as file:
-            writer = SegmentWriter(
-                file, self.pool, self.compression.block_size, self.compression.level
-            )
+            writer = SegmentWriter(file, self.pool, self.compression)
             try:
-                fill(writer)
+                write(writer)
             except FormatError as error:
-                raise FormatError(f"cannot pack {name}: {error}", hint=error.hint) from None
-            seal(writer, file, path.name)
-        if segment := Segment.load(name, path):
+                raise FormatError(f"cannot pack {info.label}: {error}", hint=error.hint) from None
+            write_description(writer, file, path.name)
+        if segment := Segment.load(info, path):
             return segment
         raise SifkitError(
-            f"{path} did not read back as it was written",
-            hint="check that disk, or set SIFKIT_CACHE_DIR to another",
+            f"{path} was damaged right after it was written",
+            hint="check that disk, or set SIFKIT_CACHE_DIR to a folder on another disk",
+        )
+
+
+def require_free_space(folder: Path, size: int, purpose: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise SifkitError(
+            f"{purpose} needs at least {human_size(size)} in {folder.absolute()}, "
+            f"which has {human_size(free)} free",
+            hint="free some space, for example with `sifkit cache prune`, or use a larger disk: "
+            "SIFKIT_CACHE_DIR sets the place of the cache, and -o that of the image",
         )

@@ -1,10 +1,10 @@
 """A segment's file in the cache.
 
     data, padded to 4096 | summary | entries ... | size of the data | CRC-32
-    what images receive    lines of JSON           8 bytes            4 bytes
+    copied into images     lines of JSON           8 bytes            4 bytes
 
-The CRC covers the file's name and all that precedes it. It is there to notice damage, at a tenth
-of the cost of SHA-256, since every build reads every segment.
+The CRC covers the file's name and all bytes before the CRC. It detects damage at a tenth of the
+cost of SHA-256, which matters because every build reads every segment.
 """
 
 import json
@@ -18,24 +18,26 @@ import deflate
 
 from sifkit.core.files import read_range, sha256_range
 from sifkit.formats.squashfs import Fragment, Inode, InodeKind
+from sifkit.imagefile.index import to_json
+from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.segments.writer import Action, SegmentEntry, SegmentWriter
 
-ALIGNMENT = 4096  # Lets file systems that can share blocks link without copying.
+ALIGNMENT = 4096  # Some file systems can then share blocks between the cache and an image.
 TRAILER = struct.Struct("<QI")
 ENTRIES_PER_LINE = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segment:
-    name: str
+    info: SegmentInfo
     path: Path
-    size: int  # Of the data, as is the hash.
+    size: int  # The size and the hash cover only the data.
     sha256: str
     fragments: list[Fragment]
-    binaries: dict[str, dict[str, Any]]  # Each path's `Binary`, as plain data.
+    binaries: dict[str, dict[str, Any]]  # The `Binary` of each ELF file, as plain data, by path.
 
     @classmethod
-    def load(cls, name: str, path: Path) -> Self | None:
+    def load(cls, info: SegmentInfo, path: Path) -> Self | None:
         """The segment in `path`, or None if it is missing or damaged."""
         try:
             with path.open("rb") as file:
@@ -47,10 +49,10 @@ class Segment:
                 sha256, fragments, binaries = json.loads(file.readline())
         except OSError:
             return None
-        return cls(name, path, size, sha256, [Fragment(*f) for f in fragments], binaries)
+        return cls(info, path, size, sha256, [Fragment(*f) for f in fragments], binaries)
 
     def entries(self) -> Iterator[SegmentEntry]:
-        """Fresh entries, whose addresses count from the start of this segment."""
+        """Read the entries again on each call. Their addresses are relative to this segment."""
         actions, kinds = list(Action), {int(kind): kind for kind in InodeKind}
         with self.path.open("rb") as file:
             file.seek(self.size)
@@ -60,17 +62,19 @@ class Segment:
                     yield SegmentEntry(actions[action], path, Inode(kinds[kind], *fields))
 
 
-def seal(writer: SegmentWriter, file: IO[bytes], file_name: str) -> None:
-    """Follow the data that `writer` put in `file` with all that describes it."""
+def write_description(writer: SegmentWriter, file: IO[bytes], file_name: str) -> None:
+    """Finish the data in `file`, and add the summary, the entries and the checksum."""
     entries = writer.finish()
     file.write(bytes(-file.tell() % ALIGNMENT))
     file.flush()
     size = file.tell()
     binaries = {path: binary.dump() for path, binary in writer.binaries()}
-    _write_line(file, [sha256_range(file.fileno(), 0, size), writer.fragments, binaries])
+    summary = [sha256_range(file.fileno(), 0, size), writer.fragments, binaries]
+    file.write(to_json(summary) + b"\n")
     for first in range(0, len(entries), ENTRIES_PER_LINE):
-        _write_line(file, [_row(*entry) for entry in entries[first : first + ENTRIES_PER_LINE]])
-    _write_line(file, [])
+        rows = [_row(*entry) for entry in entries[first : first + ENTRIES_PER_LINE]]
+        file.write(to_json(rows) + b"\n")
+    file.write(b"[]\n")
     file.write(size.to_bytes(8, "little"))
     file.flush()
     file.write(_checksum(file_name, file.fileno(), file.tell()).to_bytes(4, "little"))
@@ -81,10 +85,6 @@ def _row(action: Action, path: str, node: Inode) -> tuple[object, ...]:
         action, path, node.kind, node.mode, node.mtime, node.size,
         node.start, node.blocks, node.fragment, node.offset, node.target,
     )  # fmt: skip
-
-
-def _write_line(file: IO[bytes], value: object) -> None:
-    file.write(json.dumps(value, separators=(",", ":")).encode() + b"\n")
 
 
 def _checksum(file_name: str, descriptor: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""Where files go, one at a time. Packages stream from their archives and never touch the disk."""
+"""A sink receives files one at a time, so a package need not be unpacked to the disk first."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from sifkit.formats.squashfs import EPOCH, layout
 
 
 class Sink(ABC):
-    """Paths are taken from the root. Parents are implied, and a later entry replaces an earlier."""
+    """Paths start at the root. Missing folders are made, and later files replace earlier ones."""
 
     @abstractmethod
     def add_file(
@@ -33,12 +33,12 @@ class Sink(ABC):
 
 
 def plain_mode(mode: int) -> int:
-    """Keep only whether a file is a program, so that no umask reaches an image."""
+    """Keep only whether a file is executable, so that the user's umask cannot change an image."""
     return 0o755 if mode & 0o111 else 0o644
 
 
 def normalise(path: str) -> str:
-    """`path` without empty parts. It must stay within the root, and be fit to store."""
+    """Remove empty parts from `path`. Refuse it if it leaves the root or has too long a name."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if ".." in parts or "\0" in path:
         raise FormatError(f"the path {path!r} leads out of the image")
@@ -48,7 +48,7 @@ def normalise(path: str) -> str:
 
 
 class FolderSink(Sink):
-    """Writes what belongs under `folder` to this machine's disk, for programs to run from."""
+    """Writes files to this machine's disk, so that programs can run. All must be in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -56,7 +56,7 @@ class FolderSink(Sink):
     def add_file(
         self, path: str, content: IO[bytes], mode: int = 0o644, mtime: int = EPOCH
     ) -> None:
-        place = self._vacate(path)
+        place = self._make_room(path)
         with place.open("xb") as file:
             shutil.copyfileobj(content, file)
         place.chmod(mode)
@@ -66,12 +66,12 @@ class FolderSink(Sink):
         self._inside(path).mkdir(parents=True, exist_ok=True)
 
     def add_symlink(self, path: str, target: str) -> None:
-        self._vacate(path).symlink_to(target)
+        self._make_room(path).symlink_to(target)
 
     def add_hard_link(self, path: str, original: str) -> None:
-        shutil.copy2(self._inside(original), self._vacate(path))
+        shutil.copy2(self._inside(original), self._make_room(path))
 
-    def _vacate(self, path: str) -> Path:
+    def _make_room(self, path: str) -> Path:
         parent, _, name = normalise(path).rpartition("/")
         place = self._inside(parent) / name
         place.parent.mkdir(parents=True, exist_ok=True)

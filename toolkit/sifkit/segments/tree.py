@@ -2,7 +2,9 @@
 
 import bisect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from copy import copy
+from typing import Any
 
 from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import FileSystem, Fragment, Inode, InodeKind
@@ -12,9 +14,9 @@ from sifkit.segments.writer import Action, SegmentEntry
 
 
 class Tree(FileSystem):
-    """Later segments win. An inode's `layer` is the position of its segment in `segments`.
+    """A file in a later segment replaces one in an earlier segment.
 
-    Addresses are final: the segments follow one another, after a block for the superblock.
+    Addresses are those in the image: one block for the superblock, then the segments in order.
     """
 
     name = "the cache"
@@ -24,7 +26,7 @@ class Tree(FileSystem):
         self.root = Inode(InodeKind.DIRECTORY, 0o755, children={})
         self.segments: list[Segment] = []
         self.fragments: list[Fragment] = []
-        self.starts: list[int] = []
+        self._starts: list[int] = []
         self.end = ALIGNMENT
         for segment in segments:
             self.add(segment)
@@ -32,12 +34,21 @@ class Tree(FileSystem):
     def add(self, segment: Segment) -> None:
         self.apply(self._relocate(entry) for entry in segment.entries())
         self.fragments += (Fragment(self.end + start, size) for start, size in segment.fragments)
-        self.segments.append(segment)
-        self.starts.append(self.end)
+        self.segments.append(copy(segment))  # A base can repeat a layer; tell the two apart.
+        self._starts.append(self.end)
         self.end += segment.size
 
+    def segment_of(self, inode: Inode) -> Segment:
+        return self.segments[inode.layer]
+
+    def binaries_of(self, segment: Segment) -> Iterator[tuple[str | None, dict[str, Any]]]:
+        """The segment's ELF files that no later segment replaces, each with its real path."""
+        for path, binary in segment.binaries.items():
+            if (inode := self.lookup(path, follow=False)) and self.segment_of(inode) is segment:
+                yield self.resolve(path), binary
+
     def apply(self, entries: Iterable[SegmentEntry]) -> None:
-        """Merge entries whose addresses are final."""
+        """Merge entries into the tree. Their addresses must already be those in the image."""
         last_folder, siblings = None, dict[str, Inode]()
         for action, path, inode in entries:
             if action in (Action.REMOVE, Action.CLEAR):
@@ -87,7 +98,7 @@ class Tree(FileSystem):
         return inode
 
     def _make_directories(self, path: str) -> Inode:
-        """The directory at `path`, through symlinks. Anything else in the way is replaced."""
+        """Find or create the directory `path`. Follow symlinks, and replace files in the way."""
         missing = []
         while not ((here := self.lookup(path)) and here.kind == InodeKind.DIRECTORY):
             path, _, name = path.rpartition("/")
@@ -99,9 +110,9 @@ class Tree(FileSystem):
         return here
 
     def _bytes_at(self, position: int, size: int) -> bytes:
-        number = bisect.bisect_right(self.starts, position) - 1
+        number = bisect.bisect_right(self._starts, position) - 1
         with self.segments[number].path.open("rb", buffering=0) as file:
-            return os.pread(file.fileno(), size, position - self.starts[number])
+            return os.pread(file.fileno(), size, position - self._starts[number])
 
     def _fragment(self, number: int) -> Fragment:
         return self.fragments[number]

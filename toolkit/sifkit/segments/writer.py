@@ -1,4 +1,4 @@
-"""The sink that compresses."""
+"""The sink that compresses files into a segment."""
 
 import enum
 import os
@@ -8,14 +8,15 @@ from typing import IO, NamedTuple
 
 from sifkit.formats.elf import Binary, read_binary
 from sifkit.formats.squashfs import EPOCH, DataWriter, FileSystem, Fragment, Inode, InodeKind
+from sifkit.lockfile.compression import CompressionSettings
 from sifkit.segments.sink import Sink, normalise
 
 
 class Action(enum.IntEnum):
-    REMOVE = 0  # A layer's whiteouts: these two hide what earlier segments hold.
+    REMOVE = 0  # REMOVE and CLEAR hide files of earlier segments, as a layer's whiteouts do.
     CLEAR = 1
     ADD = 2
-    LINK = 3  # A second name for the path in the inode's `target`.
+    LINK = 3  # A hard link to the path in the inode's `target`.
 
 
 class SegmentEntry(NamedTuple):
@@ -25,9 +26,9 @@ class SegmentEntry(NamedTuple):
 
 
 class SegmentWriter(Sink):
-    def __init__(self, file: IO[bytes], pool: Executor, block_size: int, level: int) -> None:
-        self._file, self._block_size = file, block_size
-        self._data = DataWriter(file, pool, block_size, level)
+    def __init__(self, file: IO[bytes], pool: Executor, compression: CompressionSettings) -> None:
+        self._file, self._block_size = file, compression.block_size
+        self._data = DataWriter(file, pool, compression.block_size, compression.level)
         self._whiteouts: list[SegmentEntry] = []
         self._additions: list[SegmentEntry] = []
         self._programs: list[SegmentEntry] = []
@@ -52,24 +53,20 @@ class SegmentWriter(Sink):
 
     def remove(self, path: str) -> None:
         """Hide what earlier segments have at `path`."""
-        self._whiteouts.append(
-            SegmentEntry(Action.REMOVE, normalise(path), Inode(InodeKind.FILE, 0))
-        )
+        self._hide(Action.REMOVE, path)
 
     def clear(self, path: str) -> None:
         """Hide what earlier segments have in the directory `path`."""
-        self._whiteouts.append(
-            SegmentEntry(Action.CLEAR, normalise(path), Inode(InodeKind.FILE, 0))
-        )
+        self._hide(Action.CLEAR, path)
 
-    def adopt(
+    def add_compressed(
         self,
         data: Iterable[bytes],
         fragments: Iterable[Fragment],
         inodes: dict[str, Inode],
         programs: Iterable[str],
     ) -> None:
-        """Be a segment that is compressed already. `programs` are the paths of its ELF files."""
+        """Copy a whole segment that is compressed already. `programs` lists its ELF files."""
         self._file.writelines(data)
         self.fragments += fragments
         entries = {path: self._add(Action.ADD, path, inode) for path, inode in inodes.items()}
@@ -81,12 +78,15 @@ class SegmentWriter(Sink):
         return self._whiteouts + self._additions
 
     def binaries(self) -> Iterator[tuple[str, Binary]]:
-        """What each program and library needs and holds, read back from the finished data."""
+        """Describe each ELF file. Call `finish` first, because this reads the written data."""
         data = _Data(self._file.fileno(), self.fragments, self._block_size)
         for _, path, inode in self._programs:
             with data.open(inode) as file:
                 if binary := read_binary(file):
                     yield path, binary
+
+    def _hide(self, action: Action, path: str) -> None:
+        self._whiteouts.append(SegmentEntry(action, normalise(path), Inode(InodeKind.FILE, 0)))
 
     def _add(self, action: Action, path: str, inode: Inode) -> SegmentEntry:
         entry = SegmentEntry(action, normalise(path), inode)
@@ -95,7 +95,7 @@ class SegmentWriter(Sink):
 
 
 class _Data(FileSystem):
-    """Contents without a tree."""
+    """Reads the content of files by inode. It has no directories."""
 
     name = "a new segment"
 
