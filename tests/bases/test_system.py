@@ -32,11 +32,11 @@ VENV = {
 
 
 def survey(entries, **variables):
-    return bases.survey(merge(layer(entries)), variables)
+    return bases.read_contents(merge(layer(entries)), variables)
 
 
 def test_a_real_glibc():
-    found = bases.survey(merge(system_layer()), {})
+    found = bases.read_contents(merge(system_layer()), {})
     assert f"glibc {found.glibc}\n" == run("getconf", "GNU_LIBC_VERSION").stdout
     assert (found.python, found.distributions, found.has_compiler) == (None, (), False)
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from sifkit.bases.local import below, fingerprint
-from sifkit.packages.local import digest
-from sifkit.packages.source import source_digest
+from sifkit.lockfile.local import copy_digest
+from sifkit.lockfile.project import source_digest
 
 LOCK = "# A sifkit lock. To change it, edit the spec.\n"
 FILES = {
@@ -44,9 +44,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_the_hash_of_copied_files(folder):
-    assert digest(folder) == "1ce00bf81e13ceade8a027ef7c81c54b793d956d31e2af4c8e1aa88542cc3e6c"
+    assert copy_digest(folder) == "1ce00bf81e13ceade8a027ef7c81c54b793d956d31e2af4c8e1aa88542cc3e6c"
     assert (
-        digest(folder / "alias.py")
+        copy_digest(folder / "alias.py")
         == "ba71db2b9d82d34cae4d09af90ac21a2f41b8eba7fb840ceab77177be9445dca"
     )
 

@@ -2,7 +2,9 @@
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
 from sifkit.bases.python import BasePython, Distribution
-from sifkit.bases.system import BaseContents, SystemPackage, SystemPackages, survey
+from sifkit.bases.system import BaseContents, SystemPackage, SystemPackages, read_contents
+
+survey = read_contents  # The old name, until its callers have moved.
 
 __all__ = [
     "BaseContents",
@@ -14,5 +16,6 @@ __all__ = [
     "layers",
     "pin",
     "preflight",
+    "read_contents",
     "survey",
 ]

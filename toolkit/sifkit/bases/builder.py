@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
-from sifkit.bases.local import file_hash, fingerprint
+from sifkit.bases.local import base_file_hash, fingerprint
 from sifkit.bases.packing import cached
 from sifkit.context import BuildContext
 from sifkit.core import cache, progress
@@ -30,7 +30,7 @@ class BaseBuilder(ABC):
 
     @abstractmethod
     def build(
-        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+        self, path: Path, source: str, context: BuildContext, work: Path, no_cache: bool
     ) -> Result:
         """Run the commands and pack what they make. `work` is an empty folder."""
 
@@ -39,55 +39,55 @@ class BaseBuilder(ABC):
         key = cache.key("built base", source, inputs)
         if not upgrade and (earlier := _recall(key, context)):
             return earlier[0]
-        pinned, _ = self._make(source, context, anew=upgrade)
-        pinned = pinned.model_copy(update={"inputs": inputs})
-        cache.remember(key, pinned.dump())
-        return pinned
+        base_pin, _ = self._make(source, context, no_cache=upgrade)
+        base_pin = base_pin.model_copy(update={"inputs": inputs})
+        cache.remember(key, base_pin.dump())
+        return base_pin
 
-    def is_current(self, pinned: BasePin, folder: Path) -> bool:
-        path = folder / pinned.source
-        return path.is_file() and self._fingerprint(path) == pinned.inputs
+    def is_current(self, base_pin: BasePin, folder: Path) -> bool:
+        path = folder / base_pin.source
+        return path.is_file() and self._fingerprint(path) == base_pin.inputs
 
-    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
-        if segments := cached(pinned, context):
+    def layers(self, base_pin: BasePin, context: BuildContext) -> list[Segment]:
+        if segments := cached(base_pin, context):
             return segments
         if context.fresh:  # The engine's cache of steps deserves no more trust than ours.
-            return self._remake(pinned, context, anew=True)[1]
-        key = cache.key("rebuilt base", pinned.digest)
+            return self._remake(base_pin, context, no_cache=True)[1]
+        key = cache.key("rebuilt base", base_pin.digest)
         if not (result := _recall(key, context)):
-            result = self._remake(pinned, context, anew=False)
+            result = self._remake(base_pin, context, no_cache=False)
             cache.remember(key, result[0].dump())
-        if result[0].layers != pinned.layers:
+        if result[0].layers != base_pin.layers:
             progress.warn(
-                f"{pinned.source} had to be built again, so this image differs from others "
+                f"{base_pin.source} had to be built again, so this image differs from others "
                 "of the same lock; push the base to a registry to keep it"
             )
         return result[1]
 
     def _fingerprint(self, path: Path) -> str:
         try:
-            return cache.key(file_hash(path), fingerprint(path.parent, self.inputs(path)))
+            return cache.key(base_file_hash(path), fingerprint(path.parent, self.inputs(path)))
         except OSError as error:
             raise SifkitError(
                 f"cannot read {error.filename}: {error.strerror}",
                 hint="the base needs it: put it back, or change the spec's base",
             ) from None
 
-    def _remake(self, pinned: BasePin, context: BuildContext, *, anew: bool) -> Result:
-        if not self.is_current(pinned, context.folder):
+    def _remake(self, base_pin: BasePin, context: BuildContext, *, no_cache: bool) -> Result:
+        if not self.is_current(base_pin, context.folder):
             raise SifkitError(
-                f"the locked base is not in the cache, and {context.folder / pinned.source} "
+                f"the locked base is not in the cache, and {context.folder / base_pin.source} "
                 "or a file that it copies is missing or has changed",
                 hint="put them back as they were, or lock again",
             )
-        return self._make(pinned.source, context, anew=anew)
+        return self._make(base_pin.source, context, no_cache=no_cache)
 
-    def _make(self, source: str, context: BuildContext, *, anew: bool) -> Result:
+    def _make(self, source: str, context: BuildContext, *, no_cache: bool) -> Result:
         context.downloader.require_network(f"build {source}")
         work = Path(tempfile.mkdtemp(dir=context.scratch))
         try:
             progress.note(f"Building {source}")
-            return self.build((context.folder / source).absolute(), source, context, work, anew)
+            return self.build((context.folder / source).absolute(), source, context, work, no_cache)
         finally:
             cache.remove(work)
 
@@ -101,7 +101,7 @@ def failure(source: str, output: Iterable[str]) -> SifkitError:
 
 def _recall(key: str, context: BuildContext) -> Result | None:
     if data := cache.recall(key):
-        pinned = BasePin.parse(data, "the cache")
-        if segments := cached(pinned, context):
-            return pinned, segments
+        base_pin = BasePin.parse(data, "the cache")
+        if segments := cached(base_pin, context):
+            return base_pin, segments
     return None

@@ -11,7 +11,7 @@ SET_BY_THE_RUNTIME = {"HOME", "HOSTNAME", "PWD", "USER"}
 SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSW(OR)?D|(API|ACCESS|SECRET)_?KEY)$")
 
 
-def fit_to_lock(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
+def lockable_variables(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Those of a base's variables that a shell can export, less any credentials."""
     kept = {}
     for name, value in variables:
@@ -28,7 +28,7 @@ def fit_to_lock(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def from_docker_env(entries: Iterable[str] | None) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in entries or ())
-    return fit_to_lock((name, value) for name, equals, value in pairs if equals)
+    return lockable_variables((name, value) for name, equals, value in pairs if equals)
 
 
 def require_x86_64(platforms: list[str], source: str) -> None:

@@ -40,7 +40,7 @@ class Definition(BaseBuilder):
         return names
 
     def build(
-        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+        self, path: Path, source: str, context: BuildContext, work: Path, no_cache: bool
     ) -> Result:
         builder, image = _find_runtime(source), work / "base.sif"
         try:
@@ -52,8 +52,8 @@ class Definition(BaseBuilder):
         except process.CommandError as error:
             raise failure(source, error.output.splitlines()) from None
         made = {"kind": "definition", "reproducible": False}
-        pinned = sif.describe(image, source).model_copy(update=made)
-        return pinned, sif.repack(image, pinned, context)
+        base_pin = sif.describe(image, source).model_copy(update=made)
+        return base_pin, sif.repack(image, base_pin, context)
 
 
 def _find_runtime(source: str) -> runtime.Runtime:

@@ -38,20 +38,20 @@ class Dockerfile(BaseBuilder):
         return context_of(path)
 
     def build(
-        self, path: Path, source: str, context: BuildContext, work: Path, anew: bool
+        self, path: Path, source: str, context: BuildContext, work: Path, no_cache: bool
     ) -> Result:
         tarball, saved = work / "context.tar", work / "image.tar"
         with connect(source) as engine:
             if "podman" not in json.dumps(engine.version()).lower():
                 _refuse_buildkit(path, source)
             _write_context(path, tarball)
-            built = _run(engine, tarball, path, source, anew)
+            built = _run(engine, tarball, path, source, no_cache)
             image = engine.inspect_image(built)  # type: ignore[no-untyped-call]
             require_x86_64([f"{image['Os']}/{image['Architecture']}"], source)
             with saved.open("wb") as file:
                 file.writelines(engine.get_image(image["Id"]))
         members = dict(zip(image["RootFS"]["Layers"], _layers_in(saved), strict=True))
-        pinned = BasePin(
+        base_pin = BasePin(
             kind="dockerfile",
             source=source,
             digest=image["Id"],
@@ -64,7 +64,7 @@ class Dockerfile(BaseBuilder):
             with tarfile.open(saved) as archive:
                 copy_layer(cast(IO[bytes], archive.extractfile(members[layer.digest])), writer)
 
-        return pinned, pack(pinned, context, fill)
+        return base_pin, pack(base_pin, context, fill)
 
 
 def _refuse_buildkit(path: Path, source: str) -> None:
@@ -91,13 +91,13 @@ def _write_context(dockerfile: Path, output: Path) -> None:
             archive.add(path, name, recursive=False, filter=plain)
 
 
-def _run(engine: "APIClient", tarball: Path, path: Path, source: str, anew: bool) -> str:
+def _run(engine: "APIClient", tarball: Path, path: Path, source: str, no_cache: bool) -> str:
     """Build, showing each step, and return the image's name."""
     image, error, output = "", "", []
     with tarball.open("rb") as file:
         for event in engine.build(
             fileobj=file, custom_context=True, dockerfile=path.name,
-            platform="linux/amd64", nocache=anew, rm=True, forcerm=True, decode=True,
+            platform="linux/amd64", nocache=no_cache, rm=True, forcerm=True, decode=True,
         ):  # fmt: skip
             error = event.get("error") or error
             for line in event.get("stream", "").splitlines():

@@ -18,21 +18,21 @@ class RegistryImage:
 
         return resolve(source, Repository(RegistryReference.parse(source), context.downloader))
 
-    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
+    def layers(self, base_pin: BasePin, context: BuildContext) -> list[Segment]:
         from sifkit.bases.registry import Repository
         from sifkit.bases.tarball import copy_layer
 
-        repository = Repository(RegistryReference.parse(pinned.source), context.downloader)
+        repository = Repository(RegistryReference.parse(base_pin.source), context.downloader)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
             progress.note(f"Pulling {name} ({progress.human_size(layer.size)})")
             with repository.blob(name, layer.digest).open("rb") as file:
                 copy_layer(file, writer)
 
-        require_space(pinned, context)
-        return pack(pinned, context, fill)
+        require_space(base_pin, context)
+        return pack(base_pin, context, fill)
 
-    def is_current(self, pinned: BasePin, folder: Path) -> bool:
+    def is_current(self, base_pin: BasePin, folder: Path) -> bool:
         return True
 
 

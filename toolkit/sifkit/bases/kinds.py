@@ -11,20 +11,20 @@ from sifkit.segments import Segment
 from sifkit.spec.model import Base
 
 
-class Handler(Protocol):
+class BaseHandler(Protocol):
     """What the module named after each kind has as its `HANDLER`."""
 
     def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin: ...
 
-    def is_current(self, pinned: BasePin, folder: Path) -> bool: ...
+    def is_current(self, base_pin: BasePin, folder: Path) -> bool: ...
 
-    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]: ...
+    def layers(self, base_pin: BasePin, context: BuildContext) -> list[Segment]: ...
 
 
-def preflight(pinned: BasePin) -> None:
+def preflight(base_pin: BasePin) -> None:
     """Fail at once if this machine lacks the engine or the privileges to make it again."""
-    if isinstance(handler := _handler(pinned.kind), BaseBuilder):
-        handler.preflight(pinned.source)
+    if isinstance(handler := _handler(base_pin.kind), BaseBuilder):
+        handler.preflight(base_pin.source)
 
 
 def pin(base: Base, context: BuildContext, *, upgrade: bool = False) -> BasePin:
@@ -33,15 +33,15 @@ def pin(base: Base, context: BuildContext, *, upgrade: bool = False) -> BasePin:
     return _handler(kind).pin(source, context, upgrade)
 
 
-def is_current(pinned: BasePin, folder: Path) -> bool:
+def is_current(base_pin: BasePin, folder: Path) -> bool:
     """Whether the local files that it was made from are unchanged. Uses no network."""
-    return _handler(pinned.kind).is_current(pinned, folder)
+    return _handler(base_pin.kind).is_current(base_pin, folder)
 
 
-def layers(pinned: BasePin, context: BuildContext) -> list[Segment]:
+def layers(base_pin: BasePin, context: BuildContext) -> list[Segment]:
     """Its segments, lowest first. Those that are cached need no network, engine or local file."""
-    return _handler(pinned.kind).layers(pinned, context)
+    return _handler(base_pin.kind).layers(base_pin, context)
 
 
-def _handler(kind: str) -> Handler:
-    return cast(Handler, import_module(f"sifkit.bases.{kind}").HANDLER)
+def _handler(kind: str) -> BaseHandler:
+    return cast(BaseHandler, import_module(f"sifkit.bases.{kind}").HANDLER)

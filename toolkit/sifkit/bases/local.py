@@ -1,27 +1,20 @@
 """Hashes of the local files that a base is made from."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import sha256_file
-
-WORTH_REMEMBERING = 1 << 22
-LOCK_HEADING = b"# A sifkit lock."
+from sifkit.lockfile.file import has_lock_heading
+from sifkit.lockfile.local import file_hash, walk
 
 
-def file_hash(path: Path) -> str:
-    """A large file is read again only when its size, times or inode have changed."""
+def base_file_hash(path: Path) -> str:
     try:
-        status = path.stat()
-        if not path.is_file():
+        if path.exists() and not path.is_file():
             raise SifkitError(f"{path} is not a regular file", hint="name a file as the base")
-        if status.st_size < WORTH_REMEMBERING:
-            return sha256_file(path)
-        state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return cache.memo(cache.key("hash", str(path.resolve()), state), lambda: sha256_file(path))
+        return file_hash(path)
     except OSError as error:
         raise SifkitError(
             f"cannot read {path}: {error.strerror}", hint="put it back, or change the spec's base"
@@ -29,7 +22,7 @@ def file_hash(path: Path) -> str:
 
 
 def fingerprint(folder: Path, names: Iterable[str]) -> str:
-    """One hash of these paths' names, contents, targets and whether they are programs."""
+    """One hash of the names, contents, symlink targets and executable bits of these paths."""
 
     def describe(path: Path) -> object:
         if path.is_symlink():
@@ -39,22 +32,20 @@ def fingerprint(folder: Path, names: Iterable[str]) -> str:
     return cache.key([(name, describe(folder / name)) for name in sorted(set(names))])
 
 
-def below(folder: Path, name: str) -> Iterator[str]:
-    """`name` and all that it holds, less what changes when a lock is built or committed."""
-    yield name
-    if (folder / name).is_dir() and not (folder / name).is_symlink():
-        for path in sorted((folder / name).iterdir()):
-            if not _is_by_product(path):
-                yield from below(folder, os.path.normpath(os.path.join(name, path.name)))
+def below(folder: Path, name: str) -> list[str]:
+    """`name` and everything in it, as paths relative to `folder`."""
+    top = folder / name
+    if top.is_symlink() or not top.is_dir():
+        return [name]
+    paths = (path.relative_to(top) for _, path, _ in walk(top, _is_generated))
+    return [os.path.normpath(name / path) for path in paths]
 
 
-def _is_by_product(path: Path) -> bool:
-    """With these, a base that copies its whole folder would never be current."""
-    if path.suffix == ".lock" and path.is_file():
-        with path.open("rb") as file:
-            return LOCK_HEADING in file.read(64)
+def _is_generated(path: Path) -> bool:
+    """Builds and commits change these files, which would make the lock stale."""
     return (
-        path.suffix in (".sif", ".partial")
+        (path.suffix == ".lock" and has_lock_heading(path))
+        or path.suffix in (".sif", ".partial")
         or path.name == ".git"
         or path.absolute() == cache.root()
     )

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sifkit.bases.config import fit_to_lock
+from sifkit.bases.config import lockable_variables
 from sifkit.bases.exports import read_exports
-from sifkit.bases.local import file_hash
+from sifkit.bases.local import base_file_hash
 from sifkit.bases.packing import directory_mode, pack, require_space
 from sifkit.context import BuildContext
 from sifkit.core import progress
@@ -23,12 +23,12 @@ class ExistingSif:
     def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin:
         return describe(context.folder / source, source)
 
-    def is_current(self, pinned: BasePin, folder: Path) -> bool:
-        path = folder / pinned.source
-        return path.is_file() and _digest(path) == pinned.digest
+    def is_current(self, base_pin: BasePin, folder: Path) -> bool:
+        path = folder / base_pin.source
+        return path.is_file() and _digest(path) == base_pin.digest
 
-    def layers(self, pinned: BasePin, context: BuildContext) -> list[Segment]:
-        return repack(context.folder / pinned.source, pinned, context)
+    def layers(self, base_pin: BasePin, context: BuildContext) -> list[Segment]:
+        return repack(context.folder / base_pin.source, base_pin, context)
 
 
 def describe(path: Path, source: str) -> BasePin:
@@ -42,11 +42,11 @@ def describe(path: Path, source: str) -> BasePin:
             digest=digest,
             reproducible=True,
             layers=(Layer(digest=digest, size=image.size),),
-            variables=fit_to_lock(read_exports(files, source).items()),
+            variables=lockable_variables(read_exports(files, source).items()),
         )
 
 
-def repack(path: Path, pinned: BasePin, context: BuildContext) -> list[Segment]:
+def repack(path: Path, base_pin: BasePin, context: BuildContext) -> list[Segment]:
     def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
         if _digest(path) != layer.digest:
             raise SifkitError(
@@ -56,12 +56,12 @@ def repack(path: Path, pinned: BasePin, context: BuildContext) -> list[Segment]:
         with _open(path) as (_, files):
             _copy(files, writer)
 
-    require_space(pinned, context)
-    return pack(pinned, context, fill)
+    require_space(base_pin, context)
+    return pack(base_pin, context, fill)
 
 
 def _digest(path: Path) -> str:
-    return f"sha256:{file_hash(path)}"
+    return f"sha256:{base_file_hash(path)}"
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class BaseContents:
         )
 
 
-def survey(tree: FileSystem, variables: Mapping[str, str]) -> BaseContents:
+def read_contents(tree: FileSystem, variables: Mapping[str, str]) -> BaseContents:
     """Look at a base's merged layers. One that x86-64 glibc programs cannot run on is refused."""
     return BaseContents(tree, variables, _glibc_version(tree))
 

@@ -57,6 +57,14 @@ def is_lock(path: Path) -> bool:
     return LOCK_MARK in head or bool(re.search(r'(?ms)^sifkit *= *".*^layout *= *\d', head))
 
 
+def has_lock_heading(path: Path) -> bool:
+    """The test by which hashes skip a lock. Locks hold those hashes, so it must not change."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return LOCK_MARK.encode() in file.read(64)
+
+
 def read_lock(path: Path) -> LockFile:
     if path.stat().st_size > MAX_SIZE:
         raise FormatError(f"{path} is too large to be a lock", hint=HINT)

@@ -1,7 +1,6 @@
-"""Keep a lock in step with its spec."""
+"""Write a new lock for a spec, unless its lock is current."""
 
 import re
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
@@ -9,10 +8,10 @@ from sifkit import bases
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean, redact
 from sifkit.lockfile.file import LockFile, is_lock, read_lock
+from sifkit.lockfile.local import copy_digest
 from sifkit.lockfile.model import FilePin, Lock, Target
-from sifkit.packages import local
-from sifkit.packages.fetcher import changed_since_locked
-from sifkit.packages.source import source_digest
+from sifkit.lockfile.staleness import changed_request, changed_sources
+from sifkit.locking.options import LockOptions
 from sifkit.sites import Site, site_names
 from sifkit.spec import Requirements, Spec, SpecFile
 
@@ -22,33 +21,29 @@ ADDRESS_FIELDS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockOptions:
-    upgrade: bool = False  # Forget the earlier pins.
-    locked: bool = False  # Fail rather than change the lock.
-    offline: bool = False
-    allow_unfit: bool = False
-    as_of: date | None = None
-
-
 def default_path(spec: SpecFile, site: Site) -> Path:
-    """Beside the spec: environment.yml has environment.lumi.lock."""
+    """The lock is next to the spec: for environment.yml on LUMI, it is environment.lumi.lock."""
     path = spec.path.absolute()
     return spec.path.parent / f"{path.stem.lstrip('.')}.{site.name}.lock"
 
 
 def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) -> LockFile:
-    """The lock at `path`, written anew unless it is current. Pins that still fit are kept."""
+    """Return the lock at `path`. If it is stale, rewrite it, and keep the pins that still fit."""
     _check_site_names(spec, site)
     if options.as_of and options.as_of > date.today():
-        raise SifkitError(f"{options.as_of} is in the future", hint="give --as-of a past day")
+        raise SifkitError(
+            f"{options.as_of} is in the future", hint="give --as-of a date in the past"
+        )
     target = Target(lineage=site.lineage, gpus=site.gpus, build=site.build)
     public, secret_urls = _without_credentials(spec.spec)
     files = _pin_files(spec, public.for_site(site.lineage))
     old = _read_earlier(path, options)
-    why = _staleness(old, public, target, files, spec.folder, options)
-    if old and not why:
-        return LockFile(old, path, spec.folder, secret_urls)
+    why: str | None = "it does not exist"
+    if old:
+        why = changed_request(old, public, target, options.as_of)
+        why = why or _changed_files(old, files, spec.folder)
+        if not why:
+            return LockFile(old, path, spec.folder, secret_urls)
     if options.locked:
         raise SifkitError(
             f"{path} is not current: {why}",
@@ -75,50 +70,18 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
 
 
 def _read_earlier(path: Path, options: LockOptions) -> Lock | None:
-    if path.is_file() and path.stat().st_size and not is_lock(path):
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    if not is_lock(path):
         raise SifkitError(f"{path} exists and is not a sifkit lock", hint="choose another with -o")
-    return read_lock(path).lock if is_lock(path) and not options.upgrade else None
+    return None if options.upgrade else read_lock(path).lock
 
 
-def _staleness(
-    lock: Lock | None,
-    spec: Spec,
-    target: Target,
-    files: tuple[FilePin, ...],
-    folder: Path,
-    options: LockOptions,
-) -> str | None:
-    if lock is None:
-        return "it does not exist"
-    if lock.spec != spec:
-        changed = [
-            key for key in Spec.model_fields if getattr(lock.spec, key) != getattr(spec, key)
-        ]
-        return f"the spec's {', '.join(changed)} changed"
-    if lock.target != target:
-        return "the site's recipe changed"
-    if options.as_of and options.as_of != lock.as_of:
-        return "it is for another date"
-    changed = [new.source for new in files if new not in lock.files] + _changed_sources(
-        lock, folder
-    )
+def _changed_files(lock: Lock, files: tuple[FilePin, ...], folder: Path) -> str | None:
+    changed = [pin.source for pin in files if pin not in lock.files] + changed_sources(lock, folder)
     if lock.base and not bases.is_current(lock.base, folder):
         changed.append(lock.base.source)
     return f"{', '.join(changed)} changed" if changed else None
-
-
-def require_local_inputs(file: LockFile) -> None:
-    """Refuse a lock whose local files have changed, even if the cache has them as they were."""
-    for copy in file.lock.files:
-        source = file.folder / copy.source
-        if not source.exists() or local.digest(source) != copy.sha256:
-            raise changed_since_locked(source)
-    if changed := _changed_sources(file.lock, file.folder):
-        raise changed_since_locked(file.folder / changed[0])
-
-
-def _changed_sources(lock: Lock, folder: Path) -> list[str]:
-    return [p.path for p in lock.pypi if p.path and p.sha256 != source_digest(folder / p.path)]
 
 
 def _pin_files(spec: SpecFile, requirements: Requirements) -> tuple[FilePin, ...]:
@@ -129,13 +92,13 @@ def _pin_files(spec: SpecFile, requirements: Requirements) -> tuple[FilePin, ...
                 hint="paths under `files` are relative to the spec",
             )
     return tuple(
-        FilePin(**copy.dump(), sha256=local.digest(spec.folder / copy.source))
+        FilePin(**copy.dump(), sha256=copy_digest(spec.folder / copy.source))
         for copy in requirements.files
     )
 
 
 def _check_site_names(spec: SpecFile, site: Site) -> None:
-    """A section for a site that we do not ship may be meant for the user's own recipe."""
+    """Refuse a misspelt site name. Only warn about others, which may be the user's own recipes."""
     known = {*site_names(), *(name.lower() for name in site.lineage)}
     for name in sorted(spec.spec.sites.keys() - known):
         where, advice = spec.origins.get(f"sites.{name}", spec.path), did_you_mean(name, known)
@@ -145,7 +108,7 @@ def _check_site_names(spec: SpecFile, site: Site) -> None:
 
 
 def _without_credentials(spec: Spec) -> tuple[Spec, list[str]]:
-    """The spec as a lock may hold it, and the addresses that were taken out."""
+    """Return the spec with credentials removed from its URLs, and the URLs as they were."""
     secret_urls = []
 
     def clean(value: object) -> object:

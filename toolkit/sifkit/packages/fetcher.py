@@ -11,6 +11,7 @@ from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.files import sha256_file
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
+from sifkit.lockfile.staleness import require_unchanged
 
 if TYPE_CHECKING:
     from pypi_simple import ProjectPage
@@ -29,10 +30,8 @@ class PackageFetcher:
     def pypi(self, pin: PypiPin) -> Path:
         """The wheel or source archive that `pin` names."""
         if pin.path:
-            path = self.context.folder / pin.path
-            if not path.is_file() or sha256_file(path) != pin.sha256:
-                raise changed_since_locked(path)
-            return path
+            require_unchanged(pin, self.context.folder)
+            return self.context.folder / pin.path
         if self.context.downloader.offline and (nearby := self._on_disk(pin)):
             return nearby
         if url := cache.recall(self._address_key(pin)):

@@ -1,10 +1,10 @@
 """Install conda-forge programs for use on this machine."""
 
-import asyncio
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from sifkit.core.coroutines import run_coroutine
 from sifkit.core.errors import SifkitError, redact
 from sifkit.settings import MirrorSettings
 
@@ -24,7 +24,7 @@ def install_programs(specs: Sequence[str], prefix: Path) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=prefix.parent) as cache:
-            asyncio.run(install(Path(cache)))
+            run_coroutine(install(Path(cache)))
     except Exception as error:  # rattler's exceptions share no base class.
         raise SifkitError(
             f"cannot install {', '.join(specs)} from conda-forge: {redact(str(error))}",

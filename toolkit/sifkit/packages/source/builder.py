@@ -17,11 +17,17 @@ from sifkit.core import cache, process, progress
 from sifkit.core.errors import FormatError
 from sifkit.core.files import sha256_file
 from sifkit.lockfile.pins import UNKNOWN_VERSION, PypiPin
-from sifkit.packages.fetcher import PackageFetcher, changed_since_locked
+from sifkit.lockfile.staleness import require_unchanged
+from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.source import git
 from sifkit.packages.source.advice import build_failure, needs_runtime
-from sifkit.packages.source.environment import BuildEnvironment, Needs, Uncompilable, Workspace
-from sifkit.packages.source.project import copy_project, source_digest
+from sifkit.packages.source.environment import (
+    BuildEnvironment,
+    BuildNeeds,
+    NoCompilerError,
+    Workspace,
+)
+from sifkit.packages.source.project import copy_project
 from sifkit.packages.source.relocation import relocate_wheel
 from sifkit.packages.wheel import install_wheel
 from sifkit.segments import FolderSink
@@ -44,19 +50,19 @@ class BuiltWheel(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceBuilder:
-    bench: BuildEnvironment
+    environment: BuildEnvironment
     wheels: Mapping[str, PypiPin]  # The image's, by name.
 
     def inputs(self, pin: PypiPin) -> object:
         """All that the build of `pin` could depend on. `build` knows what it really does."""
-        everything = Needs(conda=True, languages=frozenset({"c", "fortran"}))
+        everything = BuildNeeds(conda=True, languages=frozenset({"c", "fortran"}))
         return self._key(pin, everything, self.wheels)
 
     def build(self, pin: PypiPin) -> BuiltWheel:
         # So adding a package to the spec compiles nothing again, unless a build could see it.
-        if last := cache.recall(self._key(pin, Needs(), ["last"])):
+        if last := cache.recall(self._key(pin, BuildNeeds(), ["last"])):
             known = cache.recall(
-                self._key(pin, Needs.parse(last[0], pin.label), last[1]) + ".wheel"
+                self._key(pin, BuildNeeds.parse(last[0], pin.label), last[1]) + ".wheel"
             )
             wheel = known and BuiltWheel(*known)
             if wheel and wheel.path.is_file() and sha256_file(wheel.path) == wheel.sha256:
@@ -64,28 +70,32 @@ class SourceBuilder:
                 return BuiltWheel(*known)
         progress.note(f"Building {pin.label} from source")
         try:
-            wheel, needs, used = self.bench.run(partial(self._attempt, pin), Needs(), self.wheels)
-        except Uncompilable:
+            wheel, needs, used = self.environment.run(
+                partial(self._attempt, pin), BuildNeeds(), self.wheels
+            )
+        except NoCompilerError:
             raise needs_runtime(pin.label) from None
         except process.CommandError as error:
-            if self.bench.context.downloader.offline and "network" in error.output.lower():
-                self.bench.context.downloader.require_network(
+            if self.environment.context.downloader.offline and "network" in error.output.lower():
+                self.environment.context.downloader.require_network(
                     f"get the tools that build {pin.label}"
                 )
             raise build_failure(pin.label, error.output) from None
         cache.remember(self._key(pin, needs, used) + ".wheel", wheel)
-        cache.remember(self._key(pin, Needs(), ["last"]), [needs.dump(), used])
+        cache.remember(self._key(pin, BuildNeeds(), ["last"]), [needs.dump(), used])
         return BuiltWheel(*wheel)
 
-    def _key(self, pin: PypiPin, needs: Needs, used: Iterable[str]) -> str:
+    def _key(self, pin: PypiPin, needs: BuildNeeds, used: Iterable[str]) -> str:
         source = pin.name, pin.version, pin.commit, pin.sha256, pin.subdirectory
         wheels = {name: name in self.wheels and self.wheels[name].sha256 for name in used}
-        return cache.key("source", source, self.bench.inputs(needs), wheels)
+        return cache.key("source", source, self.environment.inputs(needs), wheels)
 
-    def _attempt(self, pin: PypiPin, space: Workspace) -> tuple[BuiltWheel, Needs, list[str]]:
+    def _attempt(
+        self, pin: PypiPin, workspace: Workspace
+    ) -> tuple[BuiltWheel, BuildNeeds, list[str]]:
         import build
 
-        source, used = self._unpack(pin, space.folder / "source"), set[str]()
+        source, used = self._unpack(pin, workspace.folder / "source"), set[str]()
         is_checkout = not pin.file and pin.version != UNKNOWN_VERSION
         variables = dict.fromkeys(VERSION_VARIABLES if is_checkout else (), pin.version)
 
@@ -95,81 +105,86 @@ class SourceBuilder:
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
             process.run(
-                cmd, env={**space.variables, **variables, **(extra_environ or {})}, cwd=source
+                cmd, env={**workspace.variables, **variables, **(extra_environ or {})}, cwd=source
             )
 
         try:
-            self._lend_wheels(space.needs.packages, space, used)
-            backend = build.ProjectBuilder(source, space.venv.executable, runner)
-            self._provide(backend.build_system_requires, space, used)
-            self._provide(backend.get_requires_for_build("wheel"), space, used)
-            wheel = Path(backend.build("wheel", space.folder / "wheel"))
+            self._install_image_wheels(workspace.needs.packages, workspace, used)
+            backend = build.ProjectBuilder(source, workspace.venv.executable, runner)
+            self._install_requirements(backend.build_system_requires, workspace, used)
+            self._install_requirements(backend.get_requires_for_build("wheel"), workspace, used)
+            wheel = Path(backend.build("wheel", workspace.folder / "wheel"))
         except build.BuildBackendException as error:
             if isinstance(error.exception, process.CommandError):
                 raise error.exception from None
             raise build_failure(pin.label, str(error)) from None
         except (build.BuildException, InvalidRequirement) as error:
             raise build_failure(pin.label, str(error).replace(f"{source}", "")) from None
-        with (moved := space.folder / "relocated").open("wb") as file:
-            relocate_wheel(wheel, space.staged, file)
+        with (moved := workspace.folder / "relocated").open("wb") as file:
+            relocate_wheel(wheel, workspace.staged, file)
         built = BuiltWheel(wheel.name, sha256_file(moved))
         moved.replace(built.path)
-        return built, space.needs, sorted(used)
+        return built, workspace.needs, sorted(used)
 
     def _unpack(self, pin: PypiPin, folder: Path) -> Path:
-        context = self.bench.context
+        context = self.environment.context
         if pin.git:
             git.check_out(pin, folder, context.downloader)
         elif pin.path and not pin.file:
             project = context.folder / pin.path
             folder = copy_project(project, folder) if project.is_dir() else folder
-            if source_digest(project) != pin.sha256:  # Last: it may be edited meanwhile.
-                raise changed_since_locked(project)
+            require_unchanged(pin, context.folder)  # After the copy, to catch edits during it.
         else:
             folder = _extract(PackageFetcher(context).pypi(pin), folder)
         if not (source := (folder / (pin.subdirectory or "")).resolve()).is_relative_to(folder):
             raise FormatError(f"its subdirectory {pin.subdirectory} leads out of its source")
         return source
 
-    def _provide(self, requirements: Iterable[str], space: Workspace, used: set[str]) -> None:
+    def _install_requirements(
+        self, requirements: Iterable[str], workspace: Workspace, used: set[str]
+    ) -> None:
         """What is compiled must fit the image's numpy or torch, so the image's own come first."""
         missing = []
         for requirement in map(Requirement, requirements):
             name, allows = canonicalize_name(requirement.name), requirement.specifier.contains
             pin = self.wheels.get(name)
-            if space.needs.languages:
+            if workspace.needs.languages:
                 if pin and allows(pin.version, prereleases=True):
-                    self._lend_wheels([name], space, used)
+                    self._install_image_wheels([name], workspace, used)
                 used.add(name)
-            present = _installed(name, space)
+            present = _installed(name, workspace)
             if (
                 requirement.extras
                 or requirement.url
                 or not (present and allows(present.version, prereleases=True))
             ):
                 missing.append(str(requirement))
-        self.bench.install(missing, space)
+        self.environment.install(missing, workspace)
 
-    def _lend_wheels(self, names: Iterable[str], space: Workspace, used: set[str]) -> None:
+    def _install_image_wheels(
+        self, names: Iterable[str], workspace: Workspace, used: set[str]
+    ) -> None:
         """Install the image's wheels of these names, and those that they require."""
         for name in names:
             if name in used or not (pin := self.wheels.get(name)):
                 continue
             used.add(name)
             wheel, sink = (
-                PackageFetcher(self.bench.context).pypi(pin),
-                FolderSink(Path(space.venv.path)),
+                PackageFetcher(self.environment.context).pypi(pin),
+                FolderSink(Path(workspace.venv.path)),
             )
-            install_wheel(wheel, pin.file or "", space.venv, sink)
-            installed = _installed(name, space)
+            install_wheel(wheel, pin.file or "", workspace.venv, sink)
+            installed = _installed(name, workspace)
             for line in (installed and installed.requires) or ():
                 with suppress(InvalidRequirement):
                     if "extra ==" not in str((required := Requirement(line)).marker):
-                        self._lend_wheels([canonicalize_name(required.name)], space, used)
+                        self._install_image_wheels(
+                            [canonicalize_name(required.name)], workspace, used
+                        )
 
 
-def _installed(name: str, space: Workspace) -> Distribution | None:
-    folders = [space.venv.site_packages, space.conda.site_packages]
+def _installed(name: str, workspace: Workspace) -> Distribution | None:
+    folders = [workspace.venv.site_packages, workspace.conda.site_packages]
     return next(iter(Distribution.discover(name=name, path=folders)), None)
 
 

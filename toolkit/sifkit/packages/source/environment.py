@@ -40,12 +40,12 @@ HOST_PROGRAMS = """
     test touch tr true uname uniq unzip wc wget which xargs xz
 """
 # Modules that old setup.py files take for granted, and what still has them.
-RETIRED = {"pkg-resources": "setuptools<81"}
-FOR_PEOPLE = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
+REMOVED_MODULES = {"pkg-resources": "setuptools<81"}
+DOCUMENTATION = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
 FOR_RUN_TIME_ONLY = re.compile(r"PATH|HOME|TMPDIR|LD_.*|PYTHON.*")
 
 
-class Needs(Model):
+class BuildNeeds(Model):
     """What a build turned out to need beyond Python."""
 
     conda: bool = False
@@ -53,15 +53,15 @@ class Needs(Model):
     packages: frozenset[str] = frozenset()  # From pip, imported though not asked for.
 
 
-class Uncompilable(SifkitError):
-    """A build called a compiler, and the bench has none."""
+class NoCompilerError(SifkitError):
+    """A build called a compiler, and the environment has none."""
 
 
 @dataclass(frozen=True)
 class Workspace:
     """One attempt's folder, and a virtual environment of its own on top of conda's."""
 
-    needs: Needs
+    needs: BuildNeeds
     folder: Path
     venv: Prefix
     conda: Prefix
@@ -79,53 +79,62 @@ class BuildEnvironment:
     context: BuildContext
     _staging: threading.Lock = field(default_factory=threading.Lock)
 
-    def inputs(self, needs: Needs) -> object:
+    def inputs(self, needs: BuildNeeds) -> object:
         """What a build with these needs can see, as JSON."""
         return [[pin.sha256 for pin in pins] for pins in self._pins(needs)], self._variables
 
-    def run(self, job: Callable[[Workspace], T], needs: Needs, known: Collection[str]) -> T:
+    def run(self, job: Callable[[Workspace], T], needs: BuildNeeds, known: Collection[str]) -> T:
         """The result of `job`, once it wants no more. `known` packages can be had from pip."""
         while True:
             with cache.scratch() as folder:
-                space = self._prepare(needs, folder.resolve())
+                workspace = self._prepare(needs, folder.resolve())
                 try:
-                    self.install([RETIRED[name] for name in needs.packages & RETIRED.keys()], space)
-                    result = job(space)
+                    self.install(
+                        [REMOVED_MODULES[name] for name in needs.packages & REMOVED_MODULES.keys()],
+                        workspace,
+                    )
+                    result = job(workspace)
                 except process.CommandError as error:
-                    if (more := self._more(space, error.output, known)) == needs:
+                    if (more := self._needs_after(workspace, error.output, known)) == needs:
                         raise
                 else:
-                    if (more := self._more(space, None, known)) == needs:
+                    if (more := self._needs_after(workspace, None, known)) == needs:
                         return result
             needs = more
 
-    def install(self, requirements: Iterable[str], space: Workspace) -> None:
+    def install(self, requirements: Iterable[str], workspace: Workspace) -> None:
         """Add packages from the spec's and the user's indexes to the virtual environment."""
         if not (text := "\n".join(sorted(requirements))):
             return
         options = index_options(self.requirements, self.context)
         options |= {"exclude-newer": self.before.isoformat()} if self.before else {}
-        (space.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
+        (workspace.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
         process.run([
             find_uv_bin(), "pip", "install", "--requirements", "-",
-            "--python", space.venv.executable,
+            "--python", workspace.venv.executable,
             "--config-file", "uv.toml",
             "--quiet", "--color", "never",
             *(["--offline"] if self.context.downloader.offline else []),
-        ], env=uv_environment(self.context), cwd=space.folder, stdin=text)  # fmt: skip
+        ], env=uv_environment(self.context), cwd=workspace.folder, stdin=text)  # fmt: skip
 
-    def _more(self, space: Workspace, failure: str | None, known: Collection[str]) -> Needs:
-        needs, alarms = space.needs, toolchain.alarms(space.folder / "commands")
-        if alarms and not any(pin.name == toolchain.GCC for pin in self.toolchain):
-            raise Uncompilable("it needs a compiler")
+    def _needs_after(
+        self, workspace: Workspace, failure: str | None, known: Collection[str]
+    ) -> BuildNeeds:
+        needs, languages = (
+            workspace.needs,
+            toolchain.requested_languages(workspace.folder / "commands"),
+        )
+        if languages and not any(pin.name == toolchain.GCC for pin in self.toolchain):
+            raise NoCompilerError("it needs a compiler")
         modules = map(canonicalize_name, re.findall(r"No module named '(\w+)", failure or ""))
-        return Needs(
-            conda=needs.conda or bool(alarms) or failure is not None,
-            languages=needs.languages | alarms | ({"c"} if alarms else set()),
-            packages=needs.packages | {name for name in modules if name in {*known, *RETIRED}},
+        return BuildNeeds(
+            conda=needs.conda or bool(languages) or failure is not None,
+            languages=needs.languages | languages | ({"c"} if languages else set()),
+            packages=needs.packages
+            | {name for name in modules if name in {*known, *REMOVED_MODULES}},
         )
 
-    def _pins(self, needs: Needs) -> tuple[Sequence[CondaPin], Sequence[CondaPin]]:
+    def _pins(self, needs: BuildNeeds) -> tuple[Sequence[CondaPin], Sequence[CondaPin]]:
         python = closure(["python"], self.conda)
         tools = [name for language in needs.languages for name in toolchain.PACKAGES[language]]
         environment = (self.conda if needs.conda else python) if python else self.toolchain
@@ -139,15 +148,15 @@ class BuildEnvironment:
             if not FOR_RUN_TIME_ONLY.fullmatch(k)
         }
 
-    def _prepare(self, needs: Needs, folder: Path) -> Workspace:
+    def _prepare(self, needs: BuildNeeds, folder: Path) -> Workspace:
         if needs.languages and re.search(r"[\s,:]", str(folder)):
             raise SifkitError(
                 f"compilers cannot work in {cache.root()}, as its path has a space, comma or colon",
                 hint="set SIFKIT_CACHE_DIR to another folder",
             )
         packages, compilers = self._pins(needs)
-        conda = self._stage(packages, FOR_PEOPLE)
-        tools = self._stage(compilers, f"{FOR_PEOPLE}|{toolchain.NOT_NEEDED}")
+        conda = self._stage(packages, DOCUMENTATION)
+        tools = self._stage(compilers, f"{DOCUMENTATION}|{toolchain.NOT_NEEDED}")
         venv, commands, host = folder / "venv", folder / "commands", folder / "host"
         for path in (venv / "bin", commands, host, folder / "home", folder / "tmp"):
             path.mkdir(parents=True)
@@ -195,3 +204,7 @@ class BuildEnvironment:
                 stage(pins, folder, self.python, self.context, re.compile(unwanted))
                 (folder / ".staged").touch()
         return folder
+
+
+# Old names, until their callers have moved.
+Needs, Uncompilable = BuildNeeds, NoCompilerError

@@ -1,4 +1,4 @@
-"""The few things that sources need of git."""
+"""Fetch a package's source from a git repository."""
 
 import os
 import shutil
@@ -9,41 +9,11 @@ from sifkit import net
 from sifkit.core import process
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile.pins import PypiPin
-
-# Set when sifkit runs from a git hook; they would turn our commands on the user's repository.
-LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
-
-
-def git(folder: Path, *arguments: str | Path, stdin: str = "", **variables: str) -> str:
-    kept = {name: value for name, value in os.environ.items() if name not in LOCATING}
-    environment = kept | {"GIT_TERMINAL_PROMPT": "0"} | variables
-    return process.run(["git", *arguments], env=environment, cwd=folder, stdin=stdin)
-
-
-def repository_of(folder: Path) -> Path | None:
-    return next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
-
-
-def tracked_files(folder: Path) -> list[str]:
-    """What git knows of below `folder`; nothing if there is no repository, or no git."""
-    with suppress(SifkitError):
-        if repository_of(folder):
-            return git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
-    return []
-
-
-def lend_history(repository: Path, copy: Path) -> None:
-    """Let a build backend find the version in a partial `copy`, as if nothing were missing."""
-    with suppress(process.CommandError):  # There may be no commit yet.
-        git(copy, "clone", "--quiet", "--shared", "--bare", "--", repository, ".git")
-        git(copy, "config", "core.bare", "false")
-        git(copy, "read-tree", "HEAD")
-        absent = git(copy, "ls-files", "-z", "--deleted")
-        git(copy, "update-index", "--skip-worktree", "-z", "--stdin", stdin=absent)
+from sifkit.lockfile.repository import git
 
 
 def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
-    """Fetch the locked commit and its submodules, with the tags that versions are made from."""
+    """Fetch the locked commit and its submodules, with the tags, which may give the version."""
     url, commit = pin.git or "", pin.commit or "HEAD"
     if not shutil.which("git"):
         raise SifkitError(f"{pin.label} comes from a git repository", hint="install git")
@@ -58,7 +28,7 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
     folder.mkdir()
     try:
         git(folder, "clone", "--quiet", "--no-checkout", "--", url, ".", **variables)
-        with suppress(process.CommandError):  # No branch may lead to it, as in a pull request.
+        with suppress(process.CommandError):  # A pull request's commit is on no branch.
             git(folder, "fetch", "--quiet", "origin", commit, **variables)
     except process.CommandError as error:
         raise SifkitError(

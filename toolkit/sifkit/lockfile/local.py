@@ -1,0 +1,103 @@
+"""Walk and hash the user's own files and folders.
+
+Locks hold hashes of three things: `files` (below), a project (project.py) and what a base copies
+(bases/local.py). Each has its own rule for what to skip. Changing a rule makes old locks stale.
+"""
+
+import hashlib
+import json
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from sifkit.core import cache
+from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
+from sifkit.formats.squashfs import layout
+from sifkit.lockfile.file import has_lock_heading
+
+# A path relative to the top of the walk ("" or "/a/b"), the full path, and its status.
+WalkEntry = tuple[str, Path, os.stat_result]
+
+# Git data, caches and sifkit's output. Builds and commits change them, which would make the lock
+# stale.
+GENERATED = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial|[^.]+(\.[^.]+)+\.lock")
+WORTH_REMEMBERING = 1 << 22  # Fewer bytes than this are simply read again.
+SETTLED_SECONDS = 2  # Lustre and NFS may keep times in whole seconds.
+
+
+def walk(top: Path, skip: Callable[[Path], bool], *, follow: bool = False) -> Iterator[WalkEntry]:
+    """Yield `top` and everything in it, in a fixed order. `follow` applies to symlinks in it."""
+    pending = [("", top, top.stat())]
+    while pending:
+        suffix, path, status = pending.pop()
+        yield suffix, path, status
+        if stat.S_ISDIR(status.st_mode):
+            for name in sorted(os.listdir(os.fsencode(path)), reverse=True):
+                child, child_suffix = path / os.fsdecode(name), f"{suffix}/{layout.decode(name)}"
+                if not skip(child):
+                    pending.append((child_suffix, child, child.stat(follow_symlinks=follow)))
+
+
+def file_hashes(paths: Sequence[Path]) -> list[str]:
+    """The SHA-256 of each file. Much data is read again only if a size, time or inode changed."""
+
+    def compute() -> list[str]:
+        if len(paths) == 1:
+            return [sha256_file(paths[0])]
+        return [file_hash(path) for path in paths]  # A large file is also remembered on its own.
+
+    statuses = [path.stat() for path in paths]
+    is_small = sum(status.st_size for status in statuses) < WORTH_REMEMBERING
+    if is_small or any(status.st_ctime > time.time() - SETTLED_SECONDS for status in statuses):
+        return compute()
+    stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses]
+    return cache.memo(cache.key("hashes", list(map(os.path.abspath, paths)), stamps), compute)
+
+
+def file_hash(path: Path) -> str:
+    return file_hashes([path])[0]
+
+
+def files_to_copy(source: Path, *, everything: bool = False) -> Iterator[WalkEntry]:
+    """Yield what a copy of `source` holds. Generated files are skipped, unless `everything`."""
+    own_cache = cache.root().resolve()
+
+    def is_generated(path: Path) -> bool:
+        return (
+            bool(GENERATED.fullmatch(path.name))
+            or (path.name.endswith(".lock") and has_lock_heading(path))
+            or (path.name == own_cache.name and path.resolve() == own_cache)
+        )
+
+    for suffix, path, status in walk(source, lambda path: not everything and is_generated(path)):
+        if stat.S_IFMT(status.st_mode) not in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
+            raise SifkitError(
+                f"cannot copy {path}: it is a device, pipe or socket", hint="move it elsewhere"
+            )
+        yield suffix, path, status
+
+
+def copy_digest(source: Path) -> str:
+    """The hash that a lock holds for one entry of `files`."""
+    total = hashlib.sha256()
+    for suffix, path, status in files_to_copy(source):
+        facts: list[object] = [suffix]
+        if stat.S_ISREG(status.st_mode):
+            facts += [hashed_mode(status.st_mode), file_hash(path)]
+        elif stat.S_ISLNK(status.st_mode):
+            facts.append(link_target(path))
+        total.update(json.dumps(facts).encode())
+    return total.hexdigest()
+
+
+def hashed_mode(mode: int) -> int:
+    """A hash covers only whether a file is executable, so that the umask cannot change it."""
+    return 0o755 if mode & 0o111 else 0o644
+
+
+def link_target(path: Path) -> str:
+    return layout.decode(os.readlink(os.fsencode(path)))
