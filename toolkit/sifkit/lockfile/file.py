@@ -13,6 +13,7 @@ import tomli_w
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import write_atomically
 from sifkit.core.model import require_version
+from sifkit.formats.text import decode
 from sifkit.lockfile.model import Lock
 
 LOCK_MARK = "# A sifkit lock."
@@ -53,8 +54,9 @@ def is_lock(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = _decode(file.read(4096), "ignore")
-    return LOCK_MARK in head or bool(re.search(r'(?ms)^sifkit *= *".*^layout *= *\d', head))
+        head = file.read(4096).replace(b"\0", b"")  # This makes ASCII text in UTF-16 match too.
+    has_lock_keys = re.search(rb'(?ms)^sifkit *= *".*^layout *= *\d', head)
+    return LOCK_MARK.encode() in head or bool(has_lock_keys)
 
 
 def has_lock_heading(path: Path) -> bool:
@@ -81,7 +83,7 @@ def parse_lock(content: bytes, source: object) -> Lock:
 
 def _load(content: bytes, source: object) -> dict[str, Any]:
     try:
-        data = tomllib.loads(_decode(content, "strict"))
+        data = tomllib.loads(decode(content, source))
     except (ValueError, RecursionError) as error:
         if b"\n<<<<<<< " in content:
             raise SifkitError(f"{source} has an unfinished merge in it", hint=HINT) from None
@@ -90,11 +92,6 @@ def _load(content: bytes, source: object) -> dict[str, Any]:
     if data.pop("end", None) != {}:
         raise FormatError(f"{source} is cut short: its last line is not [end]", hint=HINT)
     return data
-
-
-def _decode(content: bytes, errors: str) -> str:
-    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if utf16 else "utf-8-sig", errors)
 
 
 def _is_local(lock: Lock) -> bool:

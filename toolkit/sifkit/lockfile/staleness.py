@@ -29,7 +29,7 @@ def changed_sources(lock: Lock, folder: Path) -> list[str]:
 
 def require_local_inputs(file: LockFile) -> None:
     """Refuse a lock whose local files have changed, even if the cache has their old content."""
-    for pin in (*file.lock.files, *file.lock.pypi):
+    for pin in file.lock.files + file.lock.pypi:
         require_unchanged(pin, file.folder)
 
 

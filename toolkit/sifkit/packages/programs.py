@@ -6,14 +6,14 @@ from pathlib import Path
 
 from sifkit.core.coroutines import run_coroutine
 from sifkit.core.errors import SifkitError, redact
-from sifkit.settings import MirrorSettings
+from sifkit.settings import read_settings
 
 
 def install_programs(specs: Sequence[str], prefix: Path) -> None:
     """Make `prefix` a conda environment that holds `specs`."""
     import rattler
 
-    channel = MirrorSettings.read().channel_url("conda-forge")
+    channel = read_settings().channel_url("conda-forge")
 
     async def install(cache: Path) -> None:
         records = await rattler.solve(

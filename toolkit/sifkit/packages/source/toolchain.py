@@ -62,6 +62,6 @@ def write_commands(
             (folder / name).chmod(0o755)
 
 
-def alarms(folder: Path) -> set[str]:
+def requested_languages(folder: Path) -> set[str]:
     """The languages whose compilers a build asked for in vain."""
     return {path.stem for path in folder.glob("*.alarm")}
