@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sifkit.core.errors import SifkitError
 from sifkit.sites import Site, cluster_names, load_site
-from sifkit.sites.machine import Machine
+from sifkit.sites.running import RunSettings
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_shipped_sites_load_in_any_letter_case():
 @pytest.mark.parametrize("name", cluster_names())
 def test_every_section_of_a_shipped_recipe_has_evidence(name):
     site = load_site(name)
-    sections = set(site.dump()) & {"gpus", "build", *Machine.model_fields}
+    sections = set(site.dump()) & {"gpus", "build", *RunSettings.model_fields}
     assert sections <= {fact.about.partition(".")[0] for fact in site.evidence}
     for fact in site.evidence:
         data = site.model_dump()

@@ -109,13 +109,13 @@ def test_all_faults_come_together(refusal):
     expected = {
         1: "did you mean 'channels'?",
         4: "Python is named twice",
-        5: "one to a line",
+        5: "one package per line",
         6: "move it to the `pip:` list",
         7: "write pandas=2.2",
         8: "did you mean 'pip'?",
         11: "write six==1.17",
         12: "make it an entry of 'dependencies'",
-        14: "cannot name a variable",
+        14: "not a valid variable name",
     }
     faults = refusal({"environment.yml": text}).splitlines()
     for fault, (line, advice) in zip(faults, expected.items(), strict=True):

@@ -54,7 +54,7 @@ def test_uv_lock_without_its_project(read, uv_project):
     (uv_project / "pyproject.toml").unlink()
     found = read({}, "uv.lock")
     assert [entry[:3] for entry in found.spec.pip] == ["bel", "old", "top"]
-    assert "dependencies alone" in found.notices[0]
+    assert "only the dependencies" in found.notices[0]
 
 
 def test_a_stale_uv_lock_is_pointed_out(read, uv_project):

@@ -141,7 +141,7 @@ def test_yaml_anchors_share_settings_between_sites(read):
         ("files: [{source: ., traget: /a}]", "did you mean 'target'?"),
         ("files: [{source: .}]", "needs both"),
         ("base: {image: a, sif: b}", "exactly one"),
-        ("variables: {A B: c}", "cannot name a variable"),
+        ("variables: {A B: c}", "not a valid variable name"),
         ('variables: {A: "\\0"}', "not a character"),
         ("tests: [python -c 'a: b']", "in quotes"),
         ("name: twice", "'name' appears twice"),
@@ -162,7 +162,7 @@ def test_a_later_format_asks_for_an_upgrade(refusal):
     "fields", [{"variables": {"A;id": ""}}, {"files": [{"source": "a", "target": "/../a"}]}]
 )
 def test_a_spec_from_a_lock_is_checked_too(fields):
-    with pytest.raises(FormatError, match=r"cannot name a variable|absolute path"):
+    with pytest.raises(FormatError, match=r"not a valid variable name|absolute path"):
         Spec.parse({"name": "a", **fields}, "lock")
 
 

@@ -24,7 +24,7 @@ def test_without_its_source_a_project_gives_its_dependencies(read):
     found = read({"pyproject.toml": PROJECT + BUILD_SYSTEM, "tests/__init__.py": ""})
     assert found.spec.dump() == {"name": "my-study", "python": "<3.13,>=3.10", "pip": ["six>=1"]}
     assert found.origins["six>=1"] == "work/pyproject.toml:5"
-    assert "dependencies alone" in found.notices[0]
+    assert "only the dependencies" in found.notices[0]
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_other_formats_get_their_export_command(refusal, name, text, command):
 def test_a_folder_finds_its_spec_and_says_which(read, names, chosen):
     found = read({name: TEXTS[name] for name in names}, ".")
     assert found.path.name == chosen
-    assert found.notices[0].startswith(f"work: took {chosen}, not ")
+    assert found.notices[0].startswith(f"work: using {chosen}, not ")
 
 
 @pytest.mark.parametrize("pyproject", ["[tool.ruff]", '[tool.poetry.dependencies]\nsix = "*"'])
@@ -139,5 +139,5 @@ def test_the_basic_formats_load_no_heavy_library(tmp_path):
     )
     names = ["requirements.txt", "environment.yml", "pyproject.toml", "sifkit.yaml"]
     loaded = run(sys.executable, "-c", script, *names, cwd=tmp_path).stdout.split()
-    assert "sifkit.spec.reader" in loaded
+    assert "sifkit.spec.load" in loaded
     assert not {"rattler", "uv", "requests", "pypi_simple"} & set(loaded)

@@ -5,7 +5,7 @@
     .hip_fatbin   bundles: magic, count; then offset, size and name for each code object.
                   A bundle may be compressed whole, behind a header that starts with CCOB.
 
-Damage is not an error here: what can be read is reported.
+Damaged data is not an error here. Whatever can be read is reported.
 """
 
 import re
@@ -30,7 +30,7 @@ BUNDLE = struct.Struct("<24sQ")
 CODE_OBJECT = struct.Struct("<QQQ")
 AMD_TARGET = re.compile(rb"amdhsa--?(gfx[0-9a-z-]{1,20}|amdgcnspirv)(?::|$)")
 COMPRESSED = struct.Struct("<4xHH")
-# By version: the size of the header, and of the field after the method that holds the whole size.
+# For each version: the size of the header, and the width of its field for the bundle's size.
 COMPRESSED_LAYOUTS = {1: (20, 0), 2: (24, 4), 3: (32, 8)}
 ZLIB = 0  # The other method is zstd.
 SMALLEST_BUNDLE = 64
@@ -165,7 +165,8 @@ def _inflate_table(data: bytes) -> tuple[bytes, int]:
         stream = data[header_size:]
         if method == ZLIB:
             return zlib.decompressobj().decompress(stream, BUNDLE_TABLE_SIZE), size
-        # The frame asks for a window as large as the bundle, but its first block needs none.
+        # The frame asks for a buffer as large as the bundle. We read only its first block, so
+        # we replace the frame's header by one that asks for a small buffer.
         stream = SMALL_ZSTD_FRAME + stream[zstandard.frame_header_size(stream) :]
         with zstandard.ZstdDecompressor().stream_reader(stream) as reader:
             return reader.read1(BUNDLE_TABLE_SIZE), size

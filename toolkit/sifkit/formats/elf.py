@@ -1,7 +1,7 @@
-"""What an x86-64 ELF file asks of the dynamic loader, and which GPUs it carries code for.
+"""Read which libraries an x86-64 ELF file needs, and which GPUs it has code for.
 
 A build reads thousands of binaries. pyelftools takes 3 to 5 ms for each, so the three tables that
-matter are unpacked here directly, and the tests hold the result against pyelftools.
+matter are unpacked here directly, and the tests compare the result with pyelftools.
 """
 
 import os
@@ -42,7 +42,7 @@ class Binary(Model):
 
 
 def read_binary(file: BinaryIO) -> Binary | None:
-    """Describe a seekable file; None unless it is a sound x86-64 executable or shared library."""
+    """Describe a seekable file; None unless it is a valid x86-64 executable or shared library."""
     try:
         return _describe(_Elf(file, file.seek(0, os.SEEK_END)))
     except _Unreadable:
@@ -117,7 +117,7 @@ def _folders(paths: list[str]) -> tuple[str, ...]:
 
 
 def _dynamic_strings(elf: _Elf, segments: list[_Segment]) -> dict[int, list[str]]:
-    """Found as the loader finds them, through the segments, since sections may be stripped."""
+    """Find the strings through the segments, as the loader does: sections may be stripped."""
     strings: dict[int, list[str]] = {DT_NEEDED: [], DT_SONAME: [], DT_RPATH: [], DT_RUNPATH: []}
     if not (dynamic := _first(segments, PT_DYNAMIC)):
         return strings
@@ -142,7 +142,7 @@ def _dynamic_strings(elf: _Elf, segments: list[_Segment]) -> dict[int, list[str]
 def _device_sections(
     elf: _Elf, offset: int, count: int, names_section: int
 ) -> Iterator[tuple[str, int, int]]:
-    """The loader ignores sections, so a file whose table is gone still runs."""
+    """The sections with GPU code. A missing section table is no error: the file still runs."""
     try:
         sections = list(SECTION.iter_unpack(elf.read(offset, count * SECTION.size)))
         _, _, names_at, names_size = sections[names_section]

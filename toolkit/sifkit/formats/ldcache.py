@@ -37,7 +37,7 @@ def render(libraries: Mapping[str, str]) -> bytes:
 
 
 def parse(data: bytes) -> dict[str, str]:
-    """The path of each x86-64 soname: the first that is listed and suits any processor."""
+    """The path of each x86-64 soname: the first listed that needs no special CPU features."""
     if data.startswith(OLD_MAGIC) and len(data) >= OLD_HEADER.size:
         old_size = OLD_HEADER.size + OLD_HEADER.unpack_from(data)[0] * OLD_ENTRY_SIZE
         data = data[old_size + -old_size % 8 :]

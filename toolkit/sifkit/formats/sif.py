@@ -48,7 +48,7 @@ class Object:
 
 
 def front_matter(objects: Sequence[Object]) -> bytes:
-    """The bytes that precede `objects`, which are in file order."""
+    """The header and descriptor table, padded up to the first of `objects` (in file order)."""
     table, end = b"", DATA_OFFSET
     for number, item in enumerate(objects, start=1):
         padded, end = item.offset + item.size - end, item.offset + item.size
@@ -92,7 +92,7 @@ class Sif:
                 return item
         raise FormatError(
             f"{self.name} has no x86-64 squashfs root partition",
-            hint="encrypted, ext3, OCI-SIF and other architectures' images cannot be read",
+            hint="sifkit cannot read encrypted, ext3 or OCI-SIF images, or other architectures",
         )
 
     def _read_table(self) -> list[Object]:

@@ -1,4 +1,4 @@
-"""Text as people save it, and pieces of it that remember their file and line."""
+"""Read text files, and keep the file and line of each piece for error messages."""
 
 import io
 import os
@@ -51,18 +51,18 @@ class SourceLocation:
     def __str__(self) -> str:
         return f"{self.path}:{self.line}" if self.line else str(self.path)
 
-    def fault(self, message: str, *, hint: str | None = None) -> FormatError:
-        return FormatError(self.say(message), hint=hint)
+    def error(self, message: str, *, hint: str | None = None) -> FormatError:
+        return FormatError(self.describe(message), hint=hint)
 
-    def say(self, message: str) -> str:
-        """A message about this place, with no secret in it and no wall of text."""
-        # A word is dropped whole, since half a URL would get its password past `redact`.
+    def describe(self, message: str) -> str:
+        """`message` with this location in front, without credentials, and cut if very long."""
+        # A long word is removed whole, because `redact` would miss the password in half a URL.
         shown = redact(re.sub(r"(?<!\S)\S{600,}+", "...", message))
         return f"{self}: {shown if len(shown) < 2000 else f'{shown[:2000]}...'}"
 
 
 class Text(str):
-    """A string from a file."""
+    """A string that knows the file and line that it came from."""
 
     at: SourceLocation
 
@@ -71,7 +71,7 @@ class Text(str):
         text.at = at
         return text
 
-    def tidy(self) -> "Text":
+    def as_entry(self) -> "Text":
         """This text as an entry of a package list, in which any kind of space is a space."""
         entry = Text(re.sub(r"[^\S\t\n]", " ", self).strip(), self.at)
         refuse_lookalikes(entry.partition("/")[0], self.at)  # A path may hold any character.
@@ -81,14 +81,14 @@ class Text(str):
 def refuse_lookalikes(text: str, at: SourceLocation) -> None:
     if found := LOOKALIKE.search(text):
         name = unicodedata.name(found[0], "a control character").lower()
-        raise at.fault(
+        raise at.error(
             f"holds the character U+{ord(found[0]):04X} ({name})",
             hint="delete that character, or type a plain space or hyphen in its place",
         )
 
 
 @dataclass(frozen=True)
-class Source:
+class TextFile:
     """A file's text, with every line ending in a plain newline."""
 
     path: Path
@@ -98,16 +98,16 @@ class Source:
     def load(cls, path: Path, *, limit: int = FILE_BYTES) -> Self:
         at = SourceLocation(path)
         if os.path.exists(path) and not os.path.isfile(path):
-            raise at.fault("is not a regular file")
+            raise at.error("is not a regular file")
         try:
             with path.open("rb") as file:
                 data = file.read(min(limit, os.path.getsize(path)) + 1)
         except OSError as error:
-            raise at.fault(f"cannot be read: {error.strerror}", hint="check the path") from None
+            raise at.error(f"cannot be read: {error.strerror}", hint="check the path") from None
         if len(data) > limit:
-            raise at.fault(f"is larger than the limit of {limit >> 20} MiB")
+            raise at.error(f"is larger than the limit of {limit >> 20} MiB")
         if "\0" in (text := decode(data, path)):
-            raise at.fault(
+            raise at.error(
                 "is not a text file, or is UTF-16 with no byte order mark: it holds U+0000",
                 hint="name a text file, such as environment.yml, and save it as UTF-8",
             )
@@ -122,13 +122,13 @@ class Source:
         at = SourceLocation(self.path, line)
         if line:
             refuse_lookalikes("".join(self.text.split("\n")[line - 1 : line]), at)
-        return at.fault(message)
+        return at.error(message)
 
     def lines(self) -> Iterator[Text]:
-        """The lines that say something, with comments removed and continuations joined."""
+        """The lines that are not empty, with comments removed and continued lines joined."""
         parts: list[str] = []
         for number, line in enumerate([*self.text.split("\n"), ""], 1):
-            line = re.sub(r"(^|\s)#.*", "", line).rstrip() if "#" in line else line.rstrip()
+            line = re.sub(r"(^|\s)#.*", "", line).rstrip()
             parts.append(line.removesuffix("\\"))
             if not line.endswith("\\"):
                 if whole := "".join(parts).strip():
@@ -136,12 +136,12 @@ class Source:
                 parts = []
 
     def find(self, value: str) -> Text:
-        """Place a key or a string from a parser that keeps no positions."""
+        """Find the line of a key or string that came from a parser that reports no lines."""
         return Text(value, SourceLocation(self.path, self._lines_of_words.get(value)))
 
     @cached_property
     def _lines_of_words(self) -> dict[str, int]:
-        """Where each word first stands. For a package of a lock, that is its `name` line."""
+        """The first line of each key and string. For a package in a lock, its `name` line."""
         first: dict[str, int] = {}
         named: dict[str, int] = {}
         for number, line in enumerate(self.text.split("\n"), 1):
@@ -154,10 +154,10 @@ class Source:
 
 
 def expect(value: object, kind: type[T], key: Text) -> T:
-    """`value`, which was found under `key`, as a `kind`. An empty section gives an empty one."""
+    """Check that `value`, found under `key`, is a `kind`. None gives an empty `kind`."""
     if value is None:
         return kind()
     if not isinstance(value, kind):
         at = value.at if isinstance(value, Text) else key.at
-        raise at.fault(f"'{key}' must be {KIND_NAMES[kind]}")
+        raise at.error(f"'{key}' must be {KIND_NAMES[kind]}")
     return value

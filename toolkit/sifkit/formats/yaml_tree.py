@@ -1,4 +1,4 @@
-"""YAML within the limits, with the line of every value."""
+"""Read YAML, keeping the line of every value and refusing files that are too large or deep."""
 
 import re
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from sifkit.formats.text import (
     NESTING,
     NOT_A_CHARACTER,
     TOO_DEEP,
-    Source,
     SourceLocation,
     Text,
+    TextFile,
     expect,
 )
 
@@ -23,27 +23,30 @@ MAX_VALUES = 1_000_000  # With every alias expanded.
 MISPLACED_SPACE = re.compile(r"(?m)^[ -]*+(?:[\w.-]++ *+: *+)?\xa0")
 
 
-def load_yaml(source: Source) -> dict[Text, Any]:
-    """A table whose scalars are `Text` or None, so that `3.10` and `no` stay as they were typed."""
+def load_yaml(source: TextFile) -> dict[Text, Any]:
+    """A table whose scalars are `Text` or None, so `3.10` and `no` stay as they were typed."""
     if found := MISPLACED_SPACE.search(source.text):
         raise source.syntax_error("is not valid YAML", _line_of(found))
     text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", source.text)  # A trailing tab is an error to YAML.
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     tree = _Tree(source, events)
     try:
-        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-        documents = (found for _ in starts if (found := tree.node(next(events), 0)) is not None)
-        document: object = next(documents, {})
-        if next(documents, None) is not None:
-            raise source.at.fault("holds several YAML documents; keep one")
+        documents = [
+            tree.node(next(events), 0)
+            for event in events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
+        document, *others = [found for found in documents if found is not None] or [{}]
+        if others:
+            raise source.at.error("holds several YAML documents; keep one")
     except yaml.MarkedYAMLError as error:
-        raise _syntax_fault(source, error) from None
+        raise _syntax_error(source, error) from None
     except (yaml.YAMLError, ValueError) as error:  # A control character, most likely.
         found = re.search(r"[\x00-\x08\x0e-\x1f]", text)
         message = f"is not valid YAML: {str(error).splitlines()[0]}"
         raise source.syntax_error(message, _line_of(found) if found else None) from None
     if not isinstance(document, dict):
-        raise source.at.fault("must hold keys and values, such as `name: analysis`")
+        raise source.at.error("must hold keys and values, such as `name: analysis`")
     return document
 
 
@@ -51,7 +54,7 @@ def _line_of(match: re.Match[str]) -> int:
     return match.string.count("\n", 0, match.start()) + 1
 
 
-def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
+def _syntax_error(source: TextFile, error: yaml.MarkedYAMLError) -> FormatError:
     lines = source.text.split("\n")
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     tabbed = re.match(r" *\t", lines[number - 1])
@@ -62,7 +65,7 @@ def _syntax_fault(source: Source, error: yaml.MarkedYAMLError) -> FormatError:
 class _Tree:
     """Builds values from parser events, which lets it stop as soon as a limit is passed."""
 
-    def __init__(self, source: Source, events: Iterator[yaml.Event]) -> None:
+    def __init__(self, source: TextFile, events: Iterator[yaml.Event]) -> None:
         self.path, self.events = source.path, events
         self.anchors: dict[str, tuple[Any, int]] = {}  # The value and its expanded size.
         self.values = self.aliases = 0
@@ -77,13 +80,13 @@ class _Tree:
         elif isinstance(event, yaml.ScalarEvent):
             value = self.scalar(event, at)
         elif depth >= NESTING:
-            raise at.fault(TOO_DEEP)
+            raise at.error(TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self.members(depth))
         else:
             value = self.table(self.members(depth), at)
         if self.values > MAX_VALUES:
-            raise at.fault(f"expands to more than {MAX_VALUES:,} values, which is the limit")
+            raise at.error(f"expands to more than {MAX_VALUES:,} values, which is the limit")
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self.anchors[event.anchor] = value, self.values - before
         return value
@@ -95,9 +98,9 @@ class _Tree:
     def alias(self, anchor: str, at: SourceLocation) -> Any:
         self.aliases += 1
         if self.aliases > MAX_ALIASES:
-            raise at.fault(f"has more than {MAX_ALIASES} aliases, which is the limit")
+            raise at.error(f"has more than {MAX_ALIASES} aliases, which is the limit")
         if anchor not in self.anchors:
-            raise at.fault(f"*{anchor} refers to no earlier value; put it in quotes if it is text")
+            raise at.error(f"*{anchor} refers to no earlier value; put it in quotes if it is text")
         value, size = self.anchors[anchor]
         self.values += size
         return value
@@ -106,7 +109,7 @@ class _Tree:
         if not event.style and event.value in ("", "~", "null", "Null", "NULL"):
             return None
         if NOT_A_CHARACTER.search(event.value):
-            raise at.fault("holds an escape that is not a character")
+            raise at.error("holds an escape that is not a character")
         self.values += len(event.value) // 100  # Aliases of one long string expand too.
         return Text(event.value, at)
 
@@ -116,9 +119,9 @@ class _Tree:
         for key in members:
             value = next(members)
             if not isinstance(key, Text):
-                raise at.fault("a key must be text; put values that hold braces in quotes")
+                raise at.error("a key must be text; put values that hold braces in quotes")
             if key in table:
-                raise key.at.fault(f"'{key}' appears twice; join the two")
+                raise key.at.error(f"'{key}' appears twice; merge the two")
             if key == "<<":
                 for other in value if isinstance(value, list) else [value]:
                     merged = expect(other, dict, key) | merged
@@ -130,7 +133,7 @@ class _Tree:
 def scalar(value: object, key: Text) -> Text:
     """A YAML value that must be text."""
     if isinstance(value, dict) and isinstance(first := next(iter(value), None), Text):
-        raise first.at.fault(f"'{key}' takes text here; put a value that holds ': ' in quotes")
+        raise first.at.error(f"'{key}' takes text here; put a value that holds ': ' in quotes")
     return value if isinstance(value, Text) else Text(expect(value, str, key), key.at)
 
 

@@ -12,7 +12,7 @@ from sifkit.formats.text import decode
 
 
 def addresses(words: Iterable[str], origin: object, folder: Path = Path()) -> tuple[str, ...]:
-    """URLs for `words`, less local folders that are not here: settings are shared by machines."""
+    """URLs for `words`. Missing local folders are skipped: they may be on another machine."""
     urls = []
     for word in words:
         if "://" in word and not word.startswith("file:"):
@@ -29,13 +29,13 @@ def first(urls: Iterable[str]) -> str | None:
 
 
 def check_url(url: str, origin: object) -> str:
-    """A malformed address is never shown, since nobody can tell which part is its password."""
+    """The error does not show an invalid URL, because its password cannot be found and hidden."""
     try:
         parts = urlsplit(url)
-        sound = parts.hostname and parts.port != 0 and url.split() == [url]
+        valid = parts.hostname and parts.port != 0 and url.split() == [url]
     except ValueError:
-        sound = False
-    if not sound:
+        valid = False
+    if not valid:
         raise FormatError(
             f"{origin} has an address that is not a valid URL",
             hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
@@ -50,12 +50,12 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
-    """Parsers quote the line that they stumble on, password and all, so their words are dropped."""
-    faults += (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Replace a parser's error by our own, because parsers quote lines that may hold passwords."""
+    errors += (ValueError, TypeError, AttributeError, LookupError, RecursionError)
     try:
         yield
-    except faults as error:
+    except errors as error:
         line = re.search(r"\bline:? +(\d+)", str(error))
         raise FormatError(
             f"cannot understand the settings in {path}"

@@ -20,7 +20,7 @@ def from_variables() -> MirrorSettings:
 
 
 def from_files() -> Iterator[MirrorSettings]:
-    """The strongest first."""
+    """The settings of each file, highest priority first."""
     for path in filter(os.path.isfile, _files()):
         import yaml
 
@@ -50,7 +50,7 @@ def _settings(table: Mapping[str, Any], origin: object) -> MirrorSettings:
         url = os.path.expandvars(text or "").strip()
         return first(addresses([url], origin)) if "://" in url else None
 
-    # Weakest first. A listed address that ends in a channel's name is taken for its mirror.
+    # Lowest priority first. A listed URL that ends in a channel's name is that channel's mirror.
     channels = {
         redact(url).rstrip("/").rpartition("/")[2]: url
         for url in map(address, reversed(table.get("channels") or ()))

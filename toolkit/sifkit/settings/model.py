@@ -8,7 +8,7 @@ from typing import Any, Self
 from sifkit.core.errors import redact
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # Any address in it may hold a password.
+@dataclass(frozen=True, kw_only=True, repr=False)  # No repr: addresses may hold passwords.
 class MirrorSettings:
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
@@ -16,8 +16,8 @@ class MirrorSettings:
     no_index: bool = False
     first_index: bool = False  # Take each package from the first index that has it, as uv does.
     channel_alias: str | None = None
-    channels: Mapping[str, str] = field(default_factory=dict)  # A name, and its address.
-    proxies: Mapping[str, str] = field(default_factory=dict)  # A scheme, and its proxy.
+    channels: Mapping[str, str] = field(default_factory=dict)  # Channel name to URL.
+    proxies: Mapping[str, str] = field(default_factory=dict)  # URL scheme to proxy.
     certificates: tuple[str, ...] = ()
     logins: tuple[str, ...] = ()  # Addresses that are here only for their credentials.
 
@@ -29,7 +29,7 @@ class MirrorSettings:
 
     @classmethod
     def merge(cls, *layers: "MirrorSettings") -> Self:
-        """Lists and tables are joined; otherwise the first layer to have a value decides."""
+        """Lists and tables are joined; otherwise the first layer that has a value wins."""
         merged: dict[str, Any] = {}
         for key in (item.name for item in fields(cls)):
             values = [value for layer in layers if (value := getattr(layer, key))]
@@ -48,11 +48,11 @@ class MirrorSettings:
 
     @property
     def indexes(self) -> tuple[str, ...]:
-        """All that a lock means by the default index, but for `find_links`."""
+        """The indexes to search when a lock names none. `find_links` is searched as well."""
         return () if self.no_index else (self.index_url or _pypi(), *self.extra_index_urls)
 
     def mirror_of(self, index: str) -> str:
-        """An index that a spec names, or the user's own in place of the public one."""
+        """`index`, or the user's mirror if `index` is the public one."""
         if self.index_url and index.rstrip("/") == _pypi().rstrip("/"):
             return self.index_url
         return index
@@ -71,7 +71,7 @@ class MirrorSettings:
         return f"{url.rstrip('/')}/{label}".rstrip("/") + "/"
 
     def channel_name(self, url: str) -> str:
-        """The inverse of `channel_url`, less any credentials."""
+        """The inverse of `channel_url`, without credentials."""
         url = f"{redact(url).rstrip('/')}/"
         roots = [*self.channels.items(), ("", self.channel_alias), ("", _public_alias())]
         for name, root in roots:

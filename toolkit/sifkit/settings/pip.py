@@ -22,7 +22,7 @@ def from_variables() -> MirrorSettings:
 
 
 def from_files() -> MirrorSettings:
-    """Unlike uv and conda, pip lets each value replace an earlier one, even a list."""
+    """In pip, unlike uv and conda, a list replaces one of lower priority; they are not joined."""
     layers, taken = [], set(_variables())
     for path in _files():
         with reading(path, configparser.Error):
@@ -33,7 +33,7 @@ def from_files() -> MirrorSettings:
 
 
 def _files() -> list[Path]:
-    """The strongest first."""
+    """Highest priority first."""
     chosen, (user, *system) = os.environ.get("PIP_CONFIG_FILE"), config_folders()
     if chosen == os.devnull:
         return []

@@ -33,7 +33,7 @@ def from_variables() -> MirrorSettings:
 
 
 def from_files(project: Path) -> Iterator[MirrorSettings]:
-    """The strongest first."""
+    """The settings of each file, highest priority first."""
     for path in _files(project):
         with reading(path):
             table = tomllib.loads(read_text(path))
@@ -64,8 +64,12 @@ def _settings(table: Mapping[str, Any], origin: object, folder: Path) -> MirrorS
 
     main, extra, links, logins = list[str](), list[str](), listed("find-links"), list[str]()
     for index in table.get("index", ()):
-        kind = main if index.get("default") else logins if index.get("explicit") else extra
-        (links if index.get("format") == "flat" else kind).append(_with_login(index))
+        if index.get("format") == "flat":
+            links.append(_with_login(index))
+        elif index.get("default"):
+            main.append(_with_login(index))
+        else:
+            (logins if index.get("explicit") else extra).append(_with_login(index))
     extra_urls = addresses(extra + listed("extra-index-url"), origin, folder)
     strategy = os.environ.get("UV_INDEX_STRATEGY") or table.get("index-strategy", "first-index")
     return MirrorSettings(
@@ -79,7 +83,7 @@ def _settings(table: Mapping[str, Any], origin: object, folder: Path) -> MirrorS
 
 
 def _with_login(index: Mapping[str, Any]) -> str:
-    """The address of an index, with what UV_INDEX_NAME_USERNAME and _PASSWORD say."""
+    """The address of an index, with the login from UV_INDEX_NAME_USERNAME and _PASSWORD."""
     url: str = index["url"]
     stem = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index.get('name', '').upper())}"
     user, password = (

@@ -1,4 +1,4 @@
-"""Site recipes: the only place that knows a cluster."""
+"""Site recipes: all that sifkit knows about a cluster is in its recipe."""
 
 from sifkit.sites.load import cluster_names, load_site, site_names
 from sifkit.sites.site import Site

@@ -1,4 +1,4 @@
-"""What a recipe says about its scheduler: the queues, their limits, and each GPU's fair share."""
+"""What a recipe says about its scheduler: the queues, their limits, and the resources per GPU."""
 
 from typing import Annotated, Literal
 
@@ -9,21 +9,22 @@ from sifkit.core.model import Model
 WORD = r"[A-Za-z0-9][A-Za-z0-9_.@:+-]*"  # Needs no quoting in any scheduler's header.
 
 Word = Annotated[str, Field(pattern=f"^{WORD}$")]
-Directive = Annotated[str, Field(pattern=r"^-[ -~]+$")]  # A header line, less its `#SBATCH`.
+Directive = Annotated[str, Field(pattern=r"^-[ -~]+$")]  # A header line without `#SBATCH`.
 
 
 class Queue(Model):
     """A partition, QoS or queue. A limit that is absent is not checked.
 
-    Where one limit depends on another, as time may on nodes, several rows share a name.
+    If one limit depends on another, such as the time on the nodes, the queue has several rows.
     """
 
     name: Word | None = None  # None is the scheduler's default.
-    use: Literal["default", "debug", "named"] = "default"  # Unasked, by --debug, or by --queue.
+    # When the queue is considered: for any job, with --debug, or only if --queue names it.
+    use: Literal["default", "debug", "named"] = "default"
     hours: Annotated[float, Field(gt=0, lt=1e6)] | None = None
     nodes: PositiveInt | None = None
-    jobs: PositiveInt | None = None  # That one user may have submitted at a time.
-    gpus: Annotated[int, Field(ge=0)] = 0  # These three are what a job can have of one node.
+    jobs: PositiveInt | None = None  # How many jobs one user may have submitted at a time.
+    gpus: Annotated[int, Field(ge=0)] = 0  # This and the next two are limits per node.
     cores: PositiveInt | None = None
     memory_gb: PositiveInt | None = None
     whole_nodes: bool = False  # A job is given, and billed for, all of each node.
@@ -31,7 +32,7 @@ class Queue(Model):
 
 
 class PerGpuResources(Model):
-    """What a job asks for with each GPU. What is absent is left to the scheduler."""
+    """What a job requests for each GPU. The scheduler decides the values that are not set."""
 
     cores: PositiveInt | None = None
     memory_gb: PositiveInt | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from sifkit.core.errors import FormatError, SifkitError, did_you_mean
 from sifkit.core.model import require_version
-from sifkit.formats.text import Source
+from sifkit.formats.text import TextFile
 from sifkit.formats.yaml_tree import load_yaml
 from sifkit.sites.site import Site
 
@@ -78,7 +78,9 @@ def _overrides(data: object, dotted_key: str) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    data = {str(key): value for key, value in load_yaml(Source.load(path, limit=MAX_SIZE)).items()}
+    data = {
+        str(key): value for key, value in load_yaml(TextFile.load(path, limit=MAX_SIZE)).items()
+    }
     if not data:
         raise FormatError(f"{path} is not a site recipe: it holds no keys", hint=HINT)
     if isinstance(version := data.get("version"), str) and version.isdecimal():

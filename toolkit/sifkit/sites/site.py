@@ -4,15 +4,28 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from sifkit.core.model import Model
 from sifkit.sites.batch import Batch
-from sifkit.sites.evidence import Evidence
 from sifkit.sites.gpu import Build, Gpus
-from sifkit.sites.machine import Machine
+from sifkit.sites.running import RunSettings
 
 SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 
 
-class Site(Machine):
+class Evidence(Model):
+    """How well the facts under the key `about`, such as `gpus.driver`, are known.
+
+    `documented`: the site or a vendor states it. `seen`: it is in public job scripts or logs.
+    `inferred`: reasoned, but not checked. `date` is the source's date, or when it was read.
+    """
+
+    about: str
+    status: Literal["documented", "seen", "inferred"]
+    date: Annotated[str, Field(pattern=r"^\d{4}(-\d\d){0,2}$")]
+    note: str
+
+
+class Site(RunSettings):
     """A recipe, merged with those that it extends."""
 
     version: Literal[1] = 1
@@ -33,6 +46,6 @@ class Site(Machine):
         """What hpcrun needs, as plain data with every key present."""
         return {"lineage": list(self.lineage)} | self.model_dump(
             mode="json",
-            include={"name", "gpus", *Machine.model_fields},
+            include={"name", "gpus", *RunSettings.model_fields},
             exclude={"storage": {"__all__": {"purpose"}}},
         )

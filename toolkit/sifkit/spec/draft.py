@@ -1,4 +1,4 @@
-"""A spec while it is being read. Readers add to a draft, and all its faults are raised together."""
+"""A spec while it is being read. Readers add to it, and errors are collected for one report."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from sifkit.core.errors import FormatError, did_you_mean
-from sifkit.formats.text import Source, SourceLocation, Text
+from sifkit.formats.text import SourceLocation, Text, TextFile
 from sifkit.spec import limits
 from sifkit.spec.model import Requirements, check_variable_name
 
@@ -18,7 +18,7 @@ UNORDERED = ("conda", "explicit", "pip", "constraints", "no_binary", "only_binar
 
 
 class LimitError(FormatError):
-    """Reading stops here, whatever other faults there may be."""
+    """A limit was passed. Unlike other errors, this stops the reading at once."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,12 @@ class SelectedExtras:
 
 
 @dataclass
-class Reading:
-    """What all the files of one spec share."""
+class SharedState:
+    """What a draft shares with its per-site drafts."""
 
     folder: Path
-    faults: list[FormatError] = field(default_factory=list)
+    read_included: Callable[["SpecDraft", Text, SelectedExtras], None]  # For any format.
+    errors: list[FormatError] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)
     open_files: list[Path] = field(default_factory=list)
@@ -43,12 +44,12 @@ class Reading:
 
 
 @dataclass
-class Draft:
-    reading: Reading
+class SpecDraft:
+    shared: SharedState
     name: str = ""
     values: dict[str, Any] = field(default_factory=dict)  # By field of `Requirements`.
-    sites: dict[str, "Draft"] = field(default_factory=dict)
-    pinned: set[str] = field(default_factory=set)  # The pip entries that came as a complete set.
+    sites: dict[str, "SpecDraft"] = field(default_factory=dict)
+    pinned: set[str] = field(default_factory=set)  # Pip entries whose dependencies are all listed.
     included: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, key: str, value: object) -> None:
@@ -58,10 +59,10 @@ class Draft:
         self.values.setdefault(key, {})[name] = value
 
     def add_package(self, key: str, entry: str, at: SourceLocation) -> None:
-        if not entry.isprintable():  # An escape could otherwise start a line of its own.
-            raise at.fault(f"{entry!a} holds a character that no package entry has")
+        if not entry.isprintable():  # A line break would add a line to the solver's input.
+            raise at.error(f"{entry!a} holds a character that is not allowed in a package entry")
         self.add(key, entry)
-        self.reading.origins.setdefault(entry, str(at))
+        self.shared.origins.setdefault(entry, str(at))
 
     def add_hashes(self, project: str, digests: Iterable[str]) -> None:
         if merged := {*self.values.get("hashes", {}).get(project, ()), *digests}:
@@ -71,42 +72,41 @@ class Draft:
         try:
             self.put("variables", check_variable_name(name), value)
         except ValueError as error:
-            raise name.at.fault(str(error)) from None
+            raise name.at.error(str(error)) from None
 
     def notice(self, at: SourceLocation, message: str) -> None:
-        self.reading.notices.append(at.say(message))
-
-    def fail(self, fault: FormatError) -> None:
-        self.reading.faults.append(fault)
+        self.shared.notices.append(at.describe(message))
 
     @contextmanager
     def entry(self, at: SourceLocation) -> Iterator[None]:
-        """Read one entry; if it is at fault, note that and go on to the next."""
-        self.reading.entries += 1
-        if self.reading.entries > limits.ENTRIES:
-            raise LimitError(f"{at}: the spec has more than {limits.ENTRIES:,} entries, the limit")
+        """Wrap the reading of one entry. An error in it is recorded, and reading goes on."""
+        self.shared.entries += 1
+        if self.shared.entries > limits.ENTRIES:
+            raise LimitError(f"{at}: the spec is over the limit of {limits.ENTRIES:,} entries")
         try:
             yield
         except LimitError:
             raise
-        except FormatError as fault:
-            self.fail(fault)
+        except FormatError as error:
+            self.shared.errors.append(error)
 
-    def each(self, entries: Iterable[Text], read: Callable[["Draft", Text], object]) -> None:
+    def read_each(
+        self, entries: Iterable[Text], read: Callable[["SpecDraft", Text], object]
+    ) -> None:
         for entry in entries:
             with self.entry(entry.at):
                 read(self, entry)
 
     @contextmanager
-    def opening(self, path: Path, at: SourceLocation) -> Iterator[Source]:
+    def opening(self, path: Path, at: SourceLocation) -> Iterator[TextFile]:
         """Load a file that the line at `at` includes, refusing cycles and long chains."""
-        chain = self.reading.open_files
+        chain = self.shared.open_files
         if self.is_open(path):
             cycle = " -> ".join(map(str, [*chain, path]))
-            raise at.fault(f"these files include each other: {cycle}; remove this line")
+            raise at.error(f"these files include each other: {cycle}; remove this line")
         if len(chain) > limits.INCLUDE_DEPTH:
-            raise LimitError(f"{at}: includes go more than {limits.INCLUDE_DEPTH} deep, the limit")
-        source = Source.load(path)
+            raise LimitError(f"{at}: {limits.INCLUDES_TOO_DEEP}")
+        source = TextFile.load(path)
         chain.append(path)
         try:
             yield source
@@ -114,14 +114,14 @@ class Draft:
             chain.pop()
 
     def is_open(self, path: Path) -> bool:
-        return os.path.realpath(path) in map(os.path.realpath, self.reading.open_files)
+        return os.path.realpath(path) in map(os.path.realpath, self.shared.open_files)
 
     def relative(self, path: Path) -> str:
         """`path` as seen from the spec's folder."""
-        path, folder = path.absolute(), self.reading.folder.absolute()
+        path, folder = path.absolute(), self.shared.folder.absolute()
         if path.is_relative_to(folder) and ".." not in path.relative_to(folder).parts:
             return str(path.relative_to(folder))
-        # Past a symlink, `..` is not the folder that it seems to be.
+        # After a symlink, `..` is the parent of the link's target, so resolve links first.
         return os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
 
     def requirements(self) -> dict[str, Any]:
@@ -137,24 +137,24 @@ class Draft:
         return {key: result[key] for key in Requirements.model_fields if key in result}
 
 
-def beside(name: Text) -> Path:
-    """The path that `name` means in the file that holds it, which may come from Windows."""
+def relative_to_file(name: Text) -> Path:
+    """`name` as a path, relative to the file in which it is written. Backslashes work too."""
     path = name.at.path.parent / os.path.expanduser(name)
     return path if os.path.exists(path) else name.at.path.parent / name.replace("\\", "/")
 
 
-def existing(name: Text) -> Path:
-    if not os.path.exists(path := beside(name)):
-        raise name.at.fault(f"{path} does not exist; paths are relative to the file that has them")
+def existing_path(name: Text) -> Path:
+    if not os.path.exists(path := relative_to_file(name)):
+        raise name.at.error(f"{path} does not exist; paths are relative to this file")
     return path
 
 
 def normalize(name: str) -> str:
-    """The one spelling of a project, extra or group name."""
+    """The normal form of a project, extra or group name (PEP 503)."""
     return canonicalize_name(name)
 
 
 def check_known(kind: str, name: str, known: Collection[str], at: SourceLocation) -> None:
     if name not in known:
         advice = did_you_mean(name, known) if known else "it has none"
-        raise at.fault(f"unknown {kind} '{name}'; {advice}")
+        raise at.error(f"unknown {kind} '{name}'; {advice}")

@@ -1,4 +1,4 @@
-"""What a spec may ask of its reader, each far above real use.
+"""Limits on the size of a spec. Each is far above what real files need.
 
 docs/specs.md lists these, and the limits that `sifkit.formats` sets on any text file.
 """
@@ -9,8 +9,9 @@ RECORD_BYTES = 256 << 20  # conda lists every file of an installed package in on
 ENTRIES = 20_000  # Packages and options, over all included files.
 ENTRY_LENGTH = 4096
 INCLUDE_DEPTH = 16
+INCLUDES_TOO_DEEP = f"includes are nested more than {INCLUDE_DEPTH} deep, which is the limit"
 
 
 def check_length(entry: str, at: SourceLocation) -> None:
     if len(entry) > ENTRY_LENGTH:
-        raise at.fault(f"an entry is longer than {ENTRY_LENGTH} characters, the limit")
+        raise at.error(f"an entry is longer than the limit of {ENTRY_LENGTH} characters")

@@ -1,7 +1,7 @@
-"""The spec: `sifkit.yaml` in normal form, which is what every reader returns.
+"""The spec that every reader returns. It is a `sifkit.yaml` in normal form.
 
 Paths are relative to the spec's folder, includes are expanded and names are normalised, so two
-files that mean the same give equal values. A lock embeds the value, less its credentials.
+files that mean the same give equal values. A lock holds a copy, without credentials.
 """
 
 import re
@@ -17,7 +17,9 @@ from sifkit.core.model import Model
 
 def check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"'{name}' cannot name a variable; use letters, digits and underscores")
+        raise ValueError(
+            f"'{name}' is not a valid variable name; use letters, digits and underscores"
+        )
     return name
 
 
@@ -36,7 +38,7 @@ class Copy(Model):
 
 
 class Base(Model):
-    """What the environment is laid upon. Exactly one field is set."""
+    """The image that the environment is installed on. Exactly one field is set."""
 
     image: str | None = None
     sif: str | None = None
@@ -78,7 +80,7 @@ class Spec(Requirements):
     sites: Mapping[str, Requirements] = {}
 
     def for_site(self, names: Sequence[str]) -> Requirements:
-        """Add what `sites` holds for `names`: lists grow, tables merge, values are replaced."""
+        """Apply the `sites` entries of `names`. Lists and tables are merged, the rest replaced."""
         merged = {key: getattr(self, key) for key in Requirements.model_fields}
         for additions in (self.sites[name] for name in map(str.lower, names) if name in self.sites):
             for key in additions.dump():

@@ -1,4 +1,4 @@
-"""One requirement, in any form that pip takes, as the spec writes it."""
+"""Parse one requirement, in any form that pip accepts, and write it in normal form."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 from sifkit.formats.text import SourceLocation, Text
-from sifkit.spec.draft import Draft, beside, normalize
+from sifkit.spec.draft import SpecDraft, normalize, relative_to_file
 from sifkit.spec.limits import check_length
 
 NAME = r"[A-Za-z0-9][\w.-]*+"
@@ -37,19 +37,19 @@ class PipEntry:
         return f"{text} ; {self.marker}" if self.marker else text
 
 
-def parse_entry(draft: Draft, text: Text) -> PipEntry:
+def parse_entry(draft: SpecDraft, text: Text) -> PipEntry:
     check_length(text, text.at)
     if re.search(r"(?<![/\w])git@[\w.-]+:|(?<![+\w])git://", text):
-        raise text.at.fault(f"'{text}': write git+https://HOST/PATH or git+ssh://git@HOST/PATH")
+        raise text.at.error(f"'{text}': write git+https://HOST/PATH or git+ssh://git@HOST/PATH")
     named = NAMED_LOCATION.fullmatch(text)
     head = text.partition(";")[0].strip()
     if named or re.search(r"[/\\]|^[.~]|^file:", head) or head.partition("[")[0].endswith(ARCHIVES):
-        return _located(draft, text, named)
+        return _parse_path_or_url(draft, text, named)
     try:
         found = Requirement(text)
         marker = str(found.marker or "")
     except (ValueError, RecursionError) as error:
-        raise text.at.fault(f"'{text}' is not a requirement; {_advice(text, error)}") from None
+        raise text.at.error(f"'{text}' is not a requirement; {_advice(text, error)}") from None
     extras = tuple(map(normalize, found.extras))
     return PipEntry(normalize(found.name), extras, str(found.specifier), marker=marker)
 
@@ -65,9 +65,9 @@ def _advice(text: str, error: Exception) -> str:
     return f"{reason[:1].lower()}{reason[1:]}"
 
 
-def _located(draft: Draft, text: Text, named: re.Match[str] | None) -> PipEntry:
+def _parse_path_or_url(draft: SpecDraft, text: Text, named: re.Match[str] | None) -> PipEntry:
     name, extras, rest = (named[1], named[2] or "", named[3]) if named else ("", "", text)
-    # A URL may hold a semicolon, so a marker after one is set off by a space.
+    # A URL may hold a semicolon, so the one before a marker needs a space beside it.
     location, *marker = re.split(r"\s;|;\s" if "://" in rest else ";", rest, maxsplit=1)
     location, _, fragment = location.strip().partition("#")
     options = dict(option.partition("=")[::2] for option in fragment.split("&") if option)
@@ -75,17 +75,18 @@ def _located(draft: Draft, text: Text, named: re.Match[str] | None) -> PipEntry:
         name, extras = name or egg[1], extras or egg[2] or ""
     if suffixed := re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", location):
         location, extras = suffixed[1], suffixed[2]
-    if wheel := re.fullmatch(rf"({NAME})", location.rpartition("/")[2].partition("-")[0], re.ASCII):
-        name = name or (wheel[1] if location.endswith(".whl") else "")
+    wheel_name = location.rpartition("/")[2].partition("-")[0]
+    if not name and location.endswith(".whl") and re.fullmatch(NAME, wheel_name, re.ASCII):
+        name = wheel_name
 
     if re.match(r"(hg|svn|bzr)\+", location):
-        raise text.at.fault(f"{location}: only git repositories can be locked; use a local copy")
+        raise text.at.error(f"{location}: only git repositories can be locked; use a local copy")
     if re.match(r"(https?|git\+\w+)://", location):
         url = location.replace(" ", "%20")
         url += f"#{'&'.join(map('='.join, options.items()))}" if options else ""
     else:
         path = Text(os.path.join(local_path(location), options.get("subdirectory", "")), text.at)
-        url = file_url(draft, _project(draft, path, name))
+        url = file_location(draft.relative(_find_project(draft, path, name)))
     return PipEntry(
         normalize(name),
         tuple(map(normalize, re.findall(NAME, extras, re.ASCII))),
@@ -99,7 +100,7 @@ def parse_marker(marker: str, at: SourceLocation) -> str:
     try:
         return str(Marker(marker))
     except (ValueError, RecursionError):
-        raise at.fault(f"'{marker.strip()}' is not a valid environment marker") from None
+        raise at.error(f"'{marker.strip()}' is not a valid environment marker") from None
 
 
 def holds_on_linux(marker: str, at: SourceLocation) -> bool:
@@ -115,7 +116,7 @@ def holds_on_linux(marker: str, at: SourceLocation) -> bool:
     try:
         return any(parsed.evaluate(LINUX | python) for python in pythons)
     except (ValueError, KeyError):
-        raise at.fault(f"'{marker}' is not a valid environment marker") from None
+        raise at.error(f"'{marker}' is not a valid environment marker") from None
 
 
 def local_path(location: str) -> str:
@@ -126,12 +127,8 @@ def local_path(location: str) -> str:
 
 
 def file_location(path: str) -> str:
-    """A path from a lock as a URL, so that no character in it is taken for syntax."""
+    """`path` as a URL, so that characters such as # and ; in it have no special meaning."""
     return f"file:{quote(os.fsencode(path), safe='/+')}"
-
-
-def file_url(draft: Draft, path: Path) -> str:
-    return file_location(draft.relative(path))
 
 
 def is_installable(path: Path) -> bool:
@@ -140,35 +137,39 @@ def is_installable(path: Path) -> bool:
     return any(os.path.isfile(path / name) for name in ("pyproject.toml", "setup.py"))
 
 
-def _project(draft: Draft, location: Text, name: str) -> Path:
+def _find_project(draft: SpecDraft, location: Text, name: str) -> Path:
     written = location.rstrip("/")
-    path = beside(Text(written, location.at))
+    path = relative_to_file(Text(written, location.at))
     # pip is run from the project's root, so `-e .` in requirements/dev.txt means that root.
-    for candidate in (path, draft.reading.folder / written):
+    for candidate in (path, draft.shared.folder / written):
         if is_installable(candidate):
             return candidate
     if name and CONDA_BUILD_FOLDER.search(written):
-        raise location.at.fault(
+        raise location.at.error(
             f"{name} points to the folder in which conda built it; write {name}==VERSION",
             hint="`pip list --format=freeze` writes every version; "
             "or give sifkit the conda environment's folder",
         )
     if os.path.exists(path):
-        raise location.at.fault(
+        raise location.at.error(
             f"{path} is not a wheel, a source archive or a folder with pyproject.toml or setup.py"
         )
     instead = f"write {name}==VERSION" if name else "name the package and its version"
-    raise location.at.fault(f"{path} does not exist; correct the path, or {instead}")
+    raise location.at.error(f"{path} does not exist; correct the path, or {instead}")
 
 
-def add_entry(draft: Draft, entry: PipEntry, at: SourceLocation, *, editable: bool = False) -> None:
+def add_entry(
+    draft: SpecDraft, entry: PipEntry, at: SourceLocation, *, editable: bool = False
+) -> None:
     draft.add_package("pip", str(entry), at)
     if editable:
         what = entry.name or local_path(entry.url)
         draft.notice(at, f"'{what}' is installed as a copy; rebuild the image after you change it")
 
 
-def add_pin(draft: Draft, entry: PipEntry, at: SourceLocation, *, editable: bool = False) -> None:
-    """Add one of a set of packages that holds all of its own dependencies."""
+def add_pin(
+    draft: SpecDraft, entry: PipEntry, at: SourceLocation, *, editable: bool = False
+) -> None:
+    """Add a package from a complete list, such as a lock, that has its dependencies too."""
     add_entry(draft, entry, at, editable=editable)
     draft.pinned.add(str(entry))

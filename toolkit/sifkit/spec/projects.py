@@ -1,29 +1,29 @@
-"""What a project's folder adds to its files: a pinned Python, and the project's own code."""
+"""What a project's folder tells us: its version of Python, and whether its source is there."""
 
 import os
 import re
 
 from packaging.specifiers import SpecifierSet
 
-from sifkit.formats.text import Source, Text
+from sifkit.formats.text import Text, TextFile
 from sifkit.spec.conda_entries import python_version
-from sifkit.spec.draft import Draft, normalize
+from sifkit.spec.draft import SpecDraft, normalize
 from sifkit.spec.tables import Table
 
 SIGNS_OF_CODE = ("src", "python", "CMakeLists.txt", "meson.build", "Cargo.toml")
 
 
-def read_python(draft: Draft, requires_python: Text) -> None:
-    """Take the version in a .python-version beside the file if it is allowed, else the range."""
+def read_python(draft: SpecDraft, requires_python: Text) -> None:
+    """Set Python to `requires_python`, or to a .python-version file's version in that range."""
     at = requires_python.at
     try:
         allowed = SpecifierSet(requires_python)
     except ValueError:
-        raise at.fault(f"'{requires_python}' is not a range of versions; write >=3.10") from None
+        raise at.error(f"'{requires_python}' is not a range of versions; write >=3.10") from None
     if allowed:
         draft.values["python"] = python_version(Text(str(allowed), at), pep440=True)
     if os.path.isfile(path := at.path.with_name(".python-version")):
-        pinned = next(Source.load(path).lines(), "")
+        pinned = next(TextFile.load(path).lines(), "")
         if re.fullmatch(r"3\.[0-9]{1,2}(\.[0-9]{1,2})?", pinned) and pinned in allowed:
             draft.values["python"] = pinned
 
@@ -53,17 +53,17 @@ def has_source(pyproject: Table) -> bool:
     )
 
 
-def came_without_source(draft: Draft, name: Text, path: str) -> bool:
-    """Whether a lock's package at `path` is the lock's own project, whose code is not here."""
+def skip_if_source_missing(draft: SpecDraft, name: Text, path: str) -> bool:
+    """True, with a notice, if `path` is the lock's own project and its source code is missing."""
     folder = name.at.path.parent
     if os.path.normpath(path) != "." or os.path.isfile(folder / "setup.py"):
         return False
     pyproject = folder / "pyproject.toml"
-    if os.path.isfile(pyproject) and has_source(Table.from_toml(Source.load(pyproject))):
+    if os.path.isfile(pyproject) and has_source(Table.from_toml(TextFile.load(pyproject))):
         return False
     note_missing_source(draft, name)
     return True
 
 
-def note_missing_source(draft: Draft, name: Text) -> None:
-    draft.notice(name.at, f"took the dependencies alone: found no package '{name}' beside it")
+def note_missing_source(draft: SpecDraft, name: Text) -> None:
+    draft.notice(name.at, f"installing only the dependencies: found no source of '{name}' here")

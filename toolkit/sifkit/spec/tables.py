@@ -1,4 +1,4 @@
-"""TOML and JSON within the limits, as tables whose values are checked when they are asked for."""
+"""TOML and JSON files. The type of a value is checked when a reader asks for it."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from sifkit.formats.text import (
     NESTING,
     NOT_A_CHARACTER,
     TOO_DEEP,
-    Source,
     Text,
+    TextFile,
     expect,
 )
 from sifkit.spec.draft import normalize
@@ -28,38 +28,40 @@ LONG_DOTTED_KEY = re.compile(
 @dataclass(frozen=True)
 class Table:
     data: dict[str, Any]
-    source: Source
+    source: TextFile
 
     @classmethod
-    def from_toml(cls, source: Source) -> Self:
+    def from_toml(cls, source: TextFile) -> Self:
         if LONG_DOTTED_KEY.search(source.text):
-            raise source.at.fault(TOO_DEEP)
+            raise source.at.error(TOO_DEEP)
         try:
-            return cls(tomllib.loads(source.text), source)._checked()
+            return cls(tomllib.loads(source.text), source)._check_depth()
         except RecursionError:
-            raise source.at.fault(TOO_DEEP) from None
+            raise source.at.error(TOO_DEEP) from None
         except ValueError as error:
             line = re.search(r"at line (\d+)", str(error))
             number = int(line[1]) if line else None
             raise source.syntax_error(f"is not valid TOML: {error}", number) from None
 
     @classmethod
-    def from_json(cls, source: Source) -> Self:
+    def from_json(cls, source: TextFile) -> Self:
         try:
             data = json.loads(source.text)
         except (ValueError, RecursionError):
             data = None
         if not isinstance(data, dict):
-            raise source.at.fault("is not a JSON object", hint="restore the file from its source")
+            raise source.at.error("is not a JSON object", hint="restore the file from its source")
         return cls(data, source)
 
-    def _checked(self) -> Self:
+    def _check_depth(self) -> Self:
         level: list[Any] = [self.data]
         for _ in range(NESTING):
-            members = (node.values() if isinstance(node, dict) else node for node in level)
-            level = [child for some in members for child in some if isinstance(child, dict | list)]
+            children: list[Any] = []
+            for node in level:
+                children += node.values() if isinstance(node, dict) else node
+            level = [child for child in children if isinstance(child, dict | list)]
         if level:
-            raise self.source.at.fault(TOO_DEEP)
+            raise self.source.at.error(TOO_DEEP)
         return self
 
     def __contains__(self, key: str) -> bool:
@@ -70,7 +72,7 @@ class Table:
         parent, _, key = keys.rpartition(".")
         value = (self.get(parent, dict) if parent else self.data).get(key)
         if isinstance(value, str) and NOT_A_CHARACTER.search(value):
-            raise self.source.at.fault(f"'{keys}' holds an escape that is not a character")
+            raise self.source.at.error(f"'{keys}' holds an escape that is not a character")
         if value is None or isinstance(value, kind):
             return kind() if value is None else value
         return expect(value, kind, Text(keys, self.source.find(key).at))
@@ -87,7 +89,7 @@ class Table:
         return Table({normalize(name): value for name, value in named.items()}, self.source)
 
     def members(self, keys: str) -> Iterator["Table"]:
-        """Each member of a list as a table of one key, `keys`. One value is a list of one."""
+        """Each item of the list at `keys`, as a table of one key. A single value counts as one."""
         parent, _, key = keys.rpartition(".")
         value = (self.get(parent, dict) if parent else self.data).get(key, [])
         for member in value if isinstance(value, list) else [value]:

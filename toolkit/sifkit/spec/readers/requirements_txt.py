@@ -1,4 +1,4 @@
-"""pip's requirements format: a file of its own, or the `pip` section of another."""
+"""pip's requirements format: a whole file, or the `pip` list in another format."""
 
 import os
 import re
@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 
-from sifkit.formats.text import Source, Text
+from sifkit.formats.text import Text, TextFile
 from sifkit.spec.conda_entries import set_python
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
 from sifkit.spec.pip_entries import add_entry, holds_on_linux, local_path, parse_entry
-from sifkit.spec.placeholders import expand_variables
+from sifkit.spec.variables import expand_variables
 
 SHORT = {
     "-r": "--requirement",
@@ -20,17 +20,17 @@ SHORT = {
     "-f": "--find-links",
 }
 SWITCHES = {"--pre": "pre", "--no-index": "no_index", "--no-deps": "no_deps"}
-HABITS = ("--require-hashes", "--prefer-binary", "--no-cache-dir", "--upgrade", "-U")
+NO_EFFECT = ("--require-hashes", "--prefer-binary", "--no-cache-dir", "--upgrade", "-U")
 IGNORED = ("--trusted-host", "--use-feature")
 WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--only-binary")
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
-    draft.each(source.lines(), read_line)
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
+    draft.read_each(source.lines(), read_line)
 
 
-def read_line(draft: Draft, line: Text, *, constraint: bool = False) -> None:
-    line = expand_variables(line.tidy())
+def read_line(draft: SpecDraft, line: Text, *, constraint: bool = False) -> None:
+    line = expand_variables(line.as_entry())
     start = re.search(r"(^|\s)--?[A-Za-z]", line)
     split = start.start() if start else len(line)
     requirement, options = Text(line[:split].strip(), line.at), Text(line[split:], line.at)
@@ -46,18 +46,18 @@ def read_line(draft: Draft, line: Text, *, constraint: bool = False) -> None:
             apply_option(draft, option, value)
 
 
-def _read_requirement(draft: Draft, text: Text, options: Text, constraint: bool) -> None:
+def _read_requirement(draft: SpecDraft, text: Text, options: Text, constraint: bool) -> None:
     entry = parse_entry(draft, text)
     digests = [_digest(option, value) for option, value in _options(options)]
     if digests and not entry.name:
-        raise text.at.fault(f"a hash needs the package's name; write NAME @ {text}")
+        raise text.at.error(f"a hash needs the package's name; write NAME @ {text}")
     draft.add_hashes(entry.name, digests)
     if constraint:
         draft.add_package("constraints", str(entry), text.at)
     elif entry.name == "python" and entry.versions:
         if holds_on_linux(entry.marker, text.at):
             set_python(draft, Text(entry.versions, text.at), pep440=True)
-            draft.notice(text.at, f"took '{text}' as the version of Python")
+            draft.notice(text.at, f"using '{text}' as the version of Python")
     elif str(entry) == "pkg-resources==0.0.0":
         draft.notice(text.at, f"left out '{text}', which Debian's pip lists but no index has")
     else:
@@ -66,14 +66,14 @@ def _read_requirement(draft: Draft, text: Text, options: Text, constraint: bool)
 
 def _digest(option: str, value: Text) -> str:
     if option != "--hash":
-        raise value.at.fault(f"pip ignores {option} after a package; put it on a line of its own")
+        raise value.at.error(f"pip ignores {option} after a package; put it on a line of its own")
     return sha256(value)
 
 
 def sha256(value: Text) -> str:
     digest = value.lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
-        raise value.at.fault(f"'{value}' is not a SHA-256; write sha256: and 64 hex digits")
+        raise value.at.error(f"'{value}' is not a SHA-256; write sha256: and 64 hex digits")
     return digest
 
 
@@ -83,23 +83,23 @@ def _options(text: Text) -> Iterator[tuple[str, Text]]:
     try:
         words = iter(list(lexer) if re.search("[\"']", text) else text.split())
     except ValueError:
-        raise text.at.fault("a quotation mark is not closed") from None
+        raise text.at.error("a quotation mark is not closed") from None
     for word in words:
         option, _, value = (word[:2], "", word[2:]) if word[:2] in SHORT else word.partition("=")
         option = SHORT.get(option, option)
         if not option.startswith("-"):
-            raise text.at.fault(
+            raise text.at.error(
                 f"'{word}' follows an option; give it its own line, or quote a path with spaces"
             )
         if option in ("--config-settings", "-C", "--global-option", "--install-option"):
-            raise text.at.fault(f"{option} is not supported; build a wheel and list that instead")
-        check_known("option", option, (*WITH_VALUE, *SWITCHES, *HABITS, "--hash"), text.at)
-        if option not in (*SWITCHES, *HABITS) and not (value := value or next(words, "")):
-            raise text.at.fault(f"{option} needs a value")
+            raise text.at.error(f"{option} is not supported; build a wheel and list that instead")
+        check_known("option", option, (*WITH_VALUE, *SWITCHES, *NO_EFFECT, "--hash"), text.at)
+        if option not in (*SWITCHES, *NO_EFFECT) and not (value := value or next(words, "")):
+            raise text.at.error(f"{option} needs a value")
         yield option, Text(value, text.at)
 
 
-def apply_option(draft: Draft, option: str, value: Text) -> None:
+def apply_option(draft: SpecDraft, option: str, value: Text) -> None:
     match option:
         case "--requirement" | "--constraint":
             include(draft, value, constraint=option == "--constraint")
@@ -113,7 +113,9 @@ def apply_option(draft: Draft, option: str, value: Text) -> None:
         case "--find-links" if re.match(r"https?://", value):
             draft.add("find_links", value)
         case "--find-links":
-            draft.add("find_links", draft.relative(existing(Text(local_path(value), value.at))))
+            draft.add(
+                "find_links", draft.relative(existing_path(Text(local_path(value), value.at)))
+            )
         case "--no-binary" | "--only-binary":
             key = option[2:].replace("-", "_")
             for name in value.split(","):
@@ -122,7 +124,7 @@ def apply_option(draft: Draft, option: str, value: Text) -> None:
                 elif name:
                     draft.add(key, normalize(name))
         case "--hash" | "--editable":
-            raise value.at.fault(f"{option} is out of place; is a backslash or line break missing?")
+            raise value.at.error(f"{option} is out of place; is a backslash or line break missing?")
         case _ if option in SWITCHES:
             draft.values[SWITCHES[option]] = True
         case _ if option in IGNORED:
@@ -132,7 +134,7 @@ def apply_option(draft: Draft, option: str, value: Text) -> None:
 def index_url(value: Text) -> str:
     if re.fullmatch(r"https?://\S+", value):
         return value.rstrip("/")
-    return existing(Text(local_path(value), value.at)).resolve().as_uri()
+    return existing_path(Text(local_path(value), value.at)).resolve().as_uri()
 
 
 def is_default_index(url: str) -> bool:
@@ -141,12 +143,12 @@ def is_default_index(url: str) -> bool:
     return url.rstrip("/") == PYPI_SIMPLE_ENDPOINT.rstrip("/")
 
 
-def include(draft: Draft, name: Text, *, constraint: bool = False) -> None:
+def include(draft: SpecDraft, name: Text, *, constraint: bool = False) -> None:
     if re.match(r"https?://", name):
-        raise name.at.fault(f"{name} may change at any time; download it and include the copy")
-    path = existing(Text(local_path(name), name.at))
+        raise name.at.error(f"{name} may change at any time; download it and include the copy")
+    path = existing_path(Text(local_path(name), name.at))
     key = (os.path.realpath(path), "constraints" if constraint else "pip")
     if key not in draft.included:
         with draft.opening(path, name.at) as source:
-            draft.each(source.lines(), partial(read_line, constraint=constraint))
+            draft.read_each(source.lines(), partial(read_line, constraint=constraint))
         draft.included.add(key)

@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from sifkit.formats.text import SourceLocation, Text
-from sifkit.spec.draft import Draft, normalize
+from sifkit.spec.draft import SpecDraft, normalize
 from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, parse_entry
-from sifkit.spec.requirements_txt import apply_option, index_url, read_line
+from sifkit.spec.readers.requirements_txt import apply_option, index_url, read_line
 from sifkit.spec.tables import Table
 
 
 class UvSettings:
-    def __init__(self, draft: Draft, settings: Table) -> None:
+    def __init__(self, draft: SpecDraft, settings: Table) -> None:
         self.draft, self.sources = draft, settings.by_name("sources")
         self.indexes: dict[str, str] = {}
         for index in settings.tables("index"):
@@ -20,7 +20,9 @@ class UvSettings:
         for key in ("index-url", "extra-index-url", "find-links"):
             for url in settings.texts(key):
                 apply_option(draft, f"--{key}", url)
-        draft.each(settings.texts("constraint-dependencies"), partial(read_line, constraint=True))
+        draft.read_each(
+            settings.texts("constraint-dependencies"), partial(read_line, constraint=True)
+        )
         if "override-dependencies" in settings:
             draft.notice(settings.source.at, "ignored override-dependencies; uv.lock keeps them")
 
@@ -35,7 +37,7 @@ class UvSettings:
             apply_option(self.draft, option, url)
 
     def add(self, entry: PipEntry, at: SourceLocation, part: tuple[str, str] | None) -> None:
-        """Add `entry` from its source. `part` is the extra or group that has it, if any."""
+        """Add `entry` from its source. `part` is the extra or group that lists it, if any."""
         origins = self.sources.tables(entry.name)
         origin = next((origin for origin in origins if _applies(origin, at, part)), None)
         if origin is None or "index" in origin:
@@ -59,6 +61,6 @@ def _location(name: str, origin: Table, at: SourceLocation) -> str:
         revisions = filter(None, map(origin.text, ("rev", "tag", "branch")))
         location = "@".join([f"git+{git.removeprefix('git+')}", *revisions])
     if not location:
-        raise at.fault(f"{name} is a member of a uv workspace", hint="run `uv lock`; use uv.lock")
+        raise at.error(f"{name} is a member of a uv workspace", hint="run `uv lock`; use uv.lock")
     subdirectory = origin.text("subdirectory")
     return f"{location}#subdirectory={subdirectory}" if subdirectory else location

@@ -5,18 +5,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sifkit.formats.text import Source, SourceLocation, Text
+from sifkit.formats.metadata import PackageMetadata
+from sifkit.formats.text import SourceLocation, Text, TextFile
 from sifkit.spec import limits
 from sifkit.spec.conda_entries import add_explicit
-from sifkit.spec.draft import Draft, normalize
+from sifkit.spec.draft import SpecDraft
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
 from sifkit.spec.tables import Table
 
 SITE_PACKAGES = ("lib*/python*/site-packages", "Lib/site-packages")
 RECORDS = ("*.dist-info", "*.egg-info", "*.egg-link", "*.egg")
+PYTHON_RECORD = re.compile(r"site-packages/([^/\n]+\.(?:dist-info|egg(?:-info)?))\b")
 
 
-def read(draft: Draft, prefix: Path) -> None:
+def read(draft: SpecDraft, prefix: Path) -> None:
     from_conda: set[str] = set()
     if os.path.isdir(prefix / "conda-meta"):
         from_conda = _read_conda(draft, prefix)
@@ -28,9 +30,9 @@ def read(draft: Draft, prefix: Path) -> None:
                 _add_distribution(draft, record)
 
 
-def _read_virtualenv(draft: Draft, prefix: Path) -> None:
-    settings = Source.load(prefix / "pyvenv.cfg")
-    # The host's patch release may not exist as a conda package, and wheels do not depend on it.
+def _read_virtualenv(draft: SpecDraft, prefix: Path) -> None:
+    settings = TextFile.load(prefix / "pyvenv.cfg")
+    # Keep only 3.X: conda may not have this patch release, and wheels do not depend on it.
     series = re.search(r"(?m)^version(?:_info)? *= *(3\.[0-9]+)", settings.text)
     if series:
         draft.values["python"] = series[1]
@@ -43,26 +45,22 @@ def _read_virtualenv(draft: Draft, prefix: Path) -> None:
         )
 
 
-def _read_conda(draft: Draft, prefix: Path) -> set[str]:
+def _read_conda(draft: SpecDraft, prefix: Path) -> set[str]:
     """Add the conda packages, and return the names of the Python records that they own."""
     owned: set[str] = set()
     for path in sorted(prefix.glob("conda-meta/*.json")):
-        with draft.entry(SourceLocation(path)):
+        with draft.entry(at := SourceLocation(path)):
             record = _load_json(path)
             url, sha256, md5 = (record.get(key, str) for key in ("url", "sha256", "md5"))
             if not url:
-                raise SourceLocation(path).fault(
-                    "does not say where its package came from; reinstall that"
-                )
-            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), SourceLocation(path)))
+                raise at.error("does not say where its package came from; reinstall the package")
+            add_explicit(draft, Text(f"{url}#{sha256 or md5}".rstrip("#"), at))
             if "/pkgs/main/" in url:
                 draft.notice(
                     SourceLocation(prefix), "has packages from 'defaults', whose licence may apply"
                 )
             files = "\n".join(map(str, record.get("files", list)))
-            owned.update(
-                re.findall(r"site-packages/([^/\n]+\.(?:dist-info|egg(?:-info)?))\b", files)
-            )
+            owned.update(PYTHON_RECORD.findall(files))
     if os.path.isfile(path := prefix / "conda-meta/state"):  # From `conda env config vars set`.
         state = _load_json(path)
         for name, value in state.get("env_vars", dict).items():
@@ -80,15 +78,15 @@ def _python_records(prefix: Path) -> Iterator[Path]:
             yield from sorted(folder.glob(f"[!~]{pattern}"))
 
 
-def _add_distribution(draft: Draft, record: Path) -> None:
+def _add_distribution(draft: SpecDraft, record: Path) -> None:
     at = SourceLocation(record)
     if record.suffix == ".egg-link":
-        project = Path(next(Source.load(record).lines(), ""))
+        project = Path(next(TextFile.load(record).lines(), ""))
         project = project.parent if project.name == "src" else project
         link = Text(f"{record.stem} @ {file_location(str(project))}", at)
         add_pin(draft, parse_entry(draft, link), at, editable=True)
         return
-    name, version = _name_and_version(record)
+    name, version = _name_and_version(at)
     pin, editable = f"=={version}", False
     if os.path.isfile(record / "direct_url.json"):
         pin, editable = _origin(draft, record / "direct_url.json", pin)
@@ -98,25 +96,23 @@ def _add_distribution(draft: Draft, record: Path) -> None:
             f"{name} {version} came from an index that is not recorded; if it is not found, "
             "name that index in a sifkit.yaml",
         )
-    if (name, version) != ("pkg-resources", "0.0.0"):  # Debian's, which no index has.
+    if (name, version) != ("pkg-resources", "0.0.0"):  # Debian adds this; no index has it.
         add_pin(draft, parse_entry(draft, Text(name + pin, at)), at, editable=editable)
 
 
-def _name_and_version(record: Path) -> tuple[str, str]:
+def _name_and_version(at: SourceLocation) -> tuple[str, str]:
+    record = at.path
     paths = (record, record / "METADATA", record / "PKG-INFO", record / "EGG-INFO/PKG-INFO")
     path = next(filter(os.path.isfile, paths), None)
-    headers = Source.load(path).text.partition("\n\n")[0] if path else ""
-    name, version = (re.search(rf"(?m)^{key}: *(\S+)", headers) for key in ("Name", "Version"))
-    if not name or not version:
-        raise SourceLocation(record).fault(
-            "has no name or version; reinstall the package, or remove this"
-        )
-    return normalize(name[1]), version[1]
+    metadata = PackageMetadata(TextFile.load(path).text if path else "")
+    if not (metadata.name and metadata.version):
+        raise at.error("has no name or version; reinstall the package, or remove this")
+    return metadata.name, metadata.version
 
 
-def _origin(draft: Draft, path: Path, release: str) -> tuple[str, bool]:
-    """How to ask for a package that did not come from an index (PEP 610), and if it is editable."""
-    record = _load_json(path)
+def _origin(draft: SpecDraft, path: Path, release: str) -> tuple[str, bool]:
+    """The pin of a package that did not come from an index (PEP 610), and if it is editable."""
+    record, at = _load_json(path), SourceLocation(path)
     url, vcs, commit, subdirectory = (
         record.get(key, str)
         for key in ("url", "vcs_info.vcs", "vcs_info.commit_id", "subdirectory")
@@ -124,17 +120,13 @@ def _origin(draft: Draft, path: Path, release: str) -> tuple[str, bool]:
     if vcs:
         url = f"{vcs}+{url}@{commit}"
     elif url.startswith("file:") and not os.path.exists(local_path(url)):
-        if "dir_info" in record:  # The same name on an index is likely to be a stranger's.
-            raise SourceLocation(path).fault(
-                f"its source, {local_path(url)}, is gone; restore or uninstall it"
-            )
-        draft.notice(
-            SourceLocation(path), f"{local_path(url)} is gone; asking the index for that version"
-        )
+        if "dir_info" in record:  # On an index, this name may belong to an unrelated package.
+            raise at.error(f"its source, {local_path(url)}, is gone; restore or uninstall it")
+        draft.notice(at, f"{local_path(url)} is gone; asking the index for that version")
         return release, False
     fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
     return f" @ {url}{fragment}", record.get("dir_info.editable", bool)
 
 
 def _load_json(path: Path) -> Table:
-    return Table.from_json(Source.load(path, limit=limits.RECORD_BYTES))
+    return Table.from_json(TextFile.load(path, limit=limits.RECORD_BYTES))

@@ -1,4 +1,4 @@
-"""sifkit.yaml. It takes every field of a `Spec`, so the spec in a lock can be read back."""
+"""sifkit.yaml. It accepts every field of a `Spec`, so the spec in a lock can be read back."""
 
 import os
 import re
@@ -7,21 +7,19 @@ from functools import partial
 from typing import Any
 
 from sifkit.core.model import require_version
-from sifkit.formats.text import Source, Text, expect
+from sifkit.formats.text import Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
-from sifkit.spec import requirements_txt
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
-from sifkit.spec.conda_files import read_variables
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
 from sifkit.spec.model import Base, Copy, Requirements, check_target
-from sifkit.spec.placeholders import expand_variables
-
-Include = Callable[[Draft, Text, SelectedExtras], None]
+from sifkit.spec.readers import requirements_txt
+from sifkit.spec.readers.environment_yml import read_variables
+from sifkit.spec.variables import expand_variables
 
 FROM_KEYS = ("from", "extras", "groups", "environment")
 SITE_KEYS = (*FROM_KEYS, *Requirements.model_fields)
 TOP_KEYS = ("version", "name", "sites", *SITE_KEYS)
-BORROWED_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
+OTHER_TOOLS_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 PIP_OPTIONS = {
     "index_url": "--index-url",
@@ -30,7 +28,7 @@ PIP_OPTIONS = {
     "no_binary": "--no-binary",
     "only_binary": "--only-binary",
 }
-LISTS: dict[str, Callable[[Draft, Text], object]] = {
+LISTS: dict[str, Callable[[SpecDraft, Text], object]] = {
     "channels": add_channel,
     "conda": add_conda,
     "explicit": add_explicit,
@@ -40,57 +38,43 @@ LISTS: dict[str, Callable[[Draft, Text], object]] = {
 }
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras, *, include: Include) -> None:
-    """`include` reads the file that `from` names, whatever its format."""
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     document = load_yaml(source)
     if (version := document.get(Text("version", source.at))) not in (None, "1"):
         if isinstance(version, Text) and re.fullmatch(r"[0-9]{1,9}", version):
             require_version({"version": int(version)}, 1, source.path)
-        raise source.at.fault("'version' is that of the file's format; write 1, or leave it out")
+        raise source.at.error(
+            "'version' is the version of the file format; write 1, or leave it out"
+        )
     if choice != SelectedExtras() and "from" not in document:
-        raise source.at.fault("has no 'from', so no extras, groups or environments to choose from")
-    _read_table(draft, document, TOP_KEYS, choice, include)
+        raise source.at.error("has no 'from', so no extras, groups or environments to choose from")
+    _read_table(draft, document, TOP_KEYS, choice)
 
 
 def _read_table(
-    draft: Draft,
-    table: dict[Text, Any],
-    known: tuple[str, ...],
-    choice: SelectedExtras,
-    include: Include,
+    draft: SpecDraft, table: dict[Text, Any], known: tuple[str, ...], choice: SelectedExtras
 ) -> None:
     keys = {str(key): key for key in table}
     if "from" in keys:
         with draft.entry(keys["from"].at):
-            include(draft, scalar(table[keys["from"]], keys["from"]), _choose(table, choice))
+            name = scalar(table[keys["from"]], keys["from"])
+            draft.shared.read_included(draft, name, _choose(table, choice))
     inherited = draft.values.pop("python", None)
     for key, value in table.items():
         with draft.entry(key.at):
-            if key in BORROWED_KEYS:
-                raise key.at.fault(f"unknown key '{key}'; did you mean '{BORROWED_KEYS[key]}'?")
+            if key in OTHER_TOOLS_KEYS:
+                raise key.at.error(f"unknown key '{key}'; did you mean '{OTHER_TOOLS_KEYS[key]}'?")
             check_known("key", key, known, key.at)
             if key in FROM_KEYS and "from" not in keys:
-                raise key.at.fault(f"'{key}' chooses from another file; name that file in 'from'")
-            if key == "sites":
-                for site, additions in expect(value, dict, key).items():
-                    with draft.entry(site.at):
-                        added = draft.sites.setdefault(site.lower(), Draft(draft.reading))
-                        draft.reading.origins.setdefault(f"sites.{site.lower()}", str(site.at))
-                        _read_table(
-                            added,
-                            expect(additions, dict, site),
-                            SITE_KEYS,
-                            SelectedExtras(),
-                            include,
-                        )
-            elif value is not None:
+                raise key.at.error(f"'{key}' chooses from another file; name that file in 'from'")
+            if value is not None:
                 _read_key(draft, key, value)
     if inherited:
         draft.values.setdefault("python", inherited)
 
 
 def _choose(table: dict[Text, Any], choice: SelectedExtras) -> SelectedExtras:
-    """Add the file's choices to those of the command line, whose environment wins."""
+    """Add the file's extras and groups to the command line's. The latter's environment wins."""
     chosen = {
         str(key): [scalar(item, key) for item in items(value)]
         for key, value in table.items()
@@ -103,7 +87,7 @@ def _choose(table: dict[Text, Any], choice: SelectedExtras) -> SelectedExtras:
     )
 
 
-def _read_key(draft: Draft, key: Text, value: object) -> None:
+def _read_key(draft: SpecDraft, key: Text, value: object) -> None:
     match key:
         case _ if key in LISTS:
             for item in items(value):
@@ -111,13 +95,18 @@ def _read_key(draft: Draft, key: Text, value: object) -> None:
                     LISTS[key](draft, scalar(item, key))
         case _ if key in PIP_OPTIONS:
             for item in items(value):
-                requirements_txt.apply_option(
-                    draft, PIP_OPTIONS[key], expand_variables(scalar(item, key))
-                )
+                argument = expand_variables(scalar(item, key))
+                requirements_txt.apply_option(draft, PIP_OPTIONS[key], argument)
+        case "sites":
+            for site, additions in expect(value, dict, key).items():
+                with draft.entry(site.at):
+                    added = draft.sites.setdefault(site.lower(), SpecDraft(draft.shared))
+                    draft.shared.origins.setdefault(f"sites.{site.lower()}", str(site.at))
+                    _read_table(added, expect(additions, dict, site), SITE_KEYS, SelectedExtras())
         case "name":
             draft.name = scalar(value, key)
         case "python":
-            set_python(draft, scalar(value, key).tidy())
+            set_python(draft, scalar(value, key).as_entry())
         case "variables":
             read_variables(draft, value, key)
         case "files":
@@ -128,11 +117,11 @@ def _read_key(draft: Draft, key: Text, value: object) -> None:
             draft.values["base"] = _base(draft, value, key)
         case "driver":
             if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", driver := scalar(value, key)):
-                raise driver.at.fault(f"'{driver}' is not a driver version, such as 570.86")
+                raise driver.at.error(f"'{driver}' is not a driver version, such as 570.86")
             draft.values["driver"] = driver
         case "gpu" | "allow_unfit" | "no_deps" | "no_index" | "pre":
             if (word := scalar(value, key).lower()) not in BOOLEANS:
-                raise key.at.fault(f"'{key}' must be true or false")
+                raise key.at.error(f"'{key}' must be true or false")
             draft.values[str(key)] = BOOLEANS[word]
         case "hashes":
             for name, listed in expect(value, dict, key).items():
@@ -144,42 +133,42 @@ def _read_key(draft: Draft, key: Text, value: object) -> None:
                 draft.put("package_indexes", normalize(name), index)
 
 
-def _read_copies(draft: Draft, item: object, key: Text) -> None:
+def _read_copies(draft: SpecDraft, item: object, key: Text) -> None:
     """Read `{source: A, target: B}`, `A: B` or `A:B`."""
     if isinstance(item, Text):
         source, colon, target = item.rpartition(":")
         if not colon:
-            raise item.at.fault(f"say where it goes, as in `{item}: /opt/{os.path.basename(item)}`")
+            raise item.at.error(f"say where it goes, as in `{item}: /opt/{os.path.basename(item)}`")
         pairs = [(Text(source, item.at), Text(target, item.at))]
     elif (table := expect(item, dict, key)).keys() & Copy.model_fields:
         for name in table:
             check_known("key", name, Copy.model_fields, name.at)
         if len(table) == 1 or None in table.values():
-            raise next(iter(table)).at.fault("a file needs both 'source' and 'target'")
+            raise next(iter(table)).at.error("a file needs both 'source' and 'target'")
         pairs = [(scalar(table["source"], key), scalar(table["target"], key))]
     else:
         pairs = [(name, scalar(place, name)) for name, place in table.items()]
     for local, inside in pairs:
-        path = existing(local)
+        path = existing_path(local)
         into_folder = inside.endswith("/") and os.path.isfile(path)
         try:
             checked = check_target(inside + path.name if into_folder else inside)
         except ValueError as error:
-            raise inside.at.fault(str(error)) from None
+            raise inside.at.error(str(error)) from None
         draft.add("files", Copy(source=draft.relative(path), target=checked))
 
 
-def _base(draft: Draft, value: object, key: Text) -> Base:
+def _base(draft: SpecDraft, value: object, key: Text) -> Base:
     if isinstance(value, Text):
         value = {Text(_kind_of_base(value), key.at): value}
     table = expect(value, dict, key)
     for kind in table:
         check_known("key", kind, Base.model_fields, kind.at)
     if len(table) != 1 or not all(table.values()):
-        raise key.at.fault(f"'base' takes exactly one of: {', '.join(Base.model_fields)}")
+        raise key.at.error(f"'base' takes exactly one of: {', '.join(Base.model_fields)}")
     [(kind, given)] = table.items()
     text = scalar(given, kind)
-    return Base(**{str(kind): text if kind == "image" else draft.relative(existing(text))})
+    return Base(**{str(kind): text if kind == "image" else draft.relative(existing_path(text))})
 
 
 def _kind_of_base(name: str) -> str:

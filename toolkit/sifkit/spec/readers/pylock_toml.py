@@ -2,16 +2,16 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from sifkit.formats.text import Source, Text
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
+from sifkit.formats.text import Text, TextFile
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
-from sifkit.spec.projects import came_without_source, read_python
-from sifkit.spec.requirements_txt import apply_option, index_url, is_default_index, sha256
+from sifkit.spec.projects import read_python, skip_if_source_missing
+from sifkit.spec.readers.requirements_txt import apply_option, index_url, is_default_index, sha256
 from sifkit.spec.tables import Table
 
 if TYPE_CHECKING:
@@ -21,22 +21,18 @@ USUAL_PYTHON_MINOR = 12
 CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
-    read_document(draft, source, Table.from_toml(source).data, choice)
-
-
-def read_document(
-    draft: Draft, source: Source, document: dict[str, Any], choice: SelectedExtras
+def read(
+    draft: SpecDraft, source: TextFile, choice: SelectedExtras, exported: TextFile | None = None
 ) -> None:
-    """Add the packages of `document`, a pylock that `source` is or was converted to."""
+    """If `source` is another tool's lock, `exported` is the pylock that was made from it."""
     from packaging.pylock import Pylock, PylockValidationError
 
     try:
-        lock = Pylock.from_dict(document)
+        lock = Pylock.from_dict(Table.from_toml(exported or source).data)
     except (PylockValidationError, RecursionError) as error:
-        raise source.at.fault(f"is not a valid pylock.toml: {error}") from None
+        raise source.at.error(f"is not a valid pylock.toml: {error}") from None
     if lock.environments and not any(holds_on_linux(str(m), source.at) for m in lock.environments):
-        raise source.at.fault("was not locked for Linux on x86-64", hint="lock it again for Linux")
+        raise source.at.error("was not locked for Linux on x86-64", hint="lock it again for Linux")
     read_python(draft, source.find(str(lock.requires_python or "")))
     if not draft.values.get("python", "")[:1].isdigit() and (python := _python_of_wheels(lock)):
         draft.values["python"] = python
@@ -50,7 +46,7 @@ def read_document(
     chosen = {"extras": choice.extras, "dependency_groups": (*defaults, *choice.groups)}
 
     def decide(match: re.Match[str]) -> str:
-        """Markers have no constants, but every image is Linux."""
+        """Replace a test by true or false. Markers lack those words, so test for Linux."""
         holds = (normalize(match[1]) in chosen[match[3]]) != bool(match[2])
         return f'sys_platform {"==" if holds else "!="} "linux"'
 
@@ -63,17 +59,18 @@ def read_document(
                 _add_package(draft, package, name, marker)
 
 
-def _add_package(draft: Draft, package: "Package", name: Text, marker: str) -> None:
+def _add_package(draft: SpecDraft, package: "Package", name: Text, marker: str) -> None:
     files = [file for file in (package.archive, package.sdist, *(package.wheels or ())) if file]
     origin = package.vcs or package.directory or package.archive
     if package.vcs:
         place = (
-            package.vcs.url or existing(Text(package.vcs.path or ".", name.at)).resolve().as_uri()
+            package.vcs.url
+            or existing_path(Text(package.vcs.path or ".", name.at)).resolve().as_uri()
         )
         pin = f" @ {package.vcs.type}+{place.removeprefix('git+')}@{package.vcs.commit_id}"
     elif package.directory:
         pin = f" @ {file_location(package.directory.path)}"
-        if came_without_source(draft, name, package.directory.path):
+        if skip_if_source_missing(draft, name, package.directory.path):
             return
     elif package.archive:
         pin = f" @ {package.archive.url or file_location(package.archive.path or '')}"
@@ -95,20 +92,21 @@ def _version_in_file_names(package: "Package") -> str:
     return str(parse_wheel_filename((package.wheels or ())[0].filename)[1])
 
 
-def _add_index(draft: Draft, package: "Package", name: Text) -> None:
+def _add_index(draft: SpecDraft, package: "Package", name: Text) -> None:
     if package.index and re.match(r"https?://", package.index):
         if not is_default_index(package.index):
             draft.put("package_indexes", name, index_url(Text(package.index, name.at)))
         return
     for file in (package.sdist, *(package.wheels or ())):
-        if file and (local := file.path or ((file.url or "").startswith("file:") and file.url)):
+        local = file and (file.path or file.url)
+        if file and local and (file.path or local.startswith("file:")):
             apply_option(draft, "--find-links", Text(os.path.dirname(local) or ".", name.at))
 
 
 def _python_of_wheels(lock: "Pylock") -> str | None:
-    """The newest Python that has all the wheels, if the usual choice would not.
+    """The newest Python for which every package has a wheel, unless the default Python will do.
 
-    A lock that was made for one Python says which only in this way.
+    If a lock was made for one version of Python, only the names of its wheels tell which.
     """
     supported: list[set[int]] = []
     for package in lock.packages:

@@ -1,14 +1,14 @@
-"""conda's own files: environment.yml, and the lists that `conda list` writes."""
+"""conda's environment.yml."""
 
 import difflib
 import re
 from typing import Any
 
-from sifkit.formats.text import Source, SourceLocation, Text, expect
+from sifkit.formats.text import Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
-from sifkit.spec import requirements_txt
-from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda, add_explicit
-from sifkit.spec.draft import Draft, SelectedExtras, check_known
+from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known
+from sifkit.spec.readers import requirements_txt
 
 KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}
@@ -19,20 +19,20 @@ ONLY_ON = {
 }
 PREFIXES = {"Windows": r"[A-Za-z]:[\\/]", "macOS": r"/Users/|/opt/homebrew/"}
 EMPTY_PIP = "'pip:' is empty, so conda supplies what follows; indent the entries that are for pip"
-PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # None, noarch or a pattern.
+PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # Empty, noarch or a pattern.
 
 
-def read_environment(draft: Draft, source: Source, choice: SelectedExtras) -> None:
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     document = load_yaml(source)
     packages: list[CondaEntry] = []
     prefix = ""
     for key, value in document.items():
         with draft.entry(key.at):
-            match key.tidy():
+            match key.as_entry():
                 case "name":
                     draft.name = re.split(r"[/\\]", scalar(value, key))[-1]
                 case "channels":
-                    draft.each((scalar(item, key) for item in items(value)), add_channel)
+                    draft.read_each((scalar(item, key) for item in items(value)), add_channel)
                 case "dependencies":
                     packages = _read_dependencies(draft, value, key)
                 case "variables":
@@ -40,23 +40,23 @@ def read_environment(draft: Draft, source: Source, choice: SelectedExtras) -> No
                 case "prefix":
                     prefix = scalar(value, key)
                 case _:
-                    _pass_over(draft, key, document)
-    if "dependencies" not in document and not draft.reading.faults:
-        raise source.at.fault("has no 'dependencies'", hint="list the packages under that key")
-    _refuse_foreign(draft, packages, prefix)
+                    _ignore_key(draft, key, document)
+    if "dependencies" not in document and not draft.shared.errors:
+        raise source.at.error("has no 'dependencies'", hint="list the packages under that key")
+    _refuse_other_platform(draft, packages, prefix)
 
 
-def _pass_over(draft: Draft, key: Text, document: dict[Text, Any]) -> None:
-    """Other tools add keys of their own, but a slip that would lose packages is a fault."""
+def _ignore_key(draft: SpecDraft, key: Text, document: dict[Text, Any]) -> None:
+    """Other tools add their own keys. But a misspelt or misplaced key would lose packages."""
     if key == "pip":
-        raise key.at.fault("conda ignores 'pip' here; make it an entry of 'dependencies': `- pip:`")
+        raise key.at.error("conda ignores 'pip' here; make it an entry of 'dependencies': `- pip:`")
     absent = [name for name in KEYS if name not in document]
     if near := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.75):
         check_known("key", key, near, key.at)
     draft.notice(key.at, f"ignored '{key}'")
 
 
-def _read_dependencies(draft: Draft, value: object, key: Text) -> list[CondaEntry]:
+def _read_dependencies(draft: SpecDraft, value: object, key: Text) -> list[CondaEntry]:
     packages = []
     entries = items(value)
     for position, item in enumerate(entries, 1):
@@ -68,23 +68,23 @@ def _read_dependencies(draft: Draft, value: object, key: Text) -> list[CondaEntr
                     if content is None and position < len(entries):
                         draft.notice(section.at, EMPTY_PIP)
                     lines = (scalar(line, section) for line in items(content))
-                    draft.each(lines, requirements_txt.read_line)
+                    draft.read_each(lines, requirements_txt.read_line)
                     draft.add_package("conda", "pip", section.at)  # As conda does.
                 elif isinstance(content, Text) and section not in SELECTORS:
-                    raise section.at.fault(f"write {section}={content}, without the colon")
+                    raise section.at.error(f"write {section}={content}, without the colon")
                 else:
                     check_known("section", section, ["pip", *SELECTORS], section.at)
     return [package for package in packages if package]
 
 
-def read_variables(draft: Draft, value: object, key: Text) -> None:
+def read_variables(draft: SpecDraft, value: object, key: Text) -> None:
     for name, text in expect(value, dict, key).items():
         with draft.entry(name.at):
             draft.set_variable(name, scalar(text, name))
 
 
-def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> None:
-    """List the pins of an export from another platform, which no solver could satisfy."""
+def _refuse_other_platform(draft: SpecDraft, packages: list[CondaEntry], prefix: str) -> None:
+    """If the file was exported on another platform, report each pin that cannot work on Linux."""
     if any(package.name == f"ld_impl_{PLATFORM}" for package in packages):
         return
     native = {
@@ -93,8 +93,9 @@ def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> No
         for system, names in ONLY_ON.items()
         if re.fullmatch(names, package.name)
     }
-    systems = [*native.values(), *(s for s, start in PREFIXES.items() if re.match(start, prefix))]
-    # Linux has a libcxx too, but an export from there has the linker that was looked for above.
+    systems = list(native.values())
+    systems += [system for system, start in PREFIXES.items() if re.match(start, prefix)]
+    # Linux has libcxx too, but for an export from Linux we have already returned above.
     if any(package.name == "libcxx" and package.build for package in packages):
         systems.append("macOS")
     hint = "on the machine that has the environment, run: conda env export --from-history"
@@ -106,30 +107,4 @@ def _refuse_foreign(draft: Draft, packages: list[CondaEntry], prefix: str) -> No
             problem = f"pins a build for {systems[0]}; write {portable}"
         else:
             continue
-        draft.fail(package.text.at.fault(f"'{package.text}' {problem}", hint=hint))
-
-
-def read_explicit(draft: Draft, source: Source, choice: SelectedExtras) -> None:
-    draft.each((line for line in source.lines() if line.upper() != "@EXPLICIT"), add_explicit)
-    # conda-lock records pip packages in comments.
-    for number, line in enumerate(source.text.split("\n"), 1):
-        if pip := re.match(r"# pip (\S+ @ \S+)", line):
-            draft.each(
-                [Text(pip[1], SourceLocation(source.path, number))], requirements_txt.read_line
-            )
-
-
-def read_list(draft: Draft, source: Source, choice: SelectedExtras) -> None:
-    """The output of `conda list --export`, in which pip's packages have the build `pypi_0`."""
-    platform = re.search(r"(?m)^# platform: (\S+)", source.text)
-    if platform and platform[1] != PLATFORM:
-        raise source.at.fault(
-            f"pins builds for {platform[1]}, not {PLATFORM}",
-            hint="export on Linux, or run: conda env export --from-history > environment.yml",
-        )
-    for line in source.lines():
-        with draft.entry(line.at):
-            if pip := re.fullmatch(r"([^=]+)=([^=]+)=pypi_0", line):
-                requirements_txt.read_line(draft, Text(f"{pip[1]}=={pip[2]}", line.at))
-            else:
-                add_conda(draft, line)
+        draft.shared.errors.append(package.text.at.error(f"'{package.text}' {problem}", hint=hint))

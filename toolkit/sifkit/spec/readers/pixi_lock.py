@@ -1,24 +1,24 @@
-"""pixi.lock, read by rattler, the library that pixi writes it with."""
+"""pixi.lock, read by rattler, the library that pixi uses to write it."""
 
 import os
 import re
 from typing import TYPE_CHECKING, Any
 
 from sifkit.core import cache
-from sifkit.formats.text import Source, Text, expect
+from sifkit.formats.text import Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec.conda_entries import PLATFORM, add_explicit
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, existing, normalize
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
 from sifkit.spec.pip_entries import add_pin, file_location, local_path, parse_entry
-from sifkit.spec.projects import came_without_source
-from sifkit.spec.requirements_txt import apply_option, is_default_index
+from sifkit.spec.projects import skip_if_source_missing
+from sifkit.spec.readers.requirements_txt import apply_option, is_default_index
 from sifkit.spec.tables import Table
 
 if TYPE_CHECKING:
     from rattler.lock import LockedPackage, PypiLockedPackage
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     from rattler.lock import PypiLockedPackage
 
     key = Text("environments", source.at)
@@ -36,7 +36,7 @@ def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
     _read_manifest(draft, source, chosen)
 
 
-def _packages(source: Source, name: str) -> list["LockedPackage"]:
+def _packages(source: TextFile, name: str) -> list["LockedPackage"]:
     from rattler import LockFile
 
     with cache.scratch() as folder:
@@ -45,19 +45,19 @@ def _packages(source: Source, name: str) -> list["LockedPackage"]:
         try:
             environment = LockFile.from_path(copy).environment(name)
         except Exception as error:  # rattler's exceptions share no base class.
-            raise source.at.fault(
+            raise source.at.error(
                 f"is not a valid pixi.lock: {error}", hint="run `pixi lock`"
             ) from None
     for platform in environment.platforms() if environment else ():
         if environment and str(platform.subdir) == PLATFORM:
             return environment.packages(platform) or []
-    raise source.at.fault(
+    raise source.at.error(
         f"the environment '{name}' is not locked for {PLATFORM}",
         hint=f"run: pixi workspace platform add {PLATFORM}",
     )
 
 
-def _read_indexes(draft: Draft, environment: dict[Text, Any]) -> None:
+def _read_indexes(draft: SpecDraft, environment: dict[Text, Any]) -> None:
     for key, value in environment.items():
         if key == "indexes":
             for position, url in enumerate(scalar(item, key) for item in items(value)):
@@ -69,17 +69,17 @@ def _read_indexes(draft: Draft, environment: dict[Text, Any]) -> None:
                     apply_option(draft, "--find-links", scalar(place, key))
 
 
-def _add_conda(draft: Draft, package: "LockedPackage", name: Text) -> None:
+def _add_conda(draft: SpecDraft, package: "LockedPackage", name: Text) -> None:
     url = package.location
     if not url.endswith((".conda", ".tar.bz2")):
-        raise name.at.fault(f"pixi builds {name} from source; put it in a channel and lock again")
+        raise name.at.error(f"pixi builds {name} from source; put it in a channel and lock again")
     if "://" not in url:
-        url = existing(Text(url, name.at)).resolve().as_uri()
+        url = existing_path(Text(url, name.at)).resolve().as_uri()
     digest = _digest(package, "sha256") or _digest(package, "md5")
     add_explicit(draft, Text(f"{url}#{digest}" if digest else url, name.at))
 
 
-def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
+def _add_pypi(draft: SpecDraft, package: "PypiLockedPackage", name: Text) -> None:
     place = package.location
     if git := re.fullmatch(r"(git\+[^?#]+)(\?[^#]*)?#(\w+)", place):
         subdirectory = re.search(r"subdirectory=[^&]+", git[2] or "")
@@ -88,7 +88,7 @@ def _add_pypi(draft: Draft, package: "PypiLockedPackage", name: Text) -> None:
         pin = f" @ {place.removeprefix('direct+')}"
     elif re.match(r"https?://", place):
         pin = f"=={package.version}"
-    elif came_without_source(draft, name, local_path(place)):
+    elif skip_if_source_missing(draft, name, local_path(place)):
         return
     else:
         pin = f" @ {file_location(local_path(place))}"
@@ -104,11 +104,11 @@ def _digest(package: "LockedPackage", algorithm: str) -> str:
     return digest.hex() if digest else ""
 
 
-def _read_manifest(draft: Draft, source: Source, environment: str) -> None:
-    """The lock has neither a name nor the activation settings; the manifest beside it does."""
+def _read_manifest(draft: SpecDraft, source: TextFile, environment: str) -> None:
+    """Read the name and activation settings, which are in pixi's manifest and not in the lock."""
     paths = (source.path.with_name(name) for name in ("pixi.toml", "pyproject.toml"))
     if path := next(filter(os.path.isfile, paths), None):
-        manifest = Source.load(path)
+        manifest = TextFile.load(path)
         document = Table.from_toml(manifest)
         names = (document.text(f"{key}.name") for key in ("workspace", "project"))
         if name := next(filter(None, names), None):

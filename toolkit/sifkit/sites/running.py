@@ -1,4 +1,4 @@
-"""What a recipe says about running on the site: the part that hpcrun carries."""
+"""What a recipe says about running on the site: the part that is built into hpcrun."""
 
 import re
 from typing import Annotated, Self
@@ -25,7 +25,7 @@ Variables = dict[Name, Annotated[str, Field(pattern=r"^[^\x00]*$")]]
 
 
 class DetectionRule(Model):
-    """Conditions that, all together, tell that a machine is the site. `*` matches any text."""
+    """A machine belongs to the site if all these conditions hold. `*` matches any text."""
 
     hostname: str | None = None
     variables: Variables = Field(default_factory=dict)
@@ -33,7 +33,7 @@ class DetectionRule(Model):
     lines: dict[AbsolutePath, str] = Field(default_factory=dict)  # A file, and a line in it.
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not (self.hostname or self.variables or self.paths or self.lines):
             raise ValueError("give a hostname, variables, paths or lines")
         return self
@@ -47,7 +47,7 @@ class RuntimeLocations(Model):
     advice: str | None = None  # What to try when none is found.
 
 
-class Area(Model):
+class StorageArea(Model):
     """A storage area. The first of `paths` that exists is exported as HPC_<NAME>."""
 
     paths: tuple[PathTemplate, ...]
@@ -55,7 +55,7 @@ class Area(Model):
 
 
 class GpuSlot(Model):
-    """What lies nearest to one GPU of a node."""
+    """One GPU of a node, with the cores and the network adapter nearest to it."""
 
     bus: Annotated[str, Field(pattern=r"^[0-9a-f]{2}$")]  # On PCI, in hexadecimal.
     cores: Annotated[str, Field(pattern=r"^\d{1,4}-\d{1,4}$")] | None = None
@@ -63,7 +63,7 @@ class GpuSlot(Model):
 
 
 class JobSettings(Model):
-    """What holds inside a batch job."""
+    """The settings that apply inside a batch job."""
 
     internet: bool = True
     variables: Variables = Field(default_factory=dict)
@@ -73,11 +73,11 @@ class JobSettings(Model):
     tmp_in_memory: bool = False
 
 
-class Machine(Model):
-    detect: tuple[DetectionRule, ...] = ()  # Any one is enough.
+class RunSettings(Model):
+    detect: tuple[DetectionRule, ...] = ()  # One matching rule is enough.
     runtime: RuntimeLocations = RuntimeLocations()
-    projects: str | None = None  # The pattern of the accounts and Unix groups that are projects.
-    storage: dict[Name, Area] = Field(default_factory=dict)
+    projects: str | None = None  # A pattern for the names of project accounts and Unix groups.
+    storage: dict[Name, StorageArea] = Field(default_factory=dict)
     binds: tuple[PathTemplate, ...] = ()
     variables: Variables = Field(default_factory=dict)
     network_devices: tuple[AbsolutePath, ...] = ()  # What a GPU node should have.

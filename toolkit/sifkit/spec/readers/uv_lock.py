@@ -1,4 +1,4 @@
-"""uv.lock, which only uv can read in full: it is asked to export a pylock."""
+"""uv.lock. Only uv can read all of it, so uv exports it to a pylock.toml, which we read."""
 
 import json
 import os
@@ -7,14 +7,14 @@ import re
 import tomli_w
 
 from sifkit.core import cache, process
-from sifkit.formats.text import Source
-from sifkit.spec import pylock
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, normalize
+from sifkit.formats.text import TextFile
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, normalize
 from sifkit.spec.pip_entries import NAME
+from sifkit.spec.readers import pylock_toml
 from sifkit.spec.tables import Table
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     lock = Table.from_toml(source)
     roots = (found for found in lock.tables("package") if "." in found.get("source", dict).values())
     root = next(roots, Table({}, source))  # A workspace need not be a project itself.
@@ -25,20 +25,20 @@ def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
         check_known("extra", extra, extras, source.at)
     for group in choice.groups:
         check_known("group", group, groups, source.at)
-    exported = Table.from_toml(Source(source.path, _export(source, draft.name, choice)))
-    pylock.read_document(draft, source, exported.data, SelectedExtras())
+    exported = TextFile(source.path, _export(source, draft.name, choice))
+    pylock_toml.read(draft, source, SelectedExtras(), exported)
     if left_out := sorted(groups - set(choice.groups)):
         draft.notice(source.at, f"left out these dependency groups: {', '.join(left_out)}")
     if draft.name and os.path.isfile(path := source.path.with_name("pyproject.toml")):
-        _note_if_stale(draft, root, Table.from_toml(Source.load(path)))
+        _note_if_stale(draft, root, Table.from_toml(TextFile.load(path)))
 
 
-def _export(source: Source, name: str, choice: SelectedExtras) -> str:
+def _export(source: TextFile, name: str, choice: SelectedExtras) -> str:
     from uv import find_uv_bin
 
-    # uv works on a copy, so that neither the file's encoding nor its surroundings matter.
+    # uv works on a copy, so that neither the file's encoding nor the files near it matter.
     project = {"project": {"name": str(name), "version": "0"}} if name else {}
-    # It hashes the wheels in a local folder, though, so it must be told where that is.
+    # uv hashes the wheels in a local index folder, so the copy needs that folder's full path.
     home = json.dumps(f"{source.path.parent.absolute()}/", ensure_ascii=False).removesuffix('"')
     text = re.sub(r'registry = "(?!/|\w+://)', lambda _: f"registry = {home}", source.text)
     with cache.scratch() as folder:
@@ -56,10 +56,10 @@ def _export(source: Source, name: str, choice: SelectedExtras) -> str:
             ], cwd=folder, env={})  # fmt: skip
         except process.CommandError as error:
             reason = error.output.replace(f"{folder}/", "").removeprefix("error: ")
-            raise source.at.fault(f"uv cannot export it: {reason}", hint="run `uv lock`") from None
+            raise source.at.error(f"uv cannot export it: {reason}", hint="run `uv lock`") from None
 
 
-def _note_if_stale(draft: Draft, root: Table, pyproject: Table) -> None:
+def _note_if_stale(draft: SpecDraft, root: Table, pyproject: Table) -> None:
     names = (re.match(NAME, entry) for entry in pyproject.texts("project.dependencies"))
     locked = {entry.text("name") for entry in root.tables("metadata.requires-dist")}
     if missing := ", ".join(sorted({normalize(name[0]) for name in names if name} - locked)):

@@ -5,21 +5,22 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sifkit.formats.text import Source, Text
-from sifkit.spec import limits, requirements_txt
-from sifkit.spec.draft import Draft, SelectedExtras, check_known, normalize
+from sifkit.formats.text import Text, TextFile
+from sifkit.spec import limits
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, normalize
 from sifkit.spec.pip_entries import add_entry, parse_entry, parse_marker
 from sifkit.spec.projects import has_source, note_missing_source, read_python
+from sifkit.spec.readers import requirements_txt
+from sifkit.spec.readers.pyproject_uv import UvSettings
 from sifkit.spec.tables import Table
-from sifkit.spec.uv_settings import UvSettings
 
 POETRY_EXPORT = "run: poetry export --output requirements.txt (it needs poetry-plugin-export)"
-PROJECT_ROOT = re.compile(r"\{root:uri\}|file:///\$\{PROJECT_ROOT\}")  # Of Hatch, and of PDM.
+PROJECT_ROOT = re.compile(r"\{root:uri\}|file:///\$\{PROJECT_ROOT\}")  # Hatch's and PDM's.
 
 Chain = tuple[tuple[str, str], ...]  # The kind and name of each extra or group that led here.
 
 
-def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
+def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     document = Table.from_toml(source)
     _refuse_other_tools(draft, document)
     name = document.text("project.name")
@@ -37,23 +38,23 @@ def read(draft: Draft, source: Source, choice: SelectedExtras) -> None:
         itself = parse_entry(draft, Text(f"{name} @ file:.", name.at))
         add_entry(draft, replace(itself, extras=choice.extras), name.at)
     elif lists.incomplete:
-        raise source.at.fault(
-            "only the project's build can tell its dependencies, and its source is not here",
+        raise source.at.error(
+            "its dependencies are known only once it is built, and its source is not here",
             hint="build from the project's folder, or from a requirements.txt",
         )
     elif name:
         note_missing_source(draft, name)
 
 
-def _refuse_other_tools(draft: Draft, document: Table) -> None:
+def _refuse_other_tools(draft: SpecDraft, document: Table) -> None:
     at = document.source.at
     project, poetry = document.table("project"), document.table("tool.poetry")
     if "dependencies" not in project and "dependencies" in poetry:
-        raise at.fault("lists its packages in Poetry's own tables", hint=POETRY_EXPORT)
+        raise at.error("lists its packages in Poetry's own tables", hint=POETRY_EXPORT)
     if document.get("tool.pixi.dependencies", dict):
-        raise at.fault("lists conda packages for pixi", hint="run `pixi lock`; use pixi.lock")
+        raise at.error("lists conda packages for pixi", hint="run `pixi lock`; use pixi.lock")
     if "project" not in document and "dependency-groups" not in document:
-        raise at.fault("has no [project] table", hint="name the file that lists the packages")
+        raise at.error("has no [project] table", hint="name the file that lists the packages")
     if "dependencies" not in project:
         for key in difflib.get_close_matches("dependencies", project.data, n=1, cutoff=0.8):
             check_known("key", key, ["dependencies"], document.source.find(key).at)
@@ -64,7 +65,7 @@ def _refuse_other_tools(draft: Draft, document: Table) -> None:
 class Dependencies:
     """The project's lists of packages, which may include one another."""
 
-    def __init__(self, draft: Draft, document: Table) -> None:
+    def __init__(self, draft: SpecDraft, document: Table) -> None:
         self.draft, self.document, self.at = draft, document, document.source.at
         self.name = normalize(document.text("project.name"))
         self.uv = UvSettings(draft, document.table("tool.uv"))
@@ -86,9 +87,9 @@ class Dependencies:
     def add_optional(self, kind: str, name: str, marker: str = "", chain: Chain = ()) -> None:
         if kind == "group" and (kind, name) in chain:
             names = " -> ".join([*(link for _, link in chain), name])
-            raise self.at.fault(f"these groups include each other: {names}")
+            raise self.at.error(f"these groups include each other: {names}")
         if len(chain) > limits.INCLUDE_DEPTH:
-            raise self.at.fault(f"includes go more than {limits.INCLUDE_DEPTH} deep, the limit")
+            raise self.at.error(limits.INCLUDES_TOO_DEEP)
         if (kind, name, marker) in self.added:
             return
         self.added.add((kind, name, marker))
@@ -109,13 +110,13 @@ class Dependencies:
 
     def _add_dynamic(self, setting: Table) -> None:
         self.incomplete |= "file" not in setting
-        self.draft.each(setting.texts("file"), requirements_txt.include)
+        self.draft.read_each(setting.texts("file"), requirements_txt.include)
 
     def _add_all(self, texts: Iterable[Text], marker: str, chain: Chain) -> None:
         for text in texts:
             with self.draft.entry(text.at):
                 rooted = Text(PROJECT_ROOT.sub("file:.", text), text.at)
-                entry = parse_entry(self.draft, rooted.tidy())
+                entry = parse_entry(self.draft, rooted.as_entry())
                 if marker and marker != entry.marker:
                     both = f"({marker}) and ({entry.marker})" if entry.marker else marker
                     entry = replace(entry, marker=parse_marker(both, text.at))

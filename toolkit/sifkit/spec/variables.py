@@ -1,4 +1,4 @@
-"""`${NAME}` in a package entry or an address."""
+"""Environment variables, written as `${NAME}`, in a package entry or an address."""
 
 import os
 import re
@@ -13,7 +13,7 @@ def expand_variables(text: Text) -> Text:
 
     def value_of(match: re.Match[str]) -> str:
         if not (value := os.environ.get(match[1])):
-            raise text.at.fault(f"${{{match[1]}}} is not set; export it, or write its value here")
+            raise text.at.error(f"${{{match[1]}}} is not set; export it, or write its value here")
         return value
 
     if "${" not in text:
@@ -22,7 +22,7 @@ def expand_variables(text: Text) -> Text:
     expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
     for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
         if re.search("TOKEN|SECRET|PASSW|KEY", name):
-            raise text.at.fault(
+            raise text.at.error(
                 f"${{{name}}} would be written to the lock; "
                 "give a secret as the URL's password, or in ~/.netrc"
             )

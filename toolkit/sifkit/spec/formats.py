@@ -1,0 +1,181 @@
+"""The input formats, and how a file's format is recognised.
+
+To add a format, write a module in `readers/` and give it a row in `FORMATS`. If sifkit should
+also find the file in a project folder, add its name to `SPEC_NAMES`.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sifkit.formats.text import TextFile
+from sifkit.spec.draft import SelectedExtras, SpecDraft
+from sifkit.spec.readers import (
+    conda_list,
+    environment_yml,
+    pixi_lock,
+    pylock_toml,
+    pyproject_toml,
+    requirements_txt,
+    sifkit_yaml,
+    uv_lock,
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. It has either a function `read`, or a `hint` on how to convert it."""
+
+    name: str
+    read: Callable[[SpecDraft, TextFile, SelectedExtras], None] | None = None
+    file_name: str | None = None  # A pattern for the whole name, in lower case.
+    lines: tuple[str, ...] = ()  # Patterns that must each match the start of some line.
+    choices: tuple[str, ...] = ()  # The fields of `SelectedExtras` that `read` follows.
+    hint: str | None = None
+
+
+EXTRAS_AND_GROUPS = ("extras", "groups")
+PACKAGE_TABLE = r"\[\[package\]\]"
+
+# A file has the first format that matches its name, or else the first that matches its lines.
+FORMATS = (
+    Format("explicit", conda_list.read_explicit, lines=(r"(?i:@EXPLICIT)\s",)),
+    Format(
+        "conda-lock",
+        lines=("metadata:", "content_hash:"),
+        hint="run: conda-lock render --kind explicit --platform linux-64",
+    ),
+    Format(
+        "pixi.lock",
+        pixi_lock.read,
+        file_name=r"pixi\.lock",
+        lines=("environments:", "packages:", "version:"),
+        choices=("environment",),
+    ),
+    Format(
+        "pylock",
+        pylock_toml.read,
+        file_name=r"pylock(\..+)?\.toml",
+        lines=("lock-version *=",),
+        choices=EXTRAS_AND_GROUPS,
+    ),
+    Format(
+        "poetry.lock", lines=(PACKAGE_TABLE, "content-hash *="), hint=pyproject_toml.POETRY_EXPORT
+    ),
+    Format(
+        "pdm.lock",
+        lines=(PACKAGE_TABLE, "content_hash *="),
+        hint="run: pdm export --format pylock --output pylock.toml",
+    ),
+    Format(
+        "uv.lock",
+        uv_lock.read,
+        file_name=r"uv\.lock",
+        lines=(PACKAGE_TABLE, r"source *= *\{"),
+        choices=EXTRAS_AND_GROUPS,
+    ),
+    Format(
+        "pyproject",
+        pyproject_toml.read,
+        file_name=r"pyproject\.toml",
+        lines=(r"\[ *(project *\]\s*+(?!channels)|build-system|dependency-groups|tool\.)",),
+        choices=EXTRAS_AND_GROUPS,
+    ),
+    Format(
+        "pixi.toml",
+        file_name=r"pixi\.toml",
+        lines=(r"\[(workspace|project)\]",),
+        hint="run `pixi lock`, and use pixi.lock",
+    ),
+    Format(
+        "Pipfile",
+        lines=(r'\[packages\]|"pipfile-spec"',),
+        hint="run: pipenv requirements --hash > requirements.txt",
+    ),
+    Format(
+        "pip list table",
+        lines=(r"Package +Version\b", "-+ +-+"),
+        hint="run: pip list --format=freeze > requirements.txt",
+    ),
+    Format(
+        "conda list table",
+        lines=("# packages in environment at ",),
+        hint="run: conda list --explicit --md5 > explicit.txt",
+    ),
+    Format("environment", environment_yml.read, lines=(r"""(\{.*)?["']?dependencies["']? *:""",)),
+    Format(
+        "sifkit",
+        sifkit_yaml.read,
+        file_name=r"(.*\.)?sifkit\.ya?ml",
+        lines=(r"""["']?(from|conda|pip|python|base|sites|explicit)["']? *:(\s|$)""",),
+        choices=(*EXTRAS_AND_GROUPS, "environment"),
+    ),
+    Format(
+        "conda list",
+        conda_list.read_export,
+        lines=(r"# \$ conda create --name|[\w.-]++=[\w.!+]++=\w++\s",),
+    ),
+    Format(
+        "setuptools",
+        file_name=r"setup\.(py|cfg)",
+        hint="write a requirements.txt beside it that holds one line: .",
+    ),
+    Format("requirements", requirements_txt.read),
+)
+# For a file that matches no format. With any other suffix, it is read as a requirements file.
+FORMAT_BY_SUFFIX = {".yml": "environment", ".yaml": "environment", ".toml": "pyproject"}
+
+# What sifkit looks for in a folder, best first. A lock comes before the file that it was made from.
+SPEC_NAMES = (
+    "sifkit.yaml",
+    "sifkit.yml",
+    "pixi.lock",
+    "uv.lock",
+    "pylock.toml",
+    "environment.yml",
+    "environment.yaml",
+    "pyproject.toml",
+    "requirements.txt",
+    "requirements.in",
+    "conda-lock.yml",
+    "pixi.toml",
+    "Pipfile",
+    ".venv",
+    "venv",
+)
+
+
+def format_of(source: TextFile) -> Format:
+    if not source.text.strip():
+        raise source.at.error("is empty", hint="list the packages; did an export fail?")
+    if source.text.lstrip().startswith("```"):
+        raise source.at.error("is wrapped in a Markdown code block", hint="remove the ``` lines")
+    for kind in FORMATS:
+        if kind.file_name and re.fullmatch(kind.file_name, source.path.name.lower()):
+            return kind
+    text = f"{source.text}\n"
+    for kind in FORMATS:
+        if kind.lines and all(re.search(rf"(?m)^[ \t]*+(?:{line})", text) for line in kind.lines):
+            return kind
+    name = FORMAT_BY_SUFFIX.get(source.path.suffix.lower(), "requirements")
+    return next(kind for kind in FORMATS if kind.name == name)
+
+
+def is_environment(path: Path) -> bool:
+    return os.path.isdir(path / "conda-meta") or os.path.isfile(path / "pyvenv.cfg")
+
+
+def specs_in(folder: Path) -> list[Path]:
+    """The specs that a project folder holds, the best first."""
+    paths = [folder / name for name in SPEC_NAMES]
+    found = [path for path in paths if os.path.isfile(path) or is_environment(path)]
+    return sorted(found, key=_lists_no_packages)
+
+
+def _lists_no_packages(path: Path) -> bool:
+    """Whether `path` is a pyproject.toml that only configures tools, as many do."""
+    return path.name == "pyproject.toml" and not re.search(
+        r"(?m)^[ \t]*+(dependencies|dynamic) *= *\[(?! *\"version\" *\])", TextFile.load(path).text
+    )

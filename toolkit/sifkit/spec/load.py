@@ -1,0 +1,121 @@
+"""Turn a path into a spec: choose the reader, run it, and put its result in normal form."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from sifkit.core.errors import FormatError
+from sifkit.formats.text import SourceLocation, Text
+from sifkit.spec import formats
+from sifkit.spec.conda_entries import normalize_channels
+from sifkit.spec.draft import SelectedExtras, SharedState, SpecDraft, existing_path, normalize
+from sifkit.spec.model import Spec, SpecFile
+from sifkit.spec.readers import installed
+
+# These parts of a file name only tell its format, so they are not used as the image's name.
+TOOL_NAMES = ("sifkit", "pyproject", "pylock", "pixi", "uv", "venv")
+
+
+def read_spec(
+    path: Path,
+    *,
+    extras: Iterable[str] = (),
+    groups: Iterable[str] = (),
+    environment: str | None = None,
+) -> SpecFile:
+    """Read a spec file, a project folder or an installed environment.
+
+    `extras` and `groups` add optional dependencies, and `environment` picks one of a pixi.lock.
+    Raises one `FormatError` that lists every mistake with its file and line.
+    """
+    choice = SelectedExtras(
+        tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment
+    )
+    shared = SharedState(Path(), read_included=_read_included)
+    draft = SpecDraft(shared)
+    path = _choose_file(draft, path)
+    if path.name in ("", ".."):  # The user named an environment as "." or "..".
+        path = path.resolve()
+    shared.folder = path.parent
+    with draft.entry(SourceLocation(path)):
+        _read(draft, path, SourceLocation(path), choice)
+    if shared.errors:
+        messages = dict.fromkeys(str(error) for error in shared.errors)
+        hints = dict.fromkeys(error.hint for error in shared.errors if error.hint)
+        raise FormatError("\n".join(messages), hint="\n".join(hints) or None)
+    folder = path.parent.resolve()
+    spec = _finish(draft, folder / path.name)
+    return SpecFile(spec, path, folder, shared.origins, tuple(dict.fromkeys(shared.notices)))
+
+
+def _choose_file(draft: SpecDraft, path: Path) -> Path:
+    if not os.path.isdir(path) or formats.is_environment(path):
+        return path
+    found = [spec for spec in formats.specs_in(path) if not draft.is_open(spec)]
+    if not found:
+        raise SourceLocation(path).error(
+            "holds no spec and is not a virtualenv or a conda environment",
+            hint=f"name a file, or add one of: {', '.join(formats.SPEC_NAMES[:9])}",
+        )
+    others = f", not {' or '.join(other.name for other in found[1:])}" if found[1:] else ""
+    draft.notice(SourceLocation(path), f"using {found[0].name}{others}")
+    return found[0]
+
+
+def _read_included(draft: SpecDraft, name: Text, choice: SelectedExtras) -> None:
+    _read(draft, _choose_file(draft, existing_path(name)), name.at, choice)
+
+
+def _read(draft: SpecDraft, path: Path, at: SourceLocation, choice: SelectedExtras) -> None:
+    if formats.is_environment(path):
+        _check_choice(choice, (), path)
+        installed.read(draft, path)
+        return
+    with draft.opening(path, at) as source:
+        kind = formats.format_of(source)
+        if not kind.read:
+            raise source.at.error(f"sifkit does not read the {kind.name} format", hint=kind.hint)
+        _check_choice(choice, kind.choices, path)
+        kind.read(draft, source, choice)
+
+
+def _check_choice(choice: SelectedExtras, known: tuple[str, ...], path: Path) -> None:
+    for part, value in vars(choice).items():
+        if value and part not in known:
+            raise SourceLocation(path).error(
+                f"has no {part} to choose",
+                hint="extras and groups are for pyproject.toml, uv.lock and pylock.toml; "
+                "an environment is for pixi.lock",
+            )
+
+
+def _finish(draft: SpecDraft, path: Path) -> Spec:
+    parts = [draft, *draft.sites.values()]
+    # If the user added a package to a lock, its dependencies must still be resolved.
+    complete = all(part.pinned.issuperset(part.values.get("pip", ())) for part in parts)
+    for part in parts:
+        if complete and part.pinned:
+            part.values.setdefault("no_deps", True)
+        part.values["channels"] = normalize_channels(part.values.get("channels", []))
+    if not draft.sites and not any(draft.requirements().values()):
+        draft.notice(SourceLocation(path), "lists no packages, so the image will hold Python alone")
+    sites = {name: site.requirements() for name, site in sorted(draft.sites.items())}
+    return Spec.parse(
+        {"name": _name(draft.name, path), **draft.requirements(), "sites": sites}, path
+    )
+
+
+def _name(given: str, path: Path) -> str:
+    """The image's name, with only characters that are safe in a file name.
+
+    The file's name is preferred to the folder's, since another checkout may have another folder.
+    """
+    stem = path.name if os.path.isdir(path) else path.stem
+    words = [word for word in stem.split(".") if word and word.lower() not in TOOL_NAMES]
+    for name in (given, ".".join(words), path.parent.name):
+        plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))  # No accents.
+        if safe := re.sub(r"[^A-Za-z0-9._-]+", "-", plain)[:100].strip("._-"):
+            return safe
+    return "environment"

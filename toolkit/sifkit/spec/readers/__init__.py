@@ -1,0 +1,1 @@
+"""One module for each input format. `sifkit.spec.formats` lists them."""
