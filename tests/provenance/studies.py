@@ -17,7 +17,7 @@ from sifkit.core.version import LAYOUT
 from sifkit.imagefile import open_image
 from sifkit.lockfile import Lock, LockFile
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
-from sifkit.packages import local
+from sifkit.lockfile.local import copy_digest
 from tests.support.commands import run
 from tests.support.in_process import sifkit
 from tests.support.wheels import make_conda_package, make_wheel
@@ -63,7 +63,7 @@ class Study:
                 path.mkdir()
             else:
                 path.write_bytes(content)
-        sha256 = local.digest(self.folder / source)
+        sha256 = copy_digest(self.folder / source)
         self.data["files"].append({"source": source, "target": target, "sha256": sha256})
 
     @property

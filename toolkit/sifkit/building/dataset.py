@@ -11,6 +11,7 @@ from sifkit.core.files import atomic_output
 from sifkit.core.process import CORES
 from sifkit.formats.squashfs import write_tables
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
+from sifkit.lockfile.local import files_to_copy
 from sifkit.packages import local
 from sifkit.segments import Tree
 from sifkit.segments.segment import ALIGNMENT
@@ -27,11 +28,11 @@ def pack_folder(folder: Path, output: Path) -> int:
     first_names: dict[tuple[int, int], str] = {}  # Of the files that have hard links.
     with atomic_output(output) as file, ThreadPoolExecutor(CORES) as pool:
         with progress.task(f"Listing {folder}"):
-            total = sum(status.st_size for _, _, status in local.walk(folder, None))
+            total = sum(status.st_size for _, _, status in files_to_copy(folder, everything=True))
         file.write(bytes(ALIGNMENT))
         writer = SegmentWriter(file, pool, DEFAULT_COMPRESSION)
         with progress.task(f"Packing {progress.human_size(total)}", total) as advance:
-            for name, path, status in local.walk(folder, None):
+            for name, path, status in files_to_copy(folder, everything=True):
                 first = name
                 if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
                     first = first_names.setdefault((status.st_dev, status.st_ino), name)

@@ -55,14 +55,13 @@ def build_image(
         for warning in warnings:
             progress.warn(warning)
         tested = run_smoke_tests(Path(file.name), lock.requirements.tests, required=require_tests)
-    files = sum(inode.kind != InodeKind.DIRECTORY for _, inode in tree.walk())
     return Built(
         path=output,
         site=lock.site,
         sha256=sha256,
         identity=writer.identity,
         size=writer.size,
-        files=files,
+        files=sum(inode.kind != InodeKind.DIRECTORY for _, inode in tree.walk()),
         tested=tested,
         warnings=tuple(warnings),
     )
@@ -77,7 +76,8 @@ def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> tuple[
     if lock.base:
         for layer in bases.layers(lock.base, context):
             tree.add(layer)
-        python = bases.survey(tree, lock.base.variables).python if lock.uses_base_python else None
+        if lock.uses_base_python:
+            python = bases.read_contents(tree, lock.base.variables).python
         _remove_base_environment(tree, python)
     for segment in _pack(parts, f"Packing {len(missing)} of {len(parts)} packages", context):
         name = segment.info.name

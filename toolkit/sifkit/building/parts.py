@@ -13,11 +13,12 @@ from sifkit.imagefile.segment_info import SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock
 from sifkit.lockfile.model import FilePin, end_of
 from sifkit.lockfile.pins import CondaPin, PypiPin
+from sifkit.lockfile.staleness import require_unchanged
 from sifkit.packages import local
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.conda import install_conda
-from sifkit.packages.fetcher import PackageFetcher, changed_since_locked
+from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.packages.staging import INTERPRETER_PACKAGES, stage_interpreter
 from sifkit.packages.wheel import install_wheel
@@ -99,8 +100,7 @@ class Parts:
         source = self._context.folder / copy.source
         if source.exists():
             local.copy(source, self._target(copy), sink)
-        if not source.exists() or local.digest(source) != copy.sha256:  # Last: it may be edited.
-            raise changed_since_locked(source)
+        require_unchanged(copy, self._context.folder)  # After the copy, to catch edits during it.
 
     def _target(self, copy: FilePin) -> str:
         """In the default base, /bin and some others become links later. Use their targets."""

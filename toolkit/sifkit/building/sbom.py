@@ -4,7 +4,6 @@ It is part of the image's bytes, so it must not depend on the time, on random nu
 version of Python or of a library. For that reason, licences are not checked against the SPDX list.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -68,11 +67,8 @@ def _packages(lock: Lock, tree: Tree) -> Iterator[Component]:
 
 
 def _conda(pin: CondaPin, prefix: str, tree: Tree, projects: list[Component]) -> Component:
-    record = tree.read_bytes(f"{prefix}/conda-meta/{pin.name}-{pin.version}-{pin.build}.json")
-    try:
-        licence = dict(json.loads(record or b"{}")).get("license")
-    except (ValueError, TypeError):
-        licence = None
+    record = tree.read_json(f"{prefix}/conda-meta/{pin.name}-{pin.version}-{pin.build}.json")
+    licence = record.get("license")
     form = "conda" if pin.file.endswith(".conda") else "tar.bz2"
     where = {"build": pin.build, "channel": pin.channel, "subdir": pin.subdir, "type": form}
     return _component(
@@ -108,8 +104,8 @@ def _pypi(pin: PypiPin, projects: list[Component]) -> Component:
 
 
 def _base(base: BasePin, tree: Tree) -> tuple[list[Component], list[str]]:
-    survey = bases.survey(tree, base.variables)
-    system = survey.system_packages
+    contents = bases.read_contents(tree, base.variables)
+    system = contents.system_packages
     distro = f"{system.os_id}-{system.os_version}".strip("-")
     inside = (
         [_component(system.os_id, system.os_version, type="operating-system")] if distro else []
@@ -118,11 +114,11 @@ def _base(base: BasePin, tree: Tree) -> tuple[list[Component], list[str]]:
         where = {"arch": package.architecture, "distro": distro}
         purl = _purl(f"deb/{quote(system.os_id or 'debian')}", package.name, package.version, where)
         inside.append(_component(package.name, package.version, purl=purl))
-    inode = tree.lookup(survey.python.executable) if survey.python else None
-    if survey.python and inode and tree.segment_of(inode).info.kind == "layer":
-        location = _properties(location=survey.python.executable)
-        inside.append(_component("python", survey.python.version, properties=location))
-    for item in survey.distributions:
+    inode = tree.lookup(contents.python.executable) if contents.python else None
+    if contents.python and inode and tree.segment_of(inode).info.kind == "layer":
+        location = _properties(location=contents.python.executable)
+        inside.append(_component("python", contents.python.version, properties=location))
+    for item in contents.distributions:
         if not item.folder.startswith(f"{ENVIRONMENT}/"):
             inside += _project(item.metadata, item.folder)
     hashes = _hashes(base.digest.removeprefix("sha256:"))
@@ -138,8 +134,10 @@ def _projects_by_segment(tree: Tree, prefix: Prefix) -> dict[Segment, list[Compo
     found = defaultdict[Segment, list[Component]](list)
     for name in tree.listdir(prefix.site_packages):
         path = f"{prefix.site_packages}/{name}"
-        for tail in ("/METADATA", "/PKG-INFO", "") if name.endswith("-info") else ():
-            if (inode := tree.lookup(path + tail)) and inode.kind == InodeKind.FILE:
+        if not name.endswith("-info"):
+            continue
+        for inode in map(tree.lookup, (f"{path}/METADATA", f"{path}/PKG-INFO", path)):
+            if inode and inode.kind == InodeKind.FILE:
                 with tree.open(inode) as file:
                     metadata = file.read(MAX_HEADERS).decode(errors="replace")
                 # CycloneDX forbids duplicates, which an egg-info beside a dist-info would give.

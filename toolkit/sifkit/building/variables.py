@@ -1,6 +1,5 @@
 """The variables that an image exports. Conda's activation scripts run once, at build time."""
 
-import json
 import os
 from functools import partial
 from urllib.parse import quote
@@ -38,21 +37,14 @@ def image_variables(lock: Lock, tree: Tree, context: BuildContext) -> dict[str, 
     if lock.preload:
         variables["LD_PRELOAD"] = ":".join(lock.preload)
     for name in tree.listdir(VARIABLE_FILES):
-        variables |= _parse_variables(tree.read_bytes(f"{VARIABLE_FILES}/{name}"))
+        table = tree.read_json(f"{VARIABLE_FILES}/{name}")
+        variables |= {key: str(value) for key, value in table.items() if key.isidentifier()}
     activated = _activation(lock, tree, context)
     path = activated.pop("PATH", f"{ENVIRONMENT}/bin:{{}}").replace("{}", path)
     variables |= activated | dict(lock.requirements.variables)
     from_spec = lock.requirements.variables.get("PATH", "").split(":")
     variables["PATH"] = ":".join([*(part for part in from_spec if part.startswith("/")), path])
     return dict(sorted(variables.items()))
-
-
-def _parse_variables(content: bytes | None) -> dict[str, str]:
-    try:
-        table = dict(json.loads(content or b"{}"))
-    except (ValueError, TypeError):
-        return {}
-    return {name: str(value) for name, value in table.items() if name.isidentifier()}
 
 
 def _activation(lock: Lock, tree: Tree, context: BuildContext) -> dict[str, str]:

@@ -69,8 +69,7 @@ def reproduce(
         rebuilt = [part.info.pin for part in parts if not why_not_rebuildable(part.info)]
         carried = {p.info.label: why for p in parts if (why := why_not_rebuildable(p.info))}
         if carried:
-            _require_undamaged(image, faults, {SUPERBLOCK, TABLES, verify.INDEX, *carried})
-            parts = _copy_from_image(image, parts)
+            parts = _copy_from_image(image, parts, faults)
         _download([pin for pin in rebuilt if isinstance(pin, CondaPin | PypiPin)], context)
         tree, writer = assemble(lock, parts, context)
         sha256 = writer.write(file) if file else writer.sha256()
@@ -100,16 +99,15 @@ def _require_base(lock: Lock, folder: Path) -> None:
     bases.preflight(lock.base)
 
 
-def _require_undamaged(image: ImageFile, faults: list[verify.Fault], needed: set[str]) -> None:
+def _copy_from_image(image: ImageFile, parts: list[Part], faults: list[verify.Fault]) -> list[Part]:
+    """Replace each part that cannot be rebuilt with its segment from the image."""
+    needed = {SUPERBLOCK, TABLES, verify.INDEX}
+    needed |= {part.info.label for part in parts if why_not_rebuildable(part.info)}
     if lost := [fault for fault in faults if fault.part in needed]:
         raise SifkitError(
             f"{verify.describe(image, lost)}\nso its local files and packages cannot be copied",
             hint="copy or pull it again",
         )
-
-
-def _copy_from_image(image: ImageFile, parts: list[Part]) -> list[Part]:
-    """Replace each part that cannot be rebuilt with its segment from the image."""
     extractor = SegmentExtractor(image)
     pinned = [(info, extent) for info, extent in image.segments if info.pin]
     return [

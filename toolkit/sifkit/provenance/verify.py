@@ -62,8 +62,7 @@ def require_hash(image: ImageFile, expected: str) -> None:
 
 def _check_extents(image: ImageFile) -> list[Fault]:
     extents = image.index.extents
-    total = sum(extent.size for extent in extents)
-    with progress.task(f"Verifying {image.name}", total) as advance:
+    with progress.task(f"Verifying {image.name}", sum(item.size for item in extents)) as advance:
 
         def check(extent: Extent) -> Fault | None:
             actual = sha256_range(image.file.fileno(), extent.offset, extent.size)

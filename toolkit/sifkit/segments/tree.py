@@ -1,6 +1,7 @@
 """Segments merged into the one file tree that an image will hold."""
 
 import bisect
+import json
 import os
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -46,6 +47,13 @@ class Tree(FileSystem):
         for path, binary in segment.binaries.items():
             if (inode := self.lookup(path, follow=False)) and self.segment_of(inode) is segment:
                 yield self.resolve(path), binary
+
+    def read_json(self, path: str) -> dict[str, Any]:
+        """The JSON object in a package's file. It is empty if the file is missing or malformed."""
+        try:
+            return dict(json.loads(self.read_bytes(path) or b"{}"))
+        except (ValueError, TypeError):
+            return {}
 
     def apply(self, entries: Iterable[SegmentEntry]) -> None:
         """Merge entries into the tree. Their addresses must already be those in the image."""
