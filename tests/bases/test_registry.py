@@ -284,7 +284,7 @@ def test_any_json_is_read_or_refused(log_in, value):
             assert isinstance(document.read(json.dumps(value).encode(), "x"), document)
         except SifkitError as error:
             message = str(error)
-            assert message.startswith("x is not a sound OCI image")
+            assert message.startswith("x is not a valid OCI image")
 
 
 @pytest.mark.parametrize(

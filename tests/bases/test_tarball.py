@@ -72,10 +72,10 @@ def test_symlinks_and_absolute_names_stay_within_the_image(tmp_path):
         (layer({"a": hard_link("absent")}), "which is not a file"),
         (layer({"a/.wh...": ""}), "names no file"),
         (layer({"a": symlink("")}), "no usable target"),
-        (SAMPLE[:2500], "not a sound tar archive"),
+        (SAMPLE[:2500], "not a valid tar archive"),
         (SAMPLE[:512] + b"?" + SAMPLE[513:], "a header is invalid"),
-        (gzip.compress(SAMPLE)[:-9], "not a sound tar archive"),
-        (b"text" * 200, "not a sound tar archive"),
+        (gzip.compress(SAMPLE)[:-9], "not a valid tar archive"),
+        (b"text" * 200, "not a valid tar archive"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -62,7 +62,7 @@ def test_a_wheel_is_spread_over_the_prefix_with_working_commands(tmp_path, env):
 
 def test_what_is_no_package_is_refused(tmp_path, env):
     (junk := tmp_path / "junk").write_text("<html>")
-    with pytest.raises(FormatError, match="not a sound wheel"):
+    with pytest.raises(FormatError, match="not a valid wheel"):
         install_wheel(junk, "a-1-py3-none-any.whl", Prefix(str(env), "3.12"), FolderSink(env))
-    with pytest.raises(FormatError, match="not a sound conda package"):
+    with pytest.raises(FormatError, match="not a valid conda package"):
         install_conda(CondaArchive(junk), Prefix(str(env), "3.12"), FolderSink(env))

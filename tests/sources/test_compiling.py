@@ -138,7 +138,7 @@ def test_a_base_with_its_own_python_takes_pure_sources_only(project, index, pyth
     project.write(base={"sif": str(python_image)}, pip=["./native"])
     said = project.build(status=1).stderr
     assert "native 1.0 must be compiled" in said
-    assert "takes a container runtime" in said
+    assert "needs a container runtime" in said
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Bases that others made: a registry image, a SIF, a Dockerfile or a definition file."""
+"""Bases other than the default: a registry image, a SIF, a Dockerfile or a definition file."""
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
 from sifkit.bases.python import BasePython, Distribution

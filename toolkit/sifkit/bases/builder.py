@@ -1,4 +1,4 @@
-"""Bases that are made by running commands. Each result is kept, since a second may differ."""
+"""Bases that are made by running commands. Results are cached, as a rebuild may differ."""
 
 import tempfile
 from abc import ABC, abstractmethod
@@ -22,11 +22,11 @@ LINES_REPLAYED = 40
 class BaseBuilder(ABC):
     @abstractmethod
     def preflight(self, source: str) -> None:
-        """Fail as `build` does at its start, if this machine cannot run the commands."""
+        """Fail early, with the same error as `build`, if this machine cannot run the commands."""
 
     @abstractmethod
     def inputs(self, path: Path) -> list[str]:
-        """The local files that the one at `path` uses, and itself, named from its folder."""
+        """The file at `path` and the local files that it uses, relative to its folder."""
 
     @abstractmethod
     def build(
@@ -51,7 +51,7 @@ class BaseBuilder(ABC):
     def layers(self, base_pin: BasePin, context: BuildContext) -> list[Segment]:
         if segments := cached(base_pin, context):
             return segments
-        if context.fresh:  # The engine's cache of steps deserves no more trust than ours.
+        if context.fresh:  # A fresh build must not use the engine's cache either.
             return self._remake(base_pin, context, no_cache=True)[1]
         key = cache.key("rebuilt base", base_pin.digest)
         if not (result := _recall(key, context)):

@@ -12,7 +12,7 @@ SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSW(OR)?D|(API|ACCESS|SECRET
 
 
 def lockable_variables(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Those of a base's variables that a shell can export, less any credentials."""
+    """The base's variables that a shell can export, without any credentials."""
     kept = {}
     for name, value in variables:
         if name in SET_BY_THE_RUNTIME or not (name.isascii() and name.isidentifier()):
@@ -22,7 +22,9 @@ def lockable_variables(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
             continue
         kept[name] = redact(value).replace("\0", "").encode(errors="replace").decode()
         if kept[name] != value:
-            progress.warn(f"the base's {name} is not fit for a lock as it is; using {kept[name]}")
+            progress.warn(
+                f"the base's {name} cannot be stored in a lock unchanged; using {kept[name]}"
+            )
     return kept
 
 

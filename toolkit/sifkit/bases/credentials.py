@@ -67,7 +67,7 @@ def _look_up(settings: Any, reference: RegistryReference) -> Login | None:
 
 
 def _scope(key: str) -> str:
-    """Docker's keys are hosts or URLs. Podman's may go on to name some of a host's images."""
+    """Docker's keys are hosts or URLs. Podman's keys may add a repository path to the host."""
     scheme, _, rest = key.rpartition("://")
     host, slash, path = rest.partition("/")
     return canonical_registry(host) + ("" if scheme else slash + path)
@@ -77,7 +77,7 @@ def _ask_helper(helper: str, server: str) -> Login | None:
     program = f"docker-credential-{helper}"
     try:
         reply = json.loads(process.run([program, "get"], stdin=server))
-    except process.CommandError:  # Its way of saying that it has none.
+    except process.CommandError:  # A helper fails if it has no login for this server.
         return None
     except SifkitError as error:
         progress.warn(str(error))

@@ -22,7 +22,7 @@ from sifkit.core.errors import SifkitError
 
 DRIVER = Path(__file__).with_name("spython_driver.py")
 ANY_SITE: Any = {"runtime": {"paths": [], "modules": []}}
-# A build cannot make the mount points for what a site's modules bind.
+# A site's modules may set these. A build cannot create the mount points that they need.
 BIND_VARIABLE = re.compile(r"(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT)")
 
 
@@ -34,7 +34,7 @@ class Definition(BaseBuilder):
         names = [path.name]
         for pattern in _local_sources(path.read_text("utf-8-sig", errors="replace")):
             for match in glob.glob(pattern, root_dir=path.parent):
-                if (path.parent / match).is_symlink():  # Runtimes copy what it leads to.
+                if (path.parent / match).is_symlink():  # Runtimes copy the link's target.
                     match = os.path.relpath(os.path.realpath(path.parent / match), path.parent)
                 names += below(path.parent, os.path.normpath(match))
         return names
@@ -70,13 +70,13 @@ def _find_runtime(source: str) -> runtime.Runtime:
 
 
 def _privileges(builder: runtime.Runtime, source: str) -> str:
-    """How the commands get to run as root, in the words that the driver takes."""
+    """How to run the commands as root, given as an argument for spython_driver.py."""
     if os.geteuid() == 0:
         if not builder.lacking:
             return "as-is"
         if _has_user_namespaces():
             return "namespace"
-    elif builder.flavour == "apptainer":  # It picks among these itself.
+    elif builder.flavour == "apptainer":  # Apptainer chooses between these two ways itself.
         is_setuid = builder.mount_method() == "kernel"
         if _has_user_namespaces() or (is_setuid and shutil.which("fakeroot")):
             return "as-is"
@@ -85,7 +85,7 @@ def _privileges(builder: runtime.Runtime, source: str) -> str:
     elif shutil.which("proot"):
         return "as-is"
     raise SifkitError(
-        f"{source} runs commands as root, and this machine gives you no way to",
+        f"{source} runs commands as root, which this machine does not let you do",
         hint="use a machine with user namespaces or full root, or SingularityCE with `proot` "
         f"on PATH; or {BUILD_ELSEWHERE}",
     )
@@ -105,7 +105,7 @@ def _has_subordinate_ids() -> bool:
 
 
 def _environment(builder: runtime.Runtime, work: Path) -> dict[str, str]:
-    """spython runs whatever is called `singularity`, and discards its standard error."""
+    """Add a `singularity` wrapper, since spython runs that name and discards standard error."""
     (shim := work / "singularity").write_text(
         f'#!/bin/sh\nexec {shlex.quote(os.path.abspath(builder.program))} "$@" 2>&1\n'
     )
@@ -120,7 +120,7 @@ def _environment(builder: runtime.Runtime, work: Path) -> dict[str, str]:
 
 
 def _local_sources(text: str) -> Iterator[str]:
-    """What %files copies from this machine, and a `localimage` that a stage starts from."""
+    """Yield the local paths that %files copies, and any `localimage` that a stage starts from."""
     section = ""
     for line in (line.strip() for line in text.replace("\0", "").splitlines()):
         if re.match(r"(?i)bootstrap\s*:|%\w", line):

@@ -1,6 +1,6 @@
 """The part of a Dockerfile's folder that its instructions copy or mount.
 
-The rest is neither hashed nor sent, so data and results can sit beside a Dockerfile at no cost.
+The rest is neither hashed nor sent, so data next to a Dockerfile does not slow a build.
 """
 
 import glob
@@ -11,31 +11,32 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sifkit.bases.engine import import_docker
 from sifkit.bases.local import below
 
 
 def instructions(dockerfile: Path) -> list[tuple[str, str]]:
-    """Each keyword in upper case, and what follows it."""
-    lines = dockerfile.read_text("utf-8-sig", errors="replace").splitlines()
-    text = "\n".join(line for line in map(str.strip, lines) if line and line[0] != "#")
+    """Each instruction's keyword, in upper case, and its arguments."""
+    text = "\n".join(_lines(dockerfile))
     found = re.findall(r"(?m)^(\w+)[ \t]+(.*)$", text.replace("\\\n", " "))
     return [(keyword.upper(), rest) for keyword, rest in found]
 
 
 def context_of(dockerfile: Path) -> list[str]:
-    """Sorted paths from the Dockerfile's folder, with itself among them."""
+    """The Dockerfile and the paths that it uses, sorted and relative to its folder."""
     folder, names = dockerfile.parent, set[str]()
     for pattern in _sources(dockerfile):
         for match in glob.glob(pattern, root_dir=folder, include_hidden=True):
             names.update(below(folder, match), _linked(folder, match))
     if (rules := folder / ".dockerignore").is_file():
-        from sifkit.bases.engine import import_docker
-
-        lines = map(str.strip, rules.read_text("utf-8-sig", errors="replace").splitlines())
-        patterns = [line for line in lines if line and line[0] != "#"]
-        matcher = import_docker().utils.build.PatternMatcher(patterns)
+        matcher = import_docker().utils.build.PatternMatcher(_lines(rules))
         names = {name for name in names if not matcher.matches(name)}
     return sorted(names - {"."} | {dockerfile.name})
+
+
+def _lines(path: Path) -> list[str]:
+    lines = map(str.strip, path.read_text("utf-8-sig", errors="replace").splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def _sources(dockerfile: Path) -> Iterator[str]:

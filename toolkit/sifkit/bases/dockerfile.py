@@ -1,4 +1,4 @@
-"""A base that Docker or Podman builds. Its layers are packed one by one, as a registry's are."""
+"""A base that Docker or Podman builds. Each of its layers becomes one segment."""
 
 import json
 import re
@@ -68,12 +68,12 @@ class Dockerfile(BaseBuilder):
 
 
 def _refuse_buildkit(path: Path, source: str) -> None:
-    """Podman's one builder knows these; the one that docker-py reaches in Docker does not."""
+    """Podman supports these options. Docker's old builder, which docker-py uses, does not."""
     for keyword, rest in instructions(path):
         if keyword in BUILDKIT_ONLY and (found := re.search(BUILDKIT_ONLY[keyword], rest)):
             raise SifkitError(
                 f"{source} uses `{keyword} {found[0].strip()}`, which needs BuildKit, "
-                "and docker-py cannot drive BuildKit",
+                "and docker-py cannot use BuildKit",
                 hint=f"write that step without it, use Podman, or {BUILD_ELSEWHERE}",
             )
 

@@ -13,7 +13,7 @@ from sifkit.core.errors import SifkitError, redact
 if TYPE_CHECKING:
     from docker import APIClient
 
-SECONDS_TO_GREET = 10
+CONNECT_SECONDS = 10
 DOCKER_SOCKET = Path("/var/run/docker.sock")
 
 
@@ -30,16 +30,16 @@ def import_docker() -> ModuleType:
 
 @contextmanager
 def connect(source: str) -> Iterator["APIClient"]:
-    """An engine that has answered. Its later failures are reported as those of `source`."""
+    """Connect to an engine. Later errors from it are reported as failures to build `source`."""
     docker = import_docker()
     import requests
     import urllib3
 
-    faults = docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError
+    errors = docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError
     environment = {**_podman_fallback(), **os.environ}
     try:
-        client = docker.from_env(environment=environment, timeout=SECONDS_TO_GREET)
-    except (*faults, ValueError) as error:
+        client = docker.from_env(environment=environment, timeout=CONNECT_SECONDS)
+    except (*errors, ValueError) as error:
         where = environment.get("DOCKER_HOST", "Docker's usual socket")
         raise SifkitError(
             f"{source} needs Docker or Podman, and neither answers at {redact(where)}: "
@@ -48,10 +48,10 @@ def connect(source: str) -> Iterator["APIClient"]:
             f"or {BUILD_ELSEWHERE}",
         ) from None
     with closing(client):
-        client.api.timeout = None  # It says nothing while it gathers a large image.
+        client.api.timeout = None  # The engine sends nothing while it prepares a large image.
         try:
             yield client.api
-        except faults as error:
+        except errors as error:
             raise SifkitError(
                 f"cannot build {source}: {_root_cause(error)}",
                 hint="try it with `docker build` or `podman build`",

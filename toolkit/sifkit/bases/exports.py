@@ -1,7 +1,8 @@
 """What a SIF's environment scripts export, found without running them.
 
-Assignments, `export` and `unset` are followed, with quotes, `$NAME` and the `${NAME:-word}` family.
-That covers all that runtimes generate and most of what people write. The rest is reported.
+This understands assignments, `export`, `unset`, quotes, `$NAME` and forms like `${NAME:-word}`.
+That covers everything that runtimes generate and most of what people write. Other lines get a
+warning.
 """
 
 import re
@@ -50,7 +51,7 @@ class Shell:
         return {name: value for name, value in self._values.items() if name in self._exported}
 
     def follow(self, script: str) -> list[str]:
-        """Apply what is certain in `script`, and return the lines that are not."""
+        """Apply the lines of `script` that need no real shell, and return the other lines."""
         self._text, self._at = script, 0
         skipped, depth = [], 0
         while (start := self._at) < len(script):

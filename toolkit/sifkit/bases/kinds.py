@@ -1,4 +1,4 @@
-"""What can be done with a base of any kind. Each kind's libraries load only when it is used."""
+"""Operations on a base of any kind. Each kind's libraries load only when it is used."""
 
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +12,7 @@ from sifkit.spec.model import Base
 
 
 class BaseHandler(Protocol):
-    """What the module named after each kind has as its `HANDLER`."""
+    """Each kind of base has a module of the same name, whose `HANDLER` has these methods."""
 
     def pin(self, source: str, context: BuildContext, upgrade: bool) -> BasePin: ...
 
@@ -22,24 +22,24 @@ class BaseHandler(Protocol):
 
 
 def preflight(base_pin: BasePin) -> None:
-    """Fail at once if this machine lacks the engine or the privileges to make it again."""
+    """Fail at once if this machine lacks the engine or the privileges to rebuild the base."""
     if isinstance(handler := _handler(base_pin.kind), BaseBuilder):
         handler.preflight(base_pin.source)
 
 
 def pin(base: Base, context: BuildContext, *, upgrade: bool = False) -> BasePin:
-    """Settle what `base` means today. Commands that have run before run again on `upgrade`."""
+    """Pin `base` as it is today. A base that was built before is rebuilt only on `upgrade`."""
     [(kind, source)] = base.dump().items()
     return _handler(kind).pin(source, context, upgrade)
 
 
 def is_current(base_pin: BasePin, folder: Path) -> bool:
-    """Whether the local files that it was made from are unchanged. Uses no network."""
+    """Whether the local files that the base was made from are unchanged. Uses no network."""
     return _handler(base_pin.kind).is_current(base_pin, folder)
 
 
 def layers(base_pin: BasePin, context: BuildContext) -> list[Segment]:
-    """Its segments, lowest first. Those that are cached need no network, engine or local file."""
+    """The base's segments, lowest first. Cached ones need no network, engine or local file."""
     return _handler(base_pin.kind).layers(base_pin, context)
 
 

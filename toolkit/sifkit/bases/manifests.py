@@ -1,4 +1,4 @@
-"""From an image's name to its x86-64 manifest, layers and variables."""
+"""Look up a registry image's x86-64 manifest, layers and variables."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ MAX_NESTING = 4
 
 
 class OciModel(BaseModel):
-    """The few keys that we need from what a registry sends."""
+    """A JSON document from a registry. Only the keys that sifkit needs are read."""
 
     @classmethod
     def read(cls, content: bytes, source: str) -> Self:
@@ -24,7 +24,7 @@ class OciModel(BaseModel):
             fault = error.errors()[0]
             where = ".".join(map(str, (cls.__name__.lower(), *fault["loc"])))
             raise FormatError(
-                f"{source} is not a sound OCI image: {where}: {fault['msg']}",
+                f"{source} is not a valid OCI image: {where}: {fault['msg']}",
                 hint="check its name, or push it again",
             ) from None
 
@@ -69,10 +69,9 @@ def resolve(source: str, repository: Repository) -> BasePin:
         if manifest.manifests is None:
             break
         version = _for_x86_64(manifest.manifests, source).digest
-    is_tar = [
-        ".tar" in item.media_type and "encrypted" not in item.media_type for item in manifest.layers
-    ]
-    if not (manifest.config and is_tar and all(is_tar)):
+    types = [layer.media_type for layer in manifest.layers]
+    are_plain = all(".tar" in name and "encrypted" not in name for name in types)
+    if not (manifest.config and types and are_plain):
         raise SifkitError(
             f"{source} is not a container image with plain layers",
             hint="if it is a SIF, fetch it with `apptainer pull` and name the file as the base",
@@ -91,7 +90,7 @@ def resolve(source: str, repository: Repository) -> BasePin:
 
 
 def _for_x86_64(manifests: list[Descriptor], source: str) -> Descriptor:
-    """Of several, the one that asks least of the CPU."""
+    """The x86-64 manifest. If there are several, the one for the oldest CPUs."""
     require_x86_64([str(item.platform) for item in manifests], source)
     suitable = (item for item in manifests if str(item.platform) == "linux/amd64")
     return min(suitable, key=lambda item: item.platform.variant)

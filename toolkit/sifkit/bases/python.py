@@ -1,4 +1,4 @@
-"""A base's own Python and what is installed for it, read from its files."""
+"""Find a base's own Python and its installed packages by reading its files."""
 
 import posixpath
 import re
@@ -23,7 +23,7 @@ class BasePython:
 class Distribution:
     name: str  # Normalised.
     version: str
-    folder: str  # The one of `site_packages` that holds it.
+    folder: str  # The folder in `site_packages` that holds it.
     metadata: str
     from_os: bool
 
@@ -42,7 +42,7 @@ def which(files: FileSystem, name: str, variables: Mapping[str, str]) -> str | N
 
 
 def find_python(files: FileSystem, variables: Mapping[str, str]) -> BasePython | None:
-    """The first `python3` on PATH; None too if that is a script, or has no standard library."""
+    """The first `python3` on PATH. None if it is missing, a script, or has no standard library."""
     if not (command := which(files, "python3", variables)):
         return None
     venv = _prefix(command)
@@ -50,7 +50,7 @@ def find_python(files: FileSystem, variables: Mapping[str, str]) -> BasePython |
     settings = dict(lines)
     executable = files.resolve(command)
     if executable and "home" in settings and _prefix(executable) == files.resolve(venv):
-        copied = [*_versioned(files, venv, "site-packages"), "python3"]  # Made with --copies.
+        copied = [*_library_names(files, venv, "site-packages"), "python3"]  # Made with --copies.
         executable = files.resolve(f"{settings['home']}/{copied[0]}")
     if not executable or not (name := _library_name(files, executable)):
         return None
@@ -68,13 +68,12 @@ def find_python(files: FileSystem, variables: Mapping[str, str]) -> BasePython |
 
 
 def find_distributions(files: FileSystem, python: BasePython) -> tuple[Distribution, ...]:
-    """What `import` would find: of two with one name, the first."""
+    """The installed packages. If two have the same name, the first counts, as for `import`."""
     found: dict[str, Distribution] = {}
     for folder in python.site_packages:
         for entry in files.listdir(folder):
-            if entry.endswith((".dist-info", ".egg-info")) and (
-                item := _read(files, folder, entry)
-            ):
+            is_record = entry.endswith((".dist-info", ".egg-info"))
+            if is_record and (item := _read(files, folder, entry)):
                 found.setdefault(item.name, item)
     return tuple(found[name] for name in sorted(found))
 
@@ -99,12 +98,12 @@ def _prefix(program: str) -> str:
     return posixpath.dirname(posixpath.dirname(posixpath.normpath(program))).rstrip("/")
 
 
-def _versioned(files: FileSystem, prefix: str, landmark: str) -> list[str]:
+def _library_names(files: FileSystem, prefix: str, must_contain: str) -> list[str]:
     return [
         name
         for lib in (f"{prefix}/lib", f"{prefix}/lib64")
         for name in files.listdir(lib)
-        if re.fullmatch(r"python3\.[0-9]+", name) and files.lookup(f"{lib}/{name}/{landmark}")
+        if re.fullmatch(r"python3\.[0-9]+", name) and files.lookup(f"{lib}/{name}/{must_contain}")
     ]
 
 
@@ -115,15 +114,13 @@ def _library_name(files: FileSystem, executable: str) -> str | None:
     with files.open(inode) as file:
         if file.read(4) != b"\x7fELF":
             return None
-    names, own_name = (
-        _versioned(files, _prefix(executable), "os.py"),
-        posixpath.basename(executable),
-    )
+    names = _library_names(files, _prefix(executable), "os.py")
+    own_name = posixpath.basename(executable)
     return own_name if own_name in names else next(iter(names), None)
 
 
 def _full_version(files: FileSystem, executable: str, name: str) -> str:
-    """From the headers if they are installed, or else from a string in the interpreter."""
+    """Read the version from the C headers or, without them, from the interpreter binary."""
     prefix, minor = _prefix(executable), name.removeprefix("python")
     places = [f"{prefix}/include/{name}/patchlevel.h", executable]
     places += [f"{prefix}/{lib}/lib{name}.so.1.0" for lib in ("lib", "lib64")]

@@ -1,4 +1,4 @@
-"""The pulling half of the OCI distribution protocol."""
+"""Pull from a registry with the OCI distribution protocol."""
 
 import hashlib
 import re
@@ -23,16 +23,16 @@ MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 MAX_MANIFEST_SIZE = 4 << 20
-TOKEN_SECONDS = 45  # Every token lasts for a minute at least, and a large pull for longer.
+TOKEN_SECONDS = 45  # A token may expire after a minute, and a large pull takes longer.
 LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 
 
 class Repository:
-    """One image's place in a registry. Nothing is sent until it is needed; threads may share it."""
+    """One repository in a registry. It sends requests only when needed, and is thread-safe."""
 
     def __init__(self, reference: RegistryReference, downloader: net.Downloader) -> None:
         self._reference, self._downloader = reference, downloader
-        self._challenge = ""  # How the registry has asked us to prove who we are.
+        self._challenge = ""  # The registry's WWW-Authenticate header, once it has sent one.
         self._authorization, self._expiry = "", 0.0
         self._mutex = threading.Lock()
 
@@ -56,7 +56,7 @@ class Repository:
 
         def locate() -> str:
             url = f"{self._url}/blobs/{digest}"
-            # Learn the challenge here: a download cannot answer one.
+            # Authenticate now, because the downloader cannot answer a challenge.
             with self._authorized("HEAD", url, {}, allow_redirects=False) as reply:
                 if reply.status_code in (401, 403, 429):
                     self._require_success(reply)
@@ -70,7 +70,7 @@ class Repository:
         host, scheme = self._reference.registry, "https"
         if host == DOCKER_HUB:
             host = "registry-1.docker.io"
-        elif LOOPBACK.fullmatch(host):  # As in Docker, only these may do without TLS.
+        elif LOOPBACK.fullmatch(host):  # As in Docker, only loopback hosts may work without TLS.
             with self._send("GET", f"http://{host}/v2/") as reply:
                 scheme = "https" if reply.status_code == 400 else "http"
         return f"{scheme}://{host}/v2/{self._reference.repository}"
@@ -82,9 +82,9 @@ class Repository:
     def _authorized(
         self, method: str, url: str, headers: Mapping[str, str], **options: Any
     ) -> requests.Response:
-        proof = self._headers()
-        reply = self._send(method, url, headers={**headers, **proof}, **options)
-        if reply.status_code != 401 or proof:
+        authorization = self._headers()
+        reply = self._send(method, url, headers={**headers, **authorization}, **options)
+        if reply.status_code != 401 or authorization:
             return reply
         self._challenge = reply.headers.get("WWW-Authenticate", "")
         return self._send(method, url, headers={**headers, **self._headers()}, **options)
@@ -122,7 +122,7 @@ class Repository:
         if not realm.startswith("https://") and self._url.startswith("https://"):
             raise SifkitError(
                 f"{self._reference.registry} asks for your password without TLS, at {realm}",
-                hint="tell those who run the registry",
+                hint="tell the registry's administrators",
             )
         if login.user == REFRESH_TOKEN:
             grant = {"grant_type": "refresh_token", "refresh_token": login.password}

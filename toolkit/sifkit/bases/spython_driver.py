@@ -1,7 +1,7 @@
 """A program that builds a definition file: DEFINITION IMAGE as-is|fakeroot|namespace, or `probe`.
 
-spython takes its folder, its PATH and its output from the process that it is in, and may end that
-process, so it gets one of its own.
+spython runs in a separate process, because it uses that process's working folder, PATH and output,
+and may exit it.
 """
 
 import ctypes
@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 CLONE_NEWUSER = 0x10000000
-MAX_IDS = 1 << 31  # A runtime takes a map of every id to mean that there is no namespace.
+MAX_IDS = 1 << 31  # If every id is mapped, a runtime assumes that there is no namespace.
 
 
 def build(definition: str, image: str, privileges: str) -> bool:
@@ -23,10 +23,10 @@ def build(definition: str, image: str, privileges: str) -> bool:
 
 
 def enter_user_namespace() -> None:
-    """For root in a CI container, where a runtime asks for capabilities that are withheld.
+    """This is for root in a CI container, which lacks capabilities that a runtime needs.
 
-    Every id keeps its number, since apt and dpkg switch users. Only a process that has stayed
-    outside may grant that.
+    Every id maps to itself, because apt and dpkg switch users. Only a process outside the
+    namespace may write such a map, so a child process does it.
     """
     inside, (entered, announce) = os.getpid(), os.pipe()
     if os.fork() == 0:

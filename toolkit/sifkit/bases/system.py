@@ -78,7 +78,7 @@ class BaseContents:
 
 
 def read_contents(tree: FileSystem, variables: Mapping[str, str]) -> BaseContents:
-    """Look at a base's merged layers. One that x86-64 glibc programs cannot run on is refused."""
+    """Read a base's merged layers. Refuse a base that cannot run x86-64 glibc programs."""
     return BaseContents(tree, variables, _glibc_version(tree))
 
 
@@ -88,9 +88,8 @@ def _glibc_version(files: FileSystem) -> str:
             library = files.read_bytes(f"{folder}/libc.so.6") or b""
             if match := re.search(rb"GNU C Library [^\n\0]{0,200}version (\d+\.\d+)", library):
                 return match[1].decode()
-    loaders = [
-        name for name in files.listdir("/lib") + files.listdir("/lib64") if name[:3] == "ld-"
-    ]
+    names = files.listdir("/lib") + files.listdir("/lib64")
+    loaders = [name for name in names if name.startswith("ld-")]
     if any(name.startswith("ld-musl") for name in loaders):
         why = "uses musl, as Alpine does, but conda packages and most wheels need glibc"
     elif loaders and not loader:

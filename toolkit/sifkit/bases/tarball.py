@@ -1,4 +1,4 @@
-"""Stream an image layer into a segment. Nothing touches the disk, so nothing can escape to it."""
+"""Stream an image layer into a segment. Nothing is unpacked, so no path can reach the host."""
 
 import gzip
 import io
@@ -30,7 +30,7 @@ def copy_layer(file: IO[bytes], writer: SegmentWriter) -> None:
                 _copy_entry(archive, member, writer, dropped)
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
         raise _damaged(error) from None
-    while rest := stream.read(MAX_READ):  # tarfile takes a bad header for the end.
+    while rest := stream.read(MAX_READ):  # tarfile treats a bad header as the end.
         if rest.strip(b"\0"):
             raise _damaged("a header is invalid")
 
@@ -45,7 +45,7 @@ def _copy_entry(
     if name == OPAQUE and not folder:
         writer.clear(folder)
     elif name == OPAQUE:
-        writer.remove(folder)  # Below, it may be a symlink, whose target must be left alone.
+        writer.remove(folder)  # In a lower layer it may be a symlink, whose target must stay.
         writer.add_directory(folder)
     elif name.startswith(WHITEOUT) and not name.startswith(AUFS_RECORDS):
         if (hidden := name.removeprefix(WHITEOUT)) in ("", ".", ".."):
@@ -67,7 +67,7 @@ def _copy_entry(
 
 
 def _decompress(file: IO[bytes]) -> IO[bytes]:
-    """Go by the content, since media types are often wrong."""
+    """Choose the format by the first bytes, because media types are often wrong."""
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(GZIP):
@@ -78,7 +78,7 @@ def _decompress(file: IO[bytes]) -> IO[bytes]:
 
 
 class _LayerReader:
-    """Lets tarfile skip forwards, which spares it the copying that its own stream mode does."""
+    """Lets tarfile seek forwards in a stream. tarfile's own stream mode copies every byte."""
 
     def __init__(self, source: IO[bytes]) -> None:
         self._source, self._position = source, 0
@@ -108,4 +108,4 @@ class _LayerReader:
 
 
 def _damaged(why: object) -> FormatError:
-    return FormatError(f"it is not a sound tar archive: {why}", hint="build the base again")
+    return FormatError(f"it is not a valid tar archive: {why}", hint="build the base again")

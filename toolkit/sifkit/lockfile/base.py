@@ -19,9 +19,9 @@ class Layer(Model):
 
 class BasePin(Model):
     kind: BaseKind
-    source: str  # The reference, or the path from the spec's folder.
+    source: str  # The image's name, or a path relative to the spec's folder.
     digest: Digest  # Of the x86-64 manifest, of the engine's image, or of the SIF.
     reproducible: bool
-    inputs: Sha256 | None = None  # Of a Dockerfile or definition file, and all that it copies.
-    layers: tuple[Layer, ...] = ()  # Lowest first. A SIF is its own only layer.
+    inputs: Sha256 | None = None  # Hash of the Dockerfile or definition file and what it copies.
+    layers: tuple[Layer, ...] = ()  # Lowest first. A SIF counts as one layer.
     variables: Mapping[Annotated[str, AfterValidator(check_variable_name)], str] = {}

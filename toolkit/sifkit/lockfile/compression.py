@@ -14,6 +14,5 @@ class CompressionSettings(Model):
     block_size: Literal[4096, 8192, 16384, 32768, 65536, 131072, 262144, 524288, 1048576]
 
 
-DEFAULT_COMPRESSION = CompressionSettings(
-    level=3, block_size=131072
-)  # docs/performance.md says why.
+# docs/performance.md explains these values.
+DEFAULT_COMPRESSION = CompressionSettings(level=3, block_size=131072)

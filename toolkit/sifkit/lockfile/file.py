@@ -1,4 +1,4 @@
-"""Locks as text. Equal locks give equal text, however the file was saved since."""
+"""Read and write lock files. Equal locks are always written as the same text."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from sifkit.lockfile.model import Lock
 
 LOCK_MARK = "# A sifkit lock."
 HEADING = f"{LOCK_MARK} To change it, edit the spec and run `sifkit lock`.\n"
-ENDING = "\n[end]\n"  # Without it, a lock that was cut short would pass for a smaller one.
+ENDING = "\n[end]\n"  # Without it, a truncated lock would look like a valid, smaller one.
 PIN_LISTS = ("system", "interpreter", "toolchain", "conda", "pypi", "files")
 MAX_SIZE = 1 << 24
 HINT = "restore it from version control, or delete it and run `sifkit lock`"
@@ -28,29 +28,26 @@ HINT = "restore it from version control, or delete it and run `sifkit lock`"
 class LockFile:
     lock: Lock
     path: Path
-    folder: Path  # What the lock's paths are relative to: the spec's folder.
-    secret_urls: Sequence[str] = ()  # The credentials that the spec has and the lock does not.
+    folder: Path  # The spec's folder. Paths in the lock are relative to it.
+    secret_urls: Sequence[str] = ()  # The spec's URLs with credentials, which the lock leaves out.
 
     def write(self) -> None:
-        way = os.path.relpath(self.folder.resolve(), self.path.resolve().parent)
-        write_atomically(
-            self.path, render(self.lock, way if _is_local(self.lock) else ".").encode()
-        )
+        folder = os.path.relpath(self.folder.resolve(), self.path.resolve().parent)
+        text = render(self.lock, folder if _uses_local_files(self.lock) else ".")
+        write_atomically(self.path, text.encode())
 
 
 def render(lock: Lock, folder: str = ".") -> str:
     """TOML with one table for each package, so that a change to it is a small diff."""
     data: dict[str, Any] = lock.dump() | ({} if folder == "." else {"folder": folder})
-    pins = [(name, pin) for name in PIN_LISTS for pin in data.pop(name, ())]
-    return HEADING + tomli_w.dumps(data) + "".join(_render_pin(*item) for item in pins) + ENDING
-
-
-def _render_pin(list_name: str, pin: dict[str, Any]) -> str:
-    return f"\n[[{list_name}]]\n{tomli_w.dumps(pin)}"
+    pins = "".join(
+        f"\n[[{name}]]\n{tomli_w.dumps(pin)}" for name in PIN_LISTS for pin in data.pop(name, ())
+    )
+    return HEADING + tomli_w.dumps(data) + pins + ENDING
 
 
 def is_lock(path: Path) -> bool:
-    """Whether `path` is one of our locks, sound or not, rather than a spec."""
+    """Whether `path` is a sifkit lock, even a damaged one, and not a spec."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -87,13 +84,13 @@ def _load(content: bytes, source: object) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         if b"\n<<<<<<< " in content:
             raise SifkitError(f"{source} has an unfinished merge in it", hint=HINT) from None
-        raise FormatError(f"{source} is not a sound lock: {error}", hint=HINT) from None
+        raise FormatError(f"{source} is not a valid lock: {error}", hint=HINT) from None
     require_version(data, 1, source)
     if data.pop("end", None) != {}:
         raise FormatError(f"{source} is cut short: its last line is not [end]", hint=HINT)
     return data
 
 
-def _is_local(lock: Lock) -> bool:
+def _uses_local_files(lock: Lock) -> bool:
     local_base = lock.base is not None and lock.base.kind != "image"
     return bool(lock.files) or local_base or any(pin.path for pin in lock.pypi)

@@ -15,12 +15,12 @@ from sifkit.spec.model import Copy, Requirements, Spec
 
 
 def end_of(day: date | None) -> datetime | None:
-    """The moment from which packages are too new for a lock that is as of `day`."""
+    """Midnight UTC after `day`. A lock made with `--as-of` uses only older packages."""
     return datetime.combine(day + timedelta(days=1), time(), UTC) if day else None
 
 
 class Target(Model):
-    """What the site's recipe said, so that the lock needs no recipe."""
+    """The facts from the site's recipe, so that building a lock needs no recipe."""
 
     lineage: tuple[Word, ...] = Field(min_length=1)
     gpus: Gpus | None = None
@@ -33,11 +33,11 @@ class FilePin(Copy):
 
 class Lock(Model):
     version: Literal[1]
-    sifkit: str  # The release that wrote it, and the image layout of that release.
-    layout: PositiveInt
+    sifkit: str  # The release that wrote the lock.
+    layout: PositiveInt  # The image layout of that release.
     python: Annotated[str, Field(pattern=r"^[23]\.[0-9]{1,2}t?$")]
     as_of: date | None = None
-    notes: tuple[str, ...] = ()  # What the site got, and why.
+    notes: tuple[str, ...] = ()  # What was chosen for the site, and why.
     warnings: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
     spec: Spec
@@ -45,8 +45,8 @@ class Lock(Model):
     packer: CompressionSettings
     base: BasePin | None = None
     system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
-    interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode when the base brings Python.
-    toolchain: tuple[CondaPin, ...] = ()  # Builds sources; fetched on need, and not in the image.
+    interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode if the base has its own Python.
+    toolchain: tuple[CondaPin, ...] = ()  # Compilers. Fetched only if needed; not in the image.
     conda: tuple[CondaPin, ...] = ()
     pypi: tuple[PypiPin, ...] = ()
     files: tuple[FilePin, ...] = ()
@@ -83,7 +83,7 @@ class Lock(Model):
         return {pin.name: pin.version for pins in (self.conda, self.pypi) for pin in pins}
 
     def summary(self) -> list[str]:
-        """What the site got, and why."""
+        """Lines that say what was chosen for the site, and why."""
         base = self.base.source if self.base else "the default base"
         counts = f"{len(self.conda)} conda and {len(self.pypi)} PyPI packages"
         return [f"Python {self.python}, {counts}, on {base}", *self.notes]

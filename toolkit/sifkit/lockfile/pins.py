@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeInt
 
 from sifkit.core.model import Model, Sha256
 
-DEFAULT_INDEX: Literal["default"] = "default"  # Whatever the building machine's settings name.
-UNKNOWN_VERSION = "0"  # Of a folder that only another package's metadata names.
+DEFAULT_INDEX: Literal["default"] = "default"  # The indexes in the build machine's settings.
+UNKNOWN_VERSION = "0"  # For a project folder that is named only in another package's metadata.
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
 
@@ -45,9 +45,9 @@ class PypiPin(Model):
     revision: str | None = None  # The branch or tag that led to the commit.
     subdirectory: str | None = None
     file: Word | None = None
-    sha256: Sha256 | None = None  # Of the file, or of the project folder's content.
+    sha256: Sha256 | None = None  # The hash of the file or the project folder.
     size: NonNegativeInt = 0
-    reproducible: bool = True  # False for whatever must be built from source.
+    reproducible: bool = True  # False if it must be built from source.
 
     @property
     def label(self) -> str:

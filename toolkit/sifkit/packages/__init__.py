@@ -1,1 +1,1 @@
-"""Fetch conda packages and wheels, and lay out their files for a prefix."""
+"""Fetch conda packages and wheels, and install their files under a prefix."""

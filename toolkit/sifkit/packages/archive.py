@@ -1,4 +1,4 @@
-"""Read a conda package as a stream, in either of its formats."""
+"""Read a conda package as a stream, in either format: .conda or .tar.bz2."""
 
 import bz2
 import json
@@ -17,7 +17,7 @@ from sifkit.core.errors import FormatError
 
 INFO_FILES = ("info/index.json", "info/paths.json", "info/link.json", "info/has_prefix")
 OLD_PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError, EOFError, StopIteration)
+READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError, EOFError, StopIteration)
 
 
 class Placeholder(NamedTuple):
@@ -57,12 +57,12 @@ class CondaArchive:
 
     @cached_property
     def noarch_python(self) -> dict[str, Any] | None:
-        """For a package that suits any Python, its instructions for installing."""
+        """The installation settings of a `noarch: python` package. None for other packages."""
         noarch: dict[str, Any] = self._json("link").get("noarch", {})
         return noarch if "python" in (noarch.get("type"), self.index.get("noarch")) else None
 
     def members(self) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-        """What is to be installed. A content can be read until the next member is asked for."""
+        """Yield the entries to install. Read each file's content before taking the next entry."""
         return (item for item in self._read("pkg") if item[0].name.partition("/")[0] != "info")
 
     def _json(self, name: str) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class CondaArchive:
                 if member.name in INFO_FILES and content:
                     files[member.name] = content.read()
                 elif not member.name.startswith("info") and files.keys() >= {*INFO_FILES[:2]}:
-                    break  # The old format is one archive, which nearly always starts with these.
+                    break  # A .tar.bz2 nearly always has its info files first.
         return files
 
     def _read(self, part: str) -> Generator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -93,13 +93,12 @@ class CondaArchive:
                 else:
                     outer = zipfile.ZipFile(file)
                     inner = outer.open(next(n for n in outer.namelist() if n.startswith(part)))
-                    file = zstandard.ZstdDecompressor().stream_reader(
-                        inner, read_across_frames=True
-                    )
+                    decompressor = zstandard.ZstdDecompressor()
+                    file = decompressor.stream_reader(inner, read_across_frames=True)
                 # Mode "r|" would copy every byte through a small buffer; we only seek forwards.
                 with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
                     while member := tar.next():
                         member.name = member.name.removeprefix("./")
                         yield member, tar.extractfile(member) if member.isreg() else None
-        except DAMAGE as error:
-            raise FormatError(f"it is not a sound conda package: {error}") from None
+        except READ_ERRORS as error:
+            raise FormatError(f"it is not a valid conda package: {error}") from None

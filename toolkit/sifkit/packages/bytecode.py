@@ -1,7 +1,7 @@
 """Bytecode for the image's own Python, made on the build host.
 
-Every file in a package has one fixed date, so ordinary date-checked bytecode is both reproducible
-and valid, and Python still notices a source file that a user binds over ours.
+All package files have one fixed date, so `.pyc` files with timestamp checks are reproducible and
+valid. If a user mounts their own `.py` file over one in the image, Python runs theirs.
 """
 
 import io
@@ -19,8 +19,8 @@ from sifkit.formats.squashfs import EPOCH
 from sifkit.packages.prefix import Prefix
 from sifkit.segments.sink import Sink
 
-# What a process compiled earlier shows in its output, so each batch gets a new process, and where
-# batches end and when they are stored depends on the package alone.
+# A process's output depends on what it compiled earlier, so each batch gets a new process. Only
+# the package decides where batches end and when they are stored, so the result is reproducible.
 BATCH_BYTES, BATCH_FILES, BATCHES_IN_FLIGHT = 2 << 20, 500, 6
 MAX_SOURCE_SIZE = 1 << 26
 
@@ -41,7 +41,7 @@ Batch = list[tuple[str, bytes]]
 
 
 class Bytecode:
-    """Adds to `sink` the bytecode of one package. `python` finds an interpreter on first need."""
+    """Adds one package's bytecode to `sink`. `python` is called only if there is work for it."""
 
     def __init__(
         self, sink: Sink, prefix: Prefix, python: Callable[[], Path], pool: Executor
@@ -60,8 +60,8 @@ class Bytecode:
         folder, _, name = path.rpartition("/__pycache__/")
         return f"{folder}/{name.removesuffix(self._suffix)}.py" if self._suffix in name else None
 
-    def notice(self, path: str, content: IO[bytes]) -> IO[bytes]:
-        """Compile `content` if it is a module, and return it unread."""
+    def compile_if_module(self, path: str, content: IO[bytes]) -> IO[bytes]:
+        """Queue a Python module for compiling. Return a file with the same content, unread."""
         if not (path.endswith(".py") and path.startswith(f"{self._library}/")):
             return content
         source = content.read()
@@ -73,7 +73,7 @@ class Bytecode:
         return io.BytesIO(source)
 
     def adopt(self, path: str, compiled: bytes, source_size: int) -> None:
-        """Store existing bytecode under our date, unless it shows that its source was another."""
+        """Store existing bytecode with our date, unless it records another size for its source."""
         if len(compiled) > 16:
             by_hash, _, size = struct.unpack_from("<3I", compiled, 4)
             if by_hash or size == source_size:

@@ -1,4 +1,4 @@
-"""Lay out a conda package for a prefix, as conda would."""
+"""Install a conda package under a prefix, as conda would."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from sifkit.packages.prefix import Prefix
 from sifkit.packages.stream import stream
 from sifkit.segments.sink import Sink, plain_mode
 
-# 440 MB of locales, in the sysroot that every compiler brings. C.UTF-8 is kept apart from them.
+# The sysroot that compilers require has 440 MB of locales. C.UTF-8 is in other files, which stay.
 UNWANTED = re.compile(r".*/sysroot/usr/lib(64)?/locale/locale-archive.*")
 
 
@@ -27,10 +27,8 @@ def install_conda(
 ) -> None:
     files = []
     for member, content in archive.members():
-        name, path = member.name, _place(archive, prefix, member.name)
-        if unwanted.fullmatch(name):
-            continue
-        if member.isdir():
+        name, path = member.name, _install_path(archive, prefix, member.name)
+        if member.isdir() or unwanted.fullmatch(name):
             continue
         files.append(path)
         if member.issym():
@@ -38,7 +36,7 @@ def install_conda(
         elif member.islnk():
             original = member.linkname.removeprefix("./")
             if not (unwanted.fullmatch(original) or _is_bytecode(original)):
-                sink.add_hard_link(path, _place(archive, prefix, original))
+                sink.add_hard_link(path, _install_path(archive, prefix, original))
         elif content and bytecode and _is_bytecode(name):
             if (source := bytecode.source_of(name)) and _ships_bytecode(archive, source, bytecode):
                 bytecode.adopt(path, content.read(), archive.sizes[source])
@@ -46,19 +44,17 @@ def install_conda(
             if placeholder := archive.placeholders.get(name):
                 content = stream(relocate(content, placeholder, prefix.path.encode()))
             if bytecode and not _ships_bytecode(archive, name, bytecode):
-                content = bytecode.notice(path, content)
+                content = bytecode.compile_if_module(path, content)
             sink.add_file(path, content, plain_mode(member.mode))
     for line in (archive.noarch_python or {}).get("entry_points", []):
         command, module, function = (word.strip() for word in re.split("[=:]", line, maxsplit=2))
-        _, script = Script(command, module, function, "console").generate(
-            prefix.executable, "posix"
-        )
+        script = Script(command, module, function, "console")
         files.append(f"{prefix.path}/bin/{command}")
-        sink.add_bytes(files[-1], script, 0o755)
+        sink.add_bytes(files[-1], script.generate(prefix.executable, "posix")[1], 0o755)
     _write_record(archive.index, files, prefix, sink)
 
 
-def _place(archive: CondaArchive, prefix: Prefix, name: str) -> str:
+def _install_path(archive: CondaArchive, prefix: Prefix, name: str) -> str:
     top, _, rest = name.partition("/")
     if archive.noarch_python is not None and top == "site-packages":
         return f"{prefix.site_packages}/{rest}"
@@ -72,7 +68,7 @@ def _is_bytecode(name: str) -> bool:
 
 
 def _ships_bytecode(archive: CondaArchive, source: str, bytecode: Bytecode) -> bool:
-    """Most compiled packages bring bytecode that needs only a new date, which saves compiling."""
+    """Whether the package has bytecode that only needs a new date. Most compiled ones do."""
     compiled = bytecode.path_for(source)
     return (
         source.endswith(".py")
@@ -83,7 +79,7 @@ def _ships_bytecode(archive: CondaArchive, source: str, bytecode: Bytecode) -> b
 
 
 def relocate(content: IO[bytes], placeholder: Placeholder, prefix: bytes) -> Iterator[bytes]:
-    """Put in the prefix. In a binary, each string is padded so that nothing after it moves."""
+    """Replace the placeholder with `prefix`. Strings in a binary are padded to keep their size."""
     old, end = placeholder.text, b"\0" if placeholder.binary else b"\n"
     strings = re.compile(re.escape(old) + rb"[^\0]*")
 
@@ -105,7 +101,7 @@ def relocate(content: IO[bytes], placeholder: Placeholder, prefix: bytes) -> Ite
 
 
 def _write_record(index: dict[str, Any], files: list[str], prefix: Prefix, sink: Sink) -> None:
-    """What tools that list a conda environment read."""
+    """Write the conda-meta record, which tools such as `conda list` read."""
     record = index | {"files": sorted(path.removeprefix(f"{prefix.path}/") for path in files)}
     name = "-".join(str(index.get(key)) for key in ("name", "version", "build"))
     sink.add_bytes(

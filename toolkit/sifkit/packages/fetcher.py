@@ -1,4 +1,4 @@
-"""Turn a pin into a file on this machine."""
+"""Find or download the file that a pin names."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,19 +32,19 @@ class PackageFetcher:
         if pin.path:
             require_unchanged(pin, self.context.folder)
             return self.context.folder / pin.path
-        if self.context.downloader.offline and (nearby := self._on_disk(pin)):
-            return nearby
+        if self.context.downloader.offline and (path := self._on_disk(pin)):
+            return path
         if url := cache.recall(self._address_key(pin)):
             try:
                 return self.context.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
             except SifkitError:
-                pass  # Files move; ask the index.
+                pass  # The file may have moved, so ask the index.
         return self.context.downloader.fetch(
             pin.label, lambda: pin.url or self._locate(pin), pin.sha256
         )
 
     def note_address(self, pin: PypiPin, url: str) -> None:
-        """Spare the first build a question to the index."""
+        """Remember the file's URL, so that the first build need not ask the index."""
         if pin.index and redact(url) == url:
             cache.remember(self._address_key(pin), url)
 
@@ -82,7 +82,7 @@ class PackageFetcher:
 
         try:
             reply = self.context.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
-            # An index on S3, such as PyTorch's, says 403 for whatever it does not have.
+            # An index on S3, such as PyTorch's, answers 403 for a package that it does not have.
             is_public = not self.context.downloader.authorization(url)
             if reply.status_code == 404 or (reply.status_code == 403 and is_public):
                 return None
@@ -97,7 +97,7 @@ class PackageFetcher:
             raise net.unreachable(url, error) from None
 
     def _on_disk(self, pin: PypiPin) -> Path | None:
-        """An index or folder of wheels on this machine serves without a network."""
+        """Look for the file in a local index or folder of wheels, which needs no network."""
         url = pin.index and self.find(pin.index, pin.name, pin.file or "", local=True)
         path = net.local_path(url) if url and url.startswith("file:") else None
         return path if path and path.is_file() and sha256_file(path) == pin.sha256 else None
@@ -109,11 +109,11 @@ class PackageFetcher:
             raise net.NotFoundError(
                 f"cannot download {pin.label}: no index in this machine's settings has {pin.file}",
                 hint="if it came from a private index, name that in PIP_EXTRA_INDEX_URL; "
-                "if it is gone upstream, use a mirror, or lock with --upgrade",
+                "if it was removed from its index, use a mirror, or lock with --upgrade",
             )
         raise net.NotFoundError(
             f"cannot download {pin.label}: the index '{pin.index}' no longer lists {pin.file}",
-            hint="it is gone upstream; use a mirror, or lock with --upgrade",
+            hint="use a mirror, or lock with --upgrade",
         )
 
     def _address_key(self, pin: PypiPin) -> str:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 ENVIRONMENT = "/opt/env"
-SYSTEM = "/opt/base"  # The default base and the tools that sifkit adds, clear of the user's pins.
+SYSTEM = "/opt/base"  # The default base and sifkit's tools, apart from the user's packages.
 SYSROOT = f"{SYSTEM}/x86_64-conda-linux-gnu/sysroot"
-SYSTEM_FOLDERS = {  # Where the usual folders lead in the default base.
+SYSTEM_FOLDERS = {  # In the default base, these folders are symlinks.
     "/bin": "/usr/bin",
     "/sbin": "/usr/sbin",
     "/lib": "/usr/lib",

@@ -26,11 +26,9 @@ def stage(
     unwanted: re.Pattern[str] = UNWANTED,
 ) -> Prefix:
     """Make `folder` a working conda environment, without bytecode."""
-    prefix, sink = Prefix(str(folder), python), FolderSink(folder)
+    prefix, sink, fetcher = Prefix(str(folder), python), FolderSink(folder), PackageFetcher(context)
     for pin in pins:
-        install_conda(
-            CondaArchive(PackageFetcher(context).conda(pin)), prefix, sink, unwanted=unwanted
-        )
+        install_conda(CondaArchive(fetcher.conda(pin)), prefix, sink, unwanted=unwanted)
     return prefix
 
 

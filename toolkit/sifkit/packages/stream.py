@@ -1,4 +1,4 @@
-"""A file to read, made from chunks as they are needed."""
+"""Read a sequence of byte chunks as if it were a file."""
 
 from collections.abc import Iterable
 from typing import IO, cast
@@ -19,5 +19,5 @@ class _ChunkReader:
 
 
 def stream(chunks: Iterable[bytes]) -> IO[bytes]:
-    """Only `read` works. Unlike `io`'s layers, it copies nothing when chunks fit the reads."""
+    """Only `read` works. Unlike `io`'s classes, it does not copy a chunk that is read whole."""
     return cast("IO[bytes]", _ChunkReader(chunks))

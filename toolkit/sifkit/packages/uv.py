@@ -1,4 +1,4 @@
-"""What uv is told about this machine, whether it resolves a spec or equips a source build."""
+"""uv's variables and index options, for resolving a spec and for installing build tools."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from sifkit.context import BuildContext
 from sifkit.core import cache
 from sifkit.spec import Requirements
 
-# These would change the result behind the lock's back, or break the Python that uv starts.
+# These would change the result in ways that the lock does not record, or break uv's Python.
 DROPPED_VARIABLES = re.compile(
     r"UV_(?!HTTP_|KEYRING_PROVIDER|CONCURRENT_).*|PYTHON(PATH|HOME)|VIRTUAL_ENV|CONDA_PREFIX"
 )
@@ -28,20 +28,19 @@ def uv_environment(context: BuildContext) -> dict[str, str]:
 def index_options(
     requirements: Requirements, context: BuildContext, *folders: Path
 ) -> dict[str, Any]:
-    """The spec's indexes and the user's own, with their credentials, for a uv.toml's [pip]."""
+    """The [pip] table of a uv.toml: the spec's and the user's indexes, with their credentials."""
     settings, address = context.settings, context.index_address
     links = [
         link if "://" in link else str(context.folder.resolve() / link)
         for link in requirements.find_links
     ]
     main = requirements.index_url or settings.index_url
-    # pip, for which most specs are written, takes the best version from any index.
+    extra = *requirements.extra_index_urls, *settings.extra_index_urls
+    # Most specs are written for pip, which takes the best version from any index.
     first_index = settings.first_index and not requirements.extra_index_urls
     options = {
         "index-url": main and address(main),
-        "extra-index-url": [
-            *map(address, (*requirements.extra_index_urls, *settings.extra_index_urls))
-        ],
+        "extra-index-url": list(map(address, extra)),
         "no-index": requirements.no_index or settings.no_index,
         "find-links": [*map(str, folders), *map(address, (*links, *settings.find_links))],
         "index-strategy": "first-index" if first_index else "unsafe-best-match",

@@ -1,4 +1,4 @@
-"""Lay out a wheel for a prefix. `installer` knows the rules; this feeds it and takes its output."""
+"""Install a wheel under a prefix, with the `installer` library."""
 
 import hashlib
 import io
@@ -28,7 +28,7 @@ from sifkit.packages.stream import stream
 from sifkit.segments.sink import Sink
 
 LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of a zip member's name and extra field.
-DAMAGE = (zipfile.BadZipFile, InstallerError, InvalidRecordEntry, KeyError, ValueError)
+READ_ERRORS = (zipfile.BadZipFile, InstallerError, InvalidRecordEntry, KeyError, ValueError)
 
 
 def install_wheel(
@@ -40,12 +40,12 @@ def install_wheel(
             wheel = _Wheel(archive, file.fileno())
             destination = _Destination(wheel, prefix, sink, bytecode)
             installer.install(wheel, destination, {"INSTALLER": b"sifkit\n"})
-    except DAMAGE as error:
-        raise FormatError(f"{file_name} is not a sound wheel: {error}") from None
+    except READ_ERRORS as error:
+        raise FormatError(f"{file_name} is not a valid wheel: {error}") from None
 
 
 class _Wheel(WheelFile):
-    """Inflates with ISA-L, thrice as fast as zlib. The lock's hash makes zip's CRCs needless."""
+    """Inflates with ISA-L, three times as fast as zlib. Skips CRCs, as the lock has a hash."""
 
     def __init__(self, archive: zipfile.ZipFile, descriptor: int) -> None:
         super().__init__(archive)
@@ -107,22 +107,26 @@ class _Destination(WheelDestination):
                 return self._write_new(scheme, name, script.read(), 0o755)
         if current is None or stream is not current[0]:
             return self._write_new(scheme, name, stream.read(), 0o644)
-        place = f"{self._folders[scheme]}/{name}"
-        content = self._bytecode.notice(place, stream) if self._bytecode else stream
-        self._sink.add_file(place, content, 0o755 if is_executable else 0o644)
+        target = f"{self._folders[scheme]}/{name}"
+        content = self._bytecode.compile_if_module(target, stream) if self._bytecode else stream
+        self._sink.add_file(target, content, 0o755 if is_executable else 0o644)
         return RecordEntry(name, current[1].hash_, current[1].size)
 
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
-        def way_to(other: Scheme) -> str | None:
-            way = posixpath.relpath(self._folders[other], self._folders[scheme])
-            return None if way == "." else f"{way}/"
+        def path_to(other: Scheme) -> str | None:
+            relative = posixpath.relpath(self._folders[other], self._folders[scheme])
+            return None if relative == "." else f"{relative}/"
 
-        with construct_record_file(records, way_to) as record:
+        with construct_record_file(records, path_to) as record:
             self._sink.add_file(f"{self._folders[scheme]}/{record_file_path}", record)
 
     def _write_new(self, scheme: str, name: str, content: bytes, mode: int) -> RecordEntry:
         self._sink.add_bytes(f"{self._folders[scheme]}/{name}", content, mode)
-        digest = urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-        return RecordEntry(name, Hash("sha256", digest), len(content))
+        return record_entry(name, content)
+
+
+def record_entry(name: str, content: bytes) -> RecordEntry:
+    digest = urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return RecordEntry(name, Hash("sha256", digest), len(content))

@@ -1,4 +1,4 @@
-"""Turn the log of a failed build into a few lines, and what to add."""
+"""Explain a failed source build: the important lines of its log, and what to add to the spec."""
 
 import re
 
@@ -7,7 +7,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
 
 LINES_SHOWN = 8
-TELLING = re.compile(r"error\b|not found|No such file|cannot find|undefined reference", re.I)
+ERROR_LINE = re.compile(r"error\b|not found|No such file|cannot find|undefined reference", re.I)
 MISSING = (
     r"fatal error: ([\w./+-]+): No such file",
     r"cannot find (-l[\w+-]+)",
@@ -16,7 +16,7 @@ MISSING = (
     r"No package '([\w.+-]+)' found",
     r"No module named '(\w+)",
 )
-# What builds often miss, and the conda package that has it.
+# Files and programs that builds often lack, and the conda package that has each.
 PROVIDERS = {
     r"mpi\.h|mpicc|mpicxx|mpif90|-lmpi": "mpich",
     r"pg_config|libpq-fe\.h": "libpq",
@@ -36,20 +36,20 @@ PROVIDERS = {
 
 def build_failure(label: str, log: str) -> SifkitError:
     lines = [line.strip() for line in log.splitlines() if line.strip()]
-    telling = [line for line in lines if TELLING.search(line) and len(line) < 400]
-    shown = list(dict.fromkeys(telling or lines))[-LINES_SHOWN:]
+    errors = [line for line in lines if ERROR_LINE.search(line) and len(line) < 400]
+    shown = list(dict.fromkeys(errors or lines))[-LINES_SHOWN:]
     path = cache.folder("memos") / f"{cache.key(label, log)[:12]}.log"
     write_atomically(path, log.encode(errors="replace"))
     return SifkitError(
         "\n  ".join([f"cannot build {label} from source:", *shown, f"(the whole log is {path})"]),
-        hint=_what_to_add("\n".join(telling)),
+        hint=_what_to_add("\n".join(errors)),
     )
 
 
 def needs_runtime(label: str) -> SifkitError:
     return SifkitError(
-        f"{label} must be compiled, and on a base that brings its own Python "
-        "that takes a container runtime, which sifkit does not use for builds",
+        f"{label} must be compiled. On a base with its own Python, "
+        "that needs a container runtime, which sifkit does not use for builds",
         hint="install it in the base, with a Dockerfile or definition file; "
         "or build its wheel in the base (`apptainer exec BASE pip wheel ...`) and list that file",
     )

@@ -1,4 +1,4 @@
-"""Build the wheel of a locked source, unless the cache has one that was built against the same."""
+"""Build the wheel of a locked source, unless the cache has one built from the same inputs."""
 
 import tarfile
 import zipfile
@@ -32,7 +32,7 @@ from sifkit.packages.source.relocation import relocate_wheel
 from sifkit.packages.wheel import install_wheel
 from sifkit.segments import FolderSink
 
-# Backends that work the version out from git take the locked one from these instead.
+# Build backends that get the version from git read the locked version from these instead.
 VERSION_VARIABLES = (
     "SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION",
     "POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS",
@@ -51,23 +51,16 @@ class BuiltWheel(NamedTuple):
 @dataclass(frozen=True)
 class SourceBuilder:
     environment: BuildEnvironment
-    wheels: Mapping[str, PypiPin]  # The image's, by name.
+    wheels: Mapping[str, PypiPin]  # The image's wheels, by name.
 
     def inputs(self, pin: PypiPin) -> object:
-        """All that the build of `pin` could depend on. `build` knows what it really does."""
+        """Everything that building `pin` could depend on. `build` records what it really uses."""
         everything = BuildNeeds(conda=True, languages=frozenset({"c", "fortran"}))
         return self._key(pin, everything, self.wheels)
 
     def build(self, pin: PypiPin) -> BuiltWheel:
-        # So adding a package to the spec compiles nothing again, unless a build could see it.
-        if last := cache.recall(self._key(pin, BuildNeeds(), ["last"])):
-            known = cache.recall(
-                self._key(pin, BuildNeeds.parse(last[0], pin.label), last[1]) + ".wheel"
-            )
-            wheel = known and BuiltWheel(*known)
-            if wheel and wheel.path.is_file() and sha256_file(wheel.path) == wheel.sha256:
-                cache.touch(wheel.path)
-                return BuiltWheel(*known)
+        if cached := self._recall(pin):
+            return cached
         progress.note(f"Building {pin.label} from source")
         try:
             wheel, needs, used = self.environment.run(
@@ -76,14 +69,25 @@ class SourceBuilder:
         except NoCompilerError:
             raise needs_runtime(pin.label) from None
         except process.CommandError as error:
-            if self.environment.context.downloader.offline and "network" in error.output.lower():
-                self.environment.context.downloader.require_network(
-                    f"get the tools that build {pin.label}"
-                )
+            downloader = self.environment.context.downloader
+            if downloader.offline and "network" in error.output.lower():
+                downloader.require_network(f"get the tools that build {pin.label}")
             raise build_failure(pin.label, error.output) from None
         cache.remember(self._key(pin, needs, used) + ".wheel", wheel)
         cache.remember(self._key(pin, BuildNeeds(), ["last"]), [needs.dump(), used])
-        return BuiltWheel(*wheel)
+        return wheel
+
+    def _recall(self, pin: PypiPin) -> BuiltWheel | None:
+        """Compare only what the last build used, so that unrelated packages cause no rebuild."""
+        if not (last := cache.recall(self._key(pin, BuildNeeds(), ["last"]))):
+            return None
+        needs, used = BuildNeeds.parse(last[0], pin.label), last[1]
+        if known := cache.recall(self._key(pin, needs, used) + ".wheel"):
+            wheel = BuiltWheel(*known)
+            if wheel.path.is_file() and sha256_file(wheel.path) == wheel.sha256:
+                cache.touch(wheel.path)
+                return wheel
+        return None
 
     def _key(self, pin: PypiPin, needs: BuildNeeds, used: Iterable[str]) -> str:
         source = pin.name, pin.version, pin.commit, pin.sha256, pin.subdirectory
@@ -104,9 +108,8 @@ class SourceBuilder:
             cwd: str | None = None,
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
-            process.run(
-                cmd, env={**workspace.variables, **variables, **(extra_environ or {})}, cwd=source
-            )
+            env = {**workspace.variables, **variables, **(extra_environ or {})}
+            process.run(cmd, env=env, cwd=source)
 
         try:
             self._install_image_wheels(workspace.needs.packages, workspace, used)
@@ -137,13 +140,13 @@ class SourceBuilder:
         else:
             folder = _extract(PackageFetcher(context).pypi(pin), folder)
         if not (source := (folder / (pin.subdirectory or "")).resolve()).is_relative_to(folder):
-            raise FormatError(f"its subdirectory {pin.subdirectory} leads out of its source")
+            raise FormatError(f"its subdirectory {pin.subdirectory} is outside its source")
         return source
 
     def _install_requirements(
         self, requirements: Iterable[str], workspace: Workspace, used: set[str]
     ) -> None:
-        """What is compiled must fit the image's numpy or torch, so the image's own come first."""
+        """Prefer the image's wheels, because compiled code must match its numpy or torch."""
         missing = []
         for requirement in map(Requirement, requirements):
             name, allows = canonicalize_name(requirement.name), requirement.specifier.contains
@@ -153,11 +156,8 @@ class SourceBuilder:
                     self._install_image_wheels([name], workspace, used)
                 used.add(name)
             present = _installed(name, workspace)
-            if (
-                requirement.extras
-                or requirement.url
-                or not (present and allows(present.version, prereleases=True))
-            ):
+            is_met = present and allows(present.version, prereleases=True)
+            if requirement.extras or requirement.url or not is_met:
                 missing.append(str(requirement))
         self.environment.install(missing, workspace)
 
@@ -169,10 +169,8 @@ class SourceBuilder:
             if name in used or not (pin := self.wheels.get(name)):
                 continue
             used.add(name)
-            wheel, sink = (
-                PackageFetcher(self.environment.context).pypi(pin),
-                FolderSink(Path(workspace.venv.path)),
-            )
+            wheel = PackageFetcher(self.environment.context).pypi(pin)
+            sink = FolderSink(Path(workspace.venv.path))
             install_wheel(wheel, pin.file or "", workspace.venv, sink)
             installed = _installed(name, workspace)
             for line in (installed and installed.requires) or ():
@@ -202,6 +200,6 @@ def _extract(archive: Path, folder: Path) -> Path:
                     if member.external_attr >> 16 & 0o111:
                         path.chmod(0o755)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise FormatError(f"it is not a sound source archive: {error}") from None
+        raise FormatError(f"it is not a valid source archive: {error}") from None
     top = list(folder.glob("*"))
     return top[0] if len(top) == 1 and top[0].is_dir() else folder

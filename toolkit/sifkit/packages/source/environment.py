@@ -1,6 +1,6 @@
-"""Where a source's build backend runs: on the host, but among the image's own programs.
+"""Run a source's build backend on the host, with the image's own programs.
 
-A build starts with Python alone, and is repeated with more for as long as it shows a want.
+A build starts with Python alone. If it turns out to need more, that is added and it runs again.
 """
 
 import os
@@ -32,14 +32,15 @@ from sifkit.spec import Requirements
 
 T = TypeVar("T")
 
-# All that a build sees of the host. Its mpicc or pg_config would lead to libraries the image lacks.
+# The only host programs that a build can run. Others, such as mpicc or pg_config, would make it
+# link to libraries that the image does not have.
 HOST_PROGRAMS = """
     awk basename bash bzip2 cat chmod cmp comm cp curl cut date dd diff dirname echo egrep env expr
     false fgrep file find getconf git grep gzip head hostname id install ln ls mkdir mktemp mv nproc
     od patch perl printf pwd readlink realpath rm rmdir sed seq sh sleep sort ssh stat tail tar tee
     test touch tr true uname uniq unzip wc wget which xargs xz
 """
-# Modules that old setup.py files take for granted, and what still has them.
+# Modules that old setup.py files import without declaring, and a package that has each.
 REMOVED_MODULES = {"pkg-resources": "setuptools<81"}
 DOCUMENTATION = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
 FOR_RUN_TIME_ONLY = re.compile(r"PATH|HOME|TMPDIR|LD_.*|PYTHON.*")
@@ -50,30 +51,30 @@ class BuildNeeds(Model):
 
     conda: bool = False
     languages: frozenset[str] = frozenset()
-    packages: frozenset[str] = frozenset()  # From pip, imported though not asked for.
+    packages: frozenset[str] = frozenset()  # pip packages that it imports but does not declare.
 
 
 class NoCompilerError(SifkitError):
-    """A build called a compiler, and the environment has none."""
+    """A build called a compiler, but the lock has none."""
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """One attempt's folder, and a virtual environment of its own on top of conda's."""
+    """The folder of one build attempt, with its own virtual environment on top of conda's."""
 
     needs: BuildNeeds
     folder: Path
     venv: Prefix
     conda: Prefix
     variables: Mapping[str, str]
-    staged: Sequence[str]  # The paths that stand for the image's environment.
+    staged: Sequence[str]  # Host paths that become the image's environment in the built wheel.
 
 
 @dataclass
 class BuildEnvironment:
     python: str
     conda: Sequence[CondaPin]
-    toolchain: Sequence[CondaPin]  # Compilers or, if the base brings Python, a stand-in for that.
+    toolchain: Sequence[CondaPin]  # Compilers, or a conda Python if the base has its own Python.
     requirements: Requirements
     before: datetime | None
     context: BuildContext
@@ -84,15 +85,16 @@ class BuildEnvironment:
         return [[pin.sha256 for pin in pins] for pins in self._pins(needs)], self._variables
 
     def run(self, job: Callable[[Workspace], T], needs: BuildNeeds, known: Collection[str]) -> T:
-        """The result of `job`, once it wants no more. `known` packages can be had from pip."""
+        """Run `job` and return its result.
+
+        If it lacks a compiler, conda's packages or a pip package in `known`, add that and retry.
+        """
         while True:
             with cache.scratch() as folder:
                 workspace = self._prepare(needs, folder.resolve())
                 try:
-                    self.install(
-                        [REMOVED_MODULES[name] for name in needs.packages & REMOVED_MODULES.keys()],
-                        workspace,
-                    )
+                    removed = needs.packages & REMOVED_MODULES.keys()
+                    self.install([REMOVED_MODULES[name] for name in removed], workspace)
                     result = job(workspace)
                 except process.CommandError as error:
                     if (more := self._needs_after(workspace, error.output, known)) == needs:
@@ -142,11 +144,8 @@ class BuildEnvironment:
 
     @property
     def _variables(self) -> dict[str, str]:
-        return {
-            k: v
-            for k, v in self.requirements.variables.items()
-            if not FOR_RUN_TIME_ONLY.fullmatch(k)
-        }
+        variables = self.requirements.variables.items()
+        return {name: text for name, text in variables if not FOR_RUN_TIME_ONLY.fullmatch(name)}
 
     def _prepare(self, needs: BuildNeeds, folder: Path) -> Workspace:
         if needs.languages and re.search(r"[\s,:]", str(folder)):
@@ -160,9 +159,8 @@ class BuildEnvironment:
         venv, commands, host = folder / "venv", folder / "commands", folder / "host"
         for path in (venv / "bin", commands, host, folder / "home", folder / "tmp"):
             path.mkdir(parents=True)
-        (venv / "pyvenv.cfg").write_text(
-            f"home = {conda}/bin\ninclude-system-site-packages = true\n"
-        )
+        settings = f"home = {conda}/bin\ninclude-system-site-packages = true\n"
+        (venv / "pyvenv.cfg").write_text(settings)
         for name in ("python", "python3"):
             (venv / "bin" / name).symlink_to(conda / "bin/python")
         for name in HOST_PROGRAMS.split():
@@ -186,11 +184,9 @@ class BuildEnvironment:
             "CMAKE_BUILD_PARALLEL_LEVEL": str(process.CORES),
             "PKG_CONFIG_LIBDIR": f"{conda}/lib/pkgconfig:{conda}/share/pkgconfig",
             **self.context.downloader.network.variables,
-            **{
-                name: text.replace(ENVIRONMENT, str(conda))
-                for name, text in self._variables.items()
-            },
         }
+        for name, text in self._variables.items():
+            variables[name] = text.replace(ENVIRONMENT, str(conda))
         prefixes = Prefix(str(venv), self.python), Prefix(str(conda), self.python)
         staged = [str(path) for path in (venv, conda, tools)]
         return Workspace(needs, folder, *prefixes, variables, staged)
