@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit import bases
+from sifkit.bases.system import SystemPackage, SystemPackages
 from tests.bases.making import merge, refused
 from tests.support.commands import run
 from tests.support.rootfs import folder, layer, program, symlink, system_layer
@@ -116,8 +117,8 @@ def test_dpkgs_packages():
     )
     release = 'ID=ubuntu\nVERSION_ID="24.04"\n'
     found = survey(LIBC | {"var/lib/dpkg/status": status, "etc/os-release": release})
-    packages = (bases.SystemPackage("zlib1g", "1:1.3", "amd64"),)
-    assert found.system_packages == bases.SystemPackages("ubuntu", "24.04", packages, ())
+    packages = (SystemPackage("zlib1g", "1:1.3", "amd64"),)
+    assert found.system_packages == SystemPackages("ubuntu", "24.04", packages, ())
     assert "no package database" in survey(LIBC).system_packages.unseen[0]
 
 

@@ -1,17 +1,14 @@
 """Bases other than the default: a registry image, a SIF, a Dockerfile or a definition file."""
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
-from sifkit.bases.python import BasePython, Distribution
-from sifkit.bases.system import BaseContents, SystemPackage, SystemPackages, read_contents
+from sifkit.bases.python import BasePython
+from sifkit.bases.system import BaseContents, read_contents
 
 survey = read_contents  # The old name, until its callers have moved.
 
 __all__ = [
     "BaseContents",
     "BasePython",
-    "Distribution",
-    "SystemPackage",
-    "SystemPackages",
     "is_current",
     "layers",
     "pin",
