@@ -12,7 +12,7 @@ from sifkit.core.process import CORES
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader, NetworkSettings
 from sifkit.segments import SegmentCache
-from sifkit.settings import MirrorSettings
+from sifkit.settings import MirrorSettings, read_settings
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class BuildContext:
         fresh: bool = False,
     ) -> Iterator[Self]:
         """Yield a context that follows the user's pip, uv and conda settings."""
-        settings = MirrorSettings.read(folder)
+        settings = read_settings(folder)
         downloader = Downloader(
             offline=offline,
             secret_urls=[*secret_urls, *settings.addresses],
