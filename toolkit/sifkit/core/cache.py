@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import atomic_output, hold
+from sifkit.core.files import atomic_output, lock_file
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ def scratch() -> Iterator[Path]:
         path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder("scratch")))
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            hold(descriptor, fcntl.LOCK_EX)
+            lock_file(descriptor, fcntl.LOCK_EX)
             yield path
         finally:
             remove(path)
@@ -112,7 +112,7 @@ def in_use() -> Iterator[None]:
     """Keep every other process from pruning the cache."""
     descriptor = os.open(folder("."), os.O_RDONLY)
     try:
-        hold(descriptor, fcntl.LOCK_SH)
+        lock_file(descriptor, fcntl.LOCK_SH)
         yield
     finally:
         os.close(descriptor)

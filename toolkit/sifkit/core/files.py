@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and their hashes."""
+"""Write files atomically, lock them, hash them and copy parts of them."""
 
 import fcntl
 import glob
@@ -7,6 +7,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,14 +18,12 @@ from sifkit.core.errors import SifkitError
 def atomic_output(
     path: Path, *, mode: int = 0o666, sync: bool = True, replace: bool = True
 ) -> Iterator[BinaryIO]:
-    """Yield a file that takes the name `path` only if the block succeeds.
+    """Yield a file that gets the name `path` only if the block succeeds.
 
-    An earlier file is replaced, never rewritten, so a job that has it mounted keeps its bytes.
-    Without `replace`, the first writer to finish keeps the name.
-    What a killed writer left behind is removed by the next one.
+    An existing file is replaced and never rewritten, so a job that has mounted it keeps its bytes.
+    If `replace` is false, an existing file is kept. Temporary files of killed writers are removed.
     """
-    if path.exists() and not path.is_file():
-        raise SifkitError(f"cannot write {path}: it is not a regular file", hint="name a file")
+    require_regular_file(path)
     stem = f".{path.name[:100]}."
     for leftover in path.parent.glob(f"{glob.escape(stem)}*.partial"):
         if is_abandoned(leftover):
@@ -33,13 +32,10 @@ def atomic_output(
     try:
         file = open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
-        raise SifkitError(
-            f"cannot write {path}: {error.strerror}",
-            hint="choose a folder that exists and that you can write to",
-        ) from None
+        raise cannot_write(path, error) from None
     try:
         with file:
-            hold(file.fileno(), fcntl.LOCK_EX)
+            lock_file(file.fileno())
             yield file
             file.flush()
             if sync:
@@ -51,7 +47,7 @@ def atomic_output(
 
 
 def _link_if_free(file: Path, name: Path) -> bool:
-    """Whether `name` now names something; not so on a file system without hard links."""
+    """Return whether `name` exists afterwards. It may not if the file system has no hard links."""
     with suppress(OSError):
         name.hardlink_to(file)
     return name.exists()
@@ -62,30 +58,52 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         file.write(content)
 
 
-def hold(descriptor: int, kind: int) -> None:
-    """Lock an open file until it is closed. Some cluster file systems have no locks to give."""
+def require_regular_file(path: Path) -> None:
+    """Refuse to write to an existing folder, device or pipe."""
+    if path.exists() and not path.is_file():
+        raise SifkitError(f"cannot write {path}: it is not a regular file", hint="name a file")
+
+
+def cannot_write(path: Path, error: OSError) -> SifkitError:
+    hint = "choose a folder that exists and that you can write to"
+    return SifkitError(f"cannot write {path}: {error.strerror}", hint=hint)
+
+
+def lock_file(descriptor: int, kind: int = fcntl.LOCK_EX) -> None:
+    """Lock an open file until it is closed. Does nothing on a file system without locks."""
     with suppress(OSError):
         fcntl.flock(descriptor, kind)
 
 
+def open_locked(path: Path) -> BufferedRandom:
+    """Open or create `path` for reading and writing, and wait for its lock.
+
+    The process that had the lock may have renamed or removed the file, or removed its folder.
+    They are then created again.
+    """
+    while True:
+        with suppress(FileExistsError):
+            path.parent.mkdir()
+        with (
+            suppress(FileNotFoundError),
+            open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file,
+        ):
+            lock_file(file.fileno())
+            if os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                return open(os.dup(file.fileno()), "r+b")
+
+
 def is_abandoned(path: Path) -> bool:
-    """Whether it is certain that no living process holds `path`."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True
+    """Whether it is certain that no running process has locked `path`."""
+    with suppress(OSError), path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def sha256_file(path: Path) -> str:
     digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:  # file_digest's buffer costs more than a small file.
+    with path.open("rb", buffering=0) as file:  # hashlib.file_digest is slower for small files.
         while data := file.read(1 << 16):
             digest.update(data)
     return digest.hexdigest()
@@ -109,13 +127,18 @@ def sha256_range(descriptor: int, offset: int, size: int) -> str:
 def copy_range(source: int, offset: int, size: int, target: int, position: int) -> None:
     """Copy bytes between open files, inside the kernel where the file systems allow it."""
     done = 0
-    with suppress(OSError, AttributeError):  # A real fault recurs in the plain copy below.
+    with suppress(OSError, AttributeError):  # The plain copy below reports any real error.
         while done < size and (
             step := os.copy_file_range(source, target, size - done, offset + done, position + done)
         ):
             done += step
     for data in read_range(source, offset + done, size - done):
-        view = memoryview(data)
-        while view:
-            step = os.pwrite(target, view, position + done)
-            view, done = view[step:], done + step
+        done += write_at(target, data, position + done)
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> int:
+    """Write all of `data` at `offset`, and return its size."""
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+    return done

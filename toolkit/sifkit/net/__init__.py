@@ -1,8 +1,10 @@
-"""HTTP, and downloads that are resumed, checked and cached."""
+"""HTTP requests, the retry policy, and downloads that are resumed, checked and cached."""
 
 from sifkit.net.download import Downloader, local_path
-from sifkit.net.failures import NotFoundError, hint_for, refusal, unreachable
-from sifkit.net.settings import CA_VARIABLES, TIMEOUT, NetworkSettings, ca_bundle, session
+from sifkit.net.failures import NotFoundError, TransientError, download_error, hint_for, unreachable
+from sifkit.net.settings import CA_VARIABLES, TIMEOUT, NetworkSettings, ca_bundle
+
+refusal = download_error
 
 __all__ = [
     "CA_VARIABLES",
@@ -10,10 +12,10 @@ __all__ = [
     "Downloader",
     "NetworkSettings",
     "NotFoundError",
+    "TransientError",
     "ca_bundle",
+    "download_error",
     "hint_for",
     "local_path",
-    "refusal",
-    "session",
     "unreachable",
 ]

@@ -1,9 +1,9 @@
 """Downloads that are resumed, checked and cached."""
 
-import fcntl
 import hashlib
 import os
-import time
+import shutil
+import threading
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -16,8 +16,9 @@ from urllib.parse import unquote, urlsplit
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError, redact
-from sifkit.core.files import hold, sha256_file
-from sifkit.net.failures import NotFoundError, refusal, unreachable
+from sifkit.core.files import open_locked, sha256_file
+from sifkit.net import failures
+from sifkit.net.retry import retry
 from sifkit.net.settings import TIMEOUT, NetworkSettings
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class Downloader:
     """Fetches files into the cache. Threads may share one.
 
-    Locks hold no credentials, so they are put back from the `secret_urls` that the user gave.
+    URLs in a lock have no credentials. They are taken from `secret_urls`, which the user gave.
     """
 
     def __init__(
@@ -37,8 +38,9 @@ class Downloader:
         secret_urls: Iterable[str] = (),
         network: NetworkSettings | None = None,
     ) -> None:
-        self.offline, self.network, self._cancelled = offline, network or NetworkSettings(), False
-        # The longest first, since each index on a host may have a login of its own.
+        self.offline, self.network = offline, network or NetworkSettings()
+        self._cancelled = threading.Event()
+        # The longest URL comes first, because each index on a host may have its own login.
         secrets = sorted(secret_urls, key=lambda url: -len(redact(url)))
         self._secrets = [(redact(url), url) for url in secrets if redact(url) != url]
 
@@ -47,8 +49,8 @@ class Downloader:
         return self.network.session()
 
     def cancel(self) -> None:
-        """Stop the downloads of every thread. What they have received is kept."""
-        self._cancelled = True
+        """Stop the downloads of every thread. The bytes that they have received are kept."""
+        self._cancelled.set()
 
     def require_network(self, purpose: str) -> None:
         if self.offline:
@@ -58,13 +60,15 @@ class Downloader:
             )
 
     def with_credentials(self, url: str) -> str:
+        """Add the credentials of the secret URL that `url` starts with, or else of its host."""
         if redact(url) == url:
             for public, secret in self._secrets:
                 if url == public:
                     return secret
-                # A token right after the host is conda's, and means nothing to an index there.
-                has_tail = urlsplit(public).path.strip("/") and "?" not in secret
-                if has_tail and url.startswith(start := f"{public.rstrip('/')}/"):
+                # A token directly after the host is for conda. A Python index there cannot use it.
+                is_prefix = urlsplit(public).path.strip("/") and "?" not in secret
+                start = f"{public.rstrip('/')}/"
+                if is_prefix and url.startswith(start):
                     return f"{secret.rstrip('/')}/{url.removeprefix(start)}"
         wanted = urlsplit(url)
         for known in (urlsplit(secret) for _, secret in self._secrets):
@@ -74,24 +78,27 @@ class Downloader:
         return url
 
     def authorization(self, url: str) -> str | None:
-        """The header that logs in at `url`, from an address with credentials or from `.netrc`."""
+        """The Authorization header for `url`, from a URL with credentials or from `.netrc`."""
         from requests.utils import get_netrc_auth
 
         parts = urlsplit(self.with_credentials(url))
-        given = parts.username, parts.password
         login = None if parts.password else get_netrc_auth(url)
-        if not login and any(given):
-            login = unquote(given[0] or ""), unquote(given[1] or "")
-        return login and f"Basic {b64encode(':'.join(login).encode()).decode()}"
+        if not login and (parts.username or parts.password):
+            login = unquote(parts.username or ""), unquote(parts.password or "")
+        return f"Basic {b64encode(':'.join(login).encode()).decode()}" if login else None
 
-    def get(self, url: str, headers: Mapping[str, str], **options: Any) -> "requests.Response":
-        def log_in(request: "requests.PreparedRequest") -> "requests.PreparedRequest":
-            if "Authorization" not in headers and (login := self.authorization(url)):
-                request.headers["Authorization"] = login
-            return request
+    def request(self, method: str, url: str, **options: Any) -> "requests.Response":
+        """Send a request, with retries, and read the whole reply."""
 
-        address = self.with_credentials(url)
-        return self.session.get(address, headers=headers, auth=log_in, timeout=TIMEOUT, **options)
+        def attempt() -> "requests.Response":
+            with send_once(self.session, method, url, **options) as reply:
+                return reply
+
+        return retry(attempt, cancelled=self._cancelled)
+
+    def get(self, url: str, headers: Mapping[str, str]) -> "requests.Response":
+        """Like `request`, with the user's credentials for that URL."""
+        return self.request("GET", **self._with_login(url, headers))
 
     def fetch(
         self,
@@ -101,75 +108,104 @@ class Downloader:
         *,
         headers: Callable[[], Mapping[str, str]] = dict,
     ) -> Path:
-        """Return a file with this hash; only if it is not cached are `locate` and `headers` called.
+        """Return the cached file with this hash. Its name is its hash.
 
-        With no hash the content is taken on trust, and the name of the result is its hash.
+        `locate` and `headers` are called only if the file must be downloaded. If `sha256` is None,
+        the file is always downloaded, and any content is accepted.
         """
         folder = cache.folder("downloads")
-        if sha256 and _is_sound(folder / sha256):
+        if sha256 and _is_cached(folder / sha256):
             return folder / sha256
         self.require_network(f"download {name}")
         url = locate()
         partial = folder / f"{sha256 or cache.key(url)}.resume"
-        with _claim(partial) as file:
-            if sha256 and _is_sound(folder / sha256):  # Another build fetched it meanwhile.
+        with open_locked(partial) as file:
+            if sha256 and _is_cached(folder / sha256):  # Another build fetched it meanwhile.
                 partial.unlink()
                 return folder / sha256
-            resumed = file.seek(0, os.SEEK_END) > 0
-            if resumed and not sha256:
+            if not sha256:  # Nothing could prove that an earlier part is right.
                 file.truncate(0)
-            actual = self._download(name, url, headers, file)
-            if resumed and sha256 and actual != sha256:  # The fault may lie in the older part.
-                file.truncate(0)
+            resumed = _size(file) > 0
+            try:
                 actual = self._download(name, url, headers, file)
+                if resumed and actual != sha256:  # The earlier part may be the wrong one.
+                    file.truncate(0)
+                    actual = self._download(name, url, headers, file)
+            except BaseException:
+                if not _size(file):
+                    partial.unlink(missing_ok=True)
+                raise
             if sha256 and actual != sha256:
                 partial.unlink()
                 raise SifkitError(
                     f"{name} from {redact(url)} has SHA-256 {actual}, but {sha256} was expected",
-                    hint="the server or a proxy sends other bytes than were locked; "
+                    hint="the server or a proxy sends a file that differs from the locked one; "
                     "if the new file is right, lock again with --upgrade",
                 )
             file.flush()
             return partial.replace(folder / actual)
 
+    def _with_login(self, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
+        """The arguments of a request that logs in, unless `headers` already does."""
+
+        def log_in(request: "requests.PreparedRequest") -> "requests.PreparedRequest":
+            if "Authorization" not in headers and (login := self.authorization(url)):
+                request.headers["Authorization"] = login
+            return request
+
+        return {"url": self.with_credentials(url), "headers": headers, "auth": log_in}
+
     def _download(
         self, name: str, url: str, headers: Callable[[], Mapping[str, str]], file: BufferedRandom
     ) -> str:
-        """Append the rest of `url` to `file`, for as long as attempts make progress."""
+        """Append the rest of `url` to `file`, and return the hash of the whole file."""
         if url.startswith("file:"):
             return _copy_local(name, url, file)
-        import requests
-
-        failures = 0
-        while True:
-            before = file.seek(0, os.SEEK_END)
-            try:
-                return self._attempt(name, url, headers(), file)
-            except requests.RequestException as error:
-                failures = 0 if file.tell() > before else failures + 1
-                if failures >= 2:  # The session has retried each of them too.
-                    raise unreachable(url, error) from None
-                time.sleep(0.5 * failures)
+        return retry(
+            lambda: self._attempt(name, url, headers(), file),
+            received=lambda: _size(file),
+            cancelled=self._cancelled,
+        )
 
     def _attempt(
         self, name: str, url: str, headers: Mapping[str, str], file: BufferedRandom
     ) -> str:
         headers = {**headers, "Accept-Encoding": "identity"}
-        if file.tell():
-            headers["Range"] = f"bytes={file.tell()}-"
-        with self.get(url, headers, stream=True) as reply:
+        if size := _size(file):
+            headers["Range"] = f"bytes={size}-"
+        with send_once(self.session, "GET", stream=True, **self._with_login(url, headers)) as reply:
             if reply.status_code == 200:
                 file.truncate(0)
-            elif reply.status_code not in (206, 416):  # With 416, nothing was left to send.
-                raise refusal(name, url, reply.status_code)
+            elif reply.status_code not in (206, 416):  # 416 means that the file is complete.
+                raise failures.download_error(name, url, reply.status_code)
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256")
             for data in reply.iter_content(1 << 20) if reply.ok else ():
-                if self._cancelled:
+                if self._cancelled.is_set():
                     raise CancelledError
                 digest.update(data)
                 file.write(data)
         return digest.hexdigest()
+
+
+@contextmanager
+def send_once(
+    session: "requests.Session", method: str, url: str, **options: Any
+) -> Iterator["requests.Response"]:
+    """Yield the reply. Raises TransientError if the server is busy or the connection is lost."""
+    import requests
+
+    try:
+        with session.request(method, url, timeout=TIMEOUT, **options) as reply:
+            if reply.status_code in failures.TRANSIENT_STATUSES:
+                raise failures.TransientError(
+                    f"{redact(url)} answers with HTTP {reply.status_code}",
+                    status=reply.status_code,
+                    retry_after=failures.parse_retry_after(reply.headers.get("Retry-After", "")),
+                )
+            yield reply
+    except (requests.RequestException, ValueError) as error:
+        raise failures.unreachable(url, error) from None
 
 
 def local_path(url: str) -> Path:
@@ -177,41 +213,25 @@ def local_path(url: str) -> Path:
     return Path(unquote(urlsplit(url).path))
 
 
-def _is_sound(path: Path) -> bool:
+def _is_cached(path: Path) -> bool:
     if path.is_file() and sha256_file(path) == path.name:
         cache.touch(path)
         return True
     return False
 
 
-@contextmanager
-def _claim(path: Path) -> Iterator[BufferedRandom]:
-    """Open `path` for appending, once no other process is writing it. It is not left empty."""
-    while True:
-        with path.open("a+b") as file:
-            hold(file.fileno(), fcntl.LOCK_EX)
-            if _is_named(file, path):
-                try:
-                    yield file
-                finally:
-                    if _is_named(file, path) and not file.seek(0, os.SEEK_END):
-                        path.unlink()
-                return
-
-
-def _is_named(file: BufferedRandom, path: Path) -> bool:
-    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
+def _size(file: BufferedRandom) -> int:
+    return file.seek(0, os.SEEK_END)
 
 
 def _copy_local(name: str, url: str, file: BufferedRandom) -> str:
-    path, digest = local_path(url), hashlib.sha256()
+    path = local_path(url)
     if not path.is_file():
-        raise NotFoundError(
-            f"cannot read {name}: there is no {path}", hint="put it back, or lock again"
-        )
-    file.truncate(0)
+        hint = "put it back, or lock again"
+        raise failures.NotFoundError(f"cannot read {name}: there is no {path}", hint=hint)
+    file.seek(0)
+    file.truncate()
     with path.open("rb") as source:
-        while data := source.read(1 << 20):
-            digest.update(data)
-            file.write(data)
-    return digest.hexdigest()
+        shutil.copyfileobj(source, file)
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,44 +1,71 @@
-"""What to tell the user when a server cannot be reached, or says no."""
+"""The errors for a server that cannot be reached or that refuses a request."""
+
+import re
+import time
+from dataclasses import KW_ONLY, dataclass
 
 from sifkit.core.errors import SifkitError, redact
 
 CA_HINT = "if your network has its own certificate authority, name it in SSL_CERT_FILE"
 LOGIN_HINT = "give that host's credentials in ~/.netrc, or in your pip, uv or conda settings"
 NETWORK_HINT = "check the network connection and any proxy settings, then try again"
+LOGIN_FAILURE = "401 Unauthorized|403 Forbidden|could not read Username|Authentication failed"
+TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class NotFoundError(SifkitError):
     """The server no longer has a file."""
 
 
+@dataclass(eq=False)
+class TransientError(SifkitError):
+    """A failure after which the same request may succeed."""
+
+    message: str
+    _: KW_ONLY
+    hint: str | None = "try again later"
+    status: int | None = None  # The HTTP status, if the server answered.
+    retry_after: float = 0  # The seconds that the server asked us to wait.
+    given_up: bool = False  # Set by `retry`, so that an outer `retry` does not start again.
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def unreachable(url: str, error: Exception) -> SifkitError:
-    """Word a failed request by its root cause, not by the layers that wrap it."""
+    """The error for a failed connection. It quotes the root cause of `error`."""
     import ssl
 
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
+    message = f"cannot reach {redact(url)}: {redact(str(cause))}"
     hint = CA_HINT if isinstance(cause, ssl.SSLError) else NETWORK_HINT
-    return SifkitError(f"cannot reach {redact(url)}: {redact(str(cause))}", hint=hint)
+    if isinstance(error, ValueError) or isinstance(cause, ssl.SSLCertVerificationError):
+        return SifkitError(message, hint=hint)  # A bad URL or certificate stays bad.
+    return TransientError(message, hint=hint)
 
 
-def refusal(name: str, url: str, status: int) -> SifkitError:
+def download_error(name: str, url: str, status: int) -> SifkitError:
     message = f"cannot download {name}: {redact(url)} answers with HTTP {status}"
     if status in (404, 410):
-        return NotFoundError(
-            message, hint="it is gone upstream; use a mirror, or lock with --upgrade"
-        )
+        hint = "the server no longer has it; use a mirror, or lock with --upgrade"
+        return NotFoundError(message, hint=hint)
     return SifkitError(message, hint=LOGIN_HINT if status in (401, 403) else "try again later")
 
 
-def hint_for(complaint: str) -> str:
-    """The next step, given what uv, rattler or git said about a failed request."""
-    if "certificate" in complaint.lower():
+def hint_for(output: str) -> str:
+    """The next step for the user, given what uv, rattler or git printed about a failed request."""
+    if "certificate" in output.lower():
         return CA_HINT
-    signs = (
-        "401 Unauthorized",
-        "403 Forbidden",
-        "could not read Username",
-        "Authentication failed",
-    )
-    return LOGIN_HINT if any(sign in complaint for sign in signs) else NETWORK_HINT
+    return LOGIN_HINT if re.search(LOGIN_FAILURE, output) else NETWORK_HINT
+
+
+def parse_retry_after(header: str) -> float:
+    """The seconds in a Retry-After header, which holds a number or a date. 0 if it has neither."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    if re.fullmatch("[0-9]{1,9}", header):
+        return int(header)
+    date = parsedate_tz(header)
+    return mktime_tz(date) - time.time() if date and 1970 <= date[0] < 3000 else 0

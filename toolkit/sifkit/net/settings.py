@@ -1,4 +1,4 @@
-"""The way out of this machine, told alike to requests, uv, rattler and git."""
+"""Proxies and certificate authorities, the same for requests, uv, rattler and git."""
 
 import hashlib
 import os
@@ -28,21 +28,20 @@ CA_VARIABLES = (
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """Proxies and certificate authorities, beyond those that the usual variables name."""
+    """Proxies and certificates that are used in addition to those in environment variables."""
 
     proxies: Mapping[str, str] = field(default_factory=dict, repr=False)  # By scheme.
     certificates: Sequence[str] = ()
 
     @cached_property
     def ca_bundle(self) -> str | None:
-        """One file with the system's authorities and all of the user's: each library takes one."""
+        """One file with the system's and the user's certificates. Each library accepts only one."""
         import ssl
 
         system = ssl.get_default_verify_paths().openssl_cafile
         named = [*self.certificates, *(os.environ.get(name, "") for name in CA_VARIABLES)]
-        if not (
-            own := [path for path in named if os.path.isfile(path) and os.access(path, os.R_OK)]
-        ):
+        own = [path for path in named if os.path.isfile(path) and os.access(path, os.R_OK)]
+        if not own:
             return system if os.path.isfile(system) else None
         if not os.path.isfile(system):
             from requests.utils import DEFAULT_CA_BUNDLE_PATH as system
@@ -56,22 +55,20 @@ class NetworkSettings:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        """What another program needs in its environment to take this route."""
+        """The environment variables that give these settings to another program."""
         from urllib.request import getproxies_environment
 
         proxies = getproxies_environment()
         if proxies.keys().isdisjoint({"http", "https", "all"}):
             proxies |= self.proxies
-        variables = {
-            spell(f"{scheme}_proxy"): proxies[scheme]
-            for scheme in proxies.keys() & {"http", "https", "all", "no"}
-            for spell in (str.lower, str.upper)
-        }
-        return variables | (dict.fromkeys(CA_VARIABLES, self.ca_bundle) if self.ca_bundle else {})
+        variables = dict.fromkeys(CA_VARIABLES, self.ca_bundle) if self.ca_bundle else {}
+        for scheme in proxies.keys() & {"http", "https", "all", "no"}:
+            variables[f"{scheme}_proxy"] = variables[f"{scheme.upper()}_PROXY"] = proxies[scheme]
+        return variables
 
     @contextmanager
     def exported(self) -> Iterator[None]:
-        """For rattler, which looks in this process's environment when it makes a client."""
+        """Set `variables` in this process, where rattler reads them when it makes a client."""
         before = {name: os.environ.get(name) for name in self.variables}
         os.environ.update(self.variables)
         try:
@@ -84,7 +81,7 @@ class NetworkSettings:
                     os.environ[name] = value
 
     def session(self) -> "requests.Session":
-        """A session that follows this route and the user's `.netrc`, and retries with back-off."""
+        """A session that uses these settings and the user's `.netrc`. It does not retry."""
         import requests
 
         from sifkit.net.adapter import Adapter
@@ -99,7 +96,3 @@ class NetworkSettings:
 
 def ca_bundle() -> str | None:
     return NetworkSettings().ca_bundle
-
-
-def session() -> "requests.Session":
-    return NetworkSettings().session()

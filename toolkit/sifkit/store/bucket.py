@@ -1,4 +1,4 @@
-"""One S3 bucket: requests that are retried, and refusals in the user's terms."""
+"""Send requests to one S3 bucket, and explain its errors to the user."""
 
 import base64
 import hashlib
@@ -22,15 +22,17 @@ from botocore.parsers import ResponseParserError
 
 from sifkit import net
 from sifkit.core.errors import SifkitError, did_you_mean
+from sifkit.net.failures import TRANSIENT_STATUSES, parse_retry_after
+from sifkit.net.retry import ATTEMPTS, LONG_ATTEMPTS, retry
 from sifkit.store.address import Address
 from sifkit.store.credentials import find_credentials, how_to_get_key
-from sifkit.store.links import Refused, RemoteFile, anonymous_session, is_passing
-from sifkit.store.transfer import ATTEMPTS, FIRST_ATTEMPTS, Transient, retrying
+from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session
+from sifkit.store.transfer import cancellation
 
 T = TypeVar("T")
 
 PAGE = 1000
-LONGEST_LINK = 7 * 24 * 3600  # The most that S3's signatures allow.
+LONGEST_LINK = 7 * 24 * 3600  # Seconds. S3's signatures allow no more.
 BAD_KEY = ("InvalidAccessKeyId", "ExpiredToken", "InvalidToken", "UserSuspended")
 NO_ROOM = (
     "QuotaExceeded",
@@ -38,6 +40,7 @@ NO_ROOM = (
     "XMinioStorageFull",
     "XMinioAdminBucketQuotaExceeded",
 )
+TRANSIENT_CODES = ("RequestTimeout", "BadDigest")
 NO_ACLS = ("NotImplemented", "AccessControlListNotSupported", "AccessDenied")
 CONFIG = Config(
     signature_version="s3v4",
@@ -45,7 +48,7 @@ CONFIG = Config(
     # Ceph refuses the trailing checksums that boto3 sends by default; parts carry an MD5 instead.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
-    retries={"total_max_attempts": 1},
+    retries={"total_max_attempts": 1},  # sifkit retries by itself.
     connect_timeout=net.TIMEOUT[0],
     read_timeout=2 * net.TIMEOUT[1],  # The server is silent while it copies or joins parts.
     max_pool_connections=64,
@@ -53,12 +56,12 @@ CONFIG = Config(
 
 
 class Bucket:
-    """Threads may share one."""
+    """A connection to a bucket. Threads may share one."""
 
     def __init__(self, address: Address) -> None:
         self.address, self.name = address, address.bucket
         self.credentials = find_credentials(address)
-        self._attempts = FIRST_ATTEMPTS
+        self._attempts = ATTEMPTS
         self._http = anonymous_session()
         if authorities := os.environ.get("AWS_CA_BUNDLE"):
             if not os.path.exists(authorities):
@@ -88,23 +91,23 @@ class Bucket:
         self._http.close()
 
     def call(self, operation: str, **arguments: Any) -> Any:
-        """Make one request about this bucket."""
+        """Call one S3 operation on this bucket."""
 
         def request() -> Any:
             if isinstance(body := arguments.get("Body"), io.IOBase):
                 body.seek(0)
             return getattr(self._client, operation)(Bucket=self.name, **arguments)
 
-        return self._persist(request)
+        return self._with_retries(request)
 
     def collect(self, operation: str, field: str, *, limit: int | None = None, **query: Any) -> Any:
-        """One field of every page of a listing."""
+        """The items in `field`, from all pages of a listing."""
         paginator = self._client.get_paginator(operation)
         query |= {
             "Bucket": self.name,
             "PaginationConfig": {"MaxItems": limit, "PageSize": min(limit or PAGE, PAGE)},
         }
-        return self._persist(
+        return self._with_retries(
             lambda: [item for page in paginator.paginate(**query) for item in page.get(field, ())]
         )
 
@@ -112,13 +115,13 @@ class Bucket:
         return self.collect("list_objects_v2", "Contents", limit=limit, Prefix=prefix)
 
     def read(self, key: str, limit: int) -> bytes:
-        """The start of an object."""
+        """The first `limit` bytes of an object."""
 
         def request() -> bytes:
             with closing(self._client.get_object(Bucket=self.name, Key=key)["Body"]) as body:
                 return bytes(body.read(limit))
 
-        return self._persist(request)
+        return self._with_retries(request)
 
     def write(self, key: str, content: bytes, kind: str) -> None:
         md5 = hashlib.md5(content, usedforsecurity=False)
@@ -132,10 +135,10 @@ class Bucket:
         )
 
     def holds(self, key: str, sha256: str, size: int) -> bool:
-        """Whether an object is as sifkit left it. Another tool's write would lose the metadata."""
+        """Whether sifkit stored this content. If another tool rewrote it, the metadata is gone."""
         try:
             head = self.call("head_object", Key=key)
-        except Refused:
+        except RefusedError:
             return False
         metadata = {name.lower(): value for name, value in head["Metadata"].items()}
         return bool(head["ContentLength"] == size and metadata.get("sha256") == sha256)
@@ -148,47 +151,48 @@ class Bucket:
         return str(self._client.generate_presigned_url("get_object", target, seconds))
 
     def public_link(self, key: str) -> str:
-        # Without a key to say whose bucket is meant, Ceph needs the project in the path.
+        # A request without a key does not tell Ceph who owns the bucket, so the path must.
         owner = f"{self.credentials.project}:" if self.credentials.project else ""
         return f"{self.endpoint}/{owner}{self.name}/{quote(key)}"
 
     def make_public(self, key: str) -> None:
-        """Some stores accept the request and do nothing, so only a stranger's read is proof."""
+        """Also reads the object without a key, because some stores accept but ignore the ACL."""
         try:
             self.call("put_object_acl", Key=key, ACL="public-read")
-        except Refused as refusal:
-            if refusal.code not in NO_ACLS:  # The bucket's policy may serve instead.
+        except RefusedError as error:
+            if error.code not in NO_ACLS:  # Without ACLs, the bucket's policy may allow it.
                 raise
         try:
             RemoteFile(self._http, self.public_link(key))
-        except Refused as refusal:
+        except RefusedError as error:
             raise SifkitError(
-                f"the store did not make the object public: {refusal}",
+                f"the store did not make the object public: {error}",
                 hint=f"allow anonymous reads in the policy of the bucket '{self.name}' and push "
                 "again, or use --link in place of --public",
             ) from None
 
-    def _persist(self, request: Callable[[], T]) -> T:
+    def _with_retries(self, request: Callable[[], T]) -> T:
         def attempt() -> T:
             try:
                 result = request()
             except ClientError as error:
-                status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-                raise self._explain(status, error.response["Error"].get("Code", "")) from None
+                reply = error.response.get("ResponseMetadata", {})
+                status, code = reply.get("HTTPStatusCode", 0), error.response["Error"].get("Code")
+                retry_after = reply.get("HTTPHeaders", {}).get("retry-after", "")
+                raise self._explain(status, code or "", retry_after) from None
             except (ConnectionError, HTTPClientError, IncompleteReadError, ssl.SSLError) as error:
-                failure = net.unreachable(self.endpoint, error)
-                raise Transient(str(failure), hint=failure.hint) from None
+                raise net.unreachable(self.endpoint, error) from None
             except (BotoCoreError, ResponseParserError) as error:
                 raise SifkitError(
                     f"cannot use {self.address.root} at {self.endpoint}: {error}",
-                    hint="check that the endpoint is an S3 server, and the AWS settings",
+                    hint="check the AWS settings, and that the endpoint is an S3 server",
                 ) from None
-            self._attempts = ATTEMPTS
+            self._attempts = LONG_ATTEMPTS
             return result
 
-        return retrying(attempt, self._attempts)
+        return retry(attempt, self._attempts, cancelled=cancellation())
 
-    def _explain(self, status: int, code: str) -> SifkitError:
+    def _explain(self, status: int, code: str, retry_after: str = "") -> SifkitError:
         root, origin = self.address.root, self.credentials.origin
         message = f"{self.endpoint} answers with HTTP {status} {code.strip('0123456789')}".rstrip()
         hint = "check the endpoint, which must be an S3 server"
@@ -199,12 +203,13 @@ class Bucket:
             message = f"the secret that goes with the access key in {origin} is wrong"
             hint = "copy it again"
         elif code == "RequestTimeTooSkewed":
-            message, hint = f"this machine's clock is too far from {self.endpoint}'s", "set it"
+            message = f"this machine's clock differs too much from the clock of {self.endpoint}"
+            hint = "set this machine's clock"
         elif code in NO_ROOM:
             message = f"there is no room in {root}: its quota is full"
             hint = (
-                f"`sifkit clean {root}` drops the parts of abandoned pushes; "
-                "or delete old images, or ask for more, and push again"
+                f"`sifkit clean {root}` deletes the parts of unfinished pushes; "
+                "or delete old images or ask for a larger quota, then push again"
             )
         elif code == "NoSuchBucket":
             message = f"there is no bucket '{self.name}' at {self.endpoint} for the key in {origin}"
@@ -212,9 +217,12 @@ class Bucket:
         elif status == 403:
             message = f"the key in {origin} is denied access to {root}"
             hint = "check that the key is still valid, and that its project owns the bucket"
-        elif is_passing(status, code):
-            return Transient(message, hint="try again later; the transfer will resume")
-        return Refused(code, message, hint=hint)
+        elif status in TRANSIENT_STATUSES or code in TRANSIENT_CODES:
+            hint = "try again later; the transfer will resume"
+            return net.TransientError(
+                message, hint=hint, retry_after=parse_retry_after(retry_after)
+            )
+        return RefusedError(code, message, hint=hint)
 
     def _suggest_bucket(self) -> str:
         create = "create it first, for instance with `rclone mkdir`"

@@ -9,9 +9,9 @@ from sifkit.core import progress
 from sifkit.core.errors import FormatError
 from sifkit.store.address import IMAGE_KEY, TAG_KEY, Address, Tag
 from sifkit.store.bucket import Bucket
-from sifkit.store.links import Refused
+from sifkit.store.remote_file import RefusedError
 from sifkit.store.transfer import JOBS, in_parallel
-from sifkit.store.upload import TAKEN_OVER, Upload
+from sifkit.store.upload import UPLOAD_GONE, Upload
 
 LONGEST_TAG = 4096
 
@@ -74,8 +74,8 @@ def clean(location: str, idle: timedelta, *, dry_run: bool = False) -> Sequence[
             upload = Upload(bucket, key, item["UploadId"])
             try:
                 parts = upload.parts()
-            except Refused as refusal:
-                if refusal.code not in TAKEN_OVER:
+            except RefusedError as error:
+                if error.code not in UPLOAD_GONE:
                     raise
                 continue  # It has just finished or, on MinIO, belongs to another bucket.
             active = max([item["Initiated"], *(part["LastModified"] for part in parts)])

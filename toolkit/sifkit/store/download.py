@@ -1,10 +1,9 @@
-"""Assemble a remote image on disk, from its ranges and from earlier images nearby.
+"""Download an image, and copy the parts that local images already have.
 
-Work in progress lies in a hidden folder beside the target, with a journal of one byte for each
-finished block. The file takes its name only once its hash is right.
+The unfinished file is in a hidden folder next to the target, with a journal that has one byte for
+each finished block. The file is renamed to the target only when its hash is right.
 """
 
-import fcntl
 import glob
 import hashlib
 import os
@@ -14,45 +13,43 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sifkit.core import cache, process, progress
+from sifkit.core import cache, files, process, progress
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.core.files import copy_range, hold, is_abandoned, read_range, sha256_file, sha256_range
 from sifkit.formats.sif import Sif
 from sifkit.imagefile.index import Extent
 from sifkit.store import delta
 from sifkit.store.delta import Span
-from sifkit.store.links import RemoteFile
-from sifkit.store.transfer import MIB, SET_STRIPES, in_parallel, share
+from sifkit.store.remote_file import RemoteFile
+from sifkit.store.transfer import MIB, SET_STRIPES, format_share, in_parallel
 
 BLOCK = 16 * MIB
-SEEDS = 32
-IN_PLACE = "\0"  # The seed of a range that is already where it belongs.
+MAX_SEEDS = 32  # How many local images to look at.
+IN_PLACE = "\0"  # Stands for the seed of a range that is already in the unfinished file.
 
 
 def download(remote: RemoteFile, sha256: str | None, target: Path, jobs: int) -> None:
-    """Make `target` the remote image. An earlier file is replaced, never rewritten."""
-    if target.exists() and not target.is_file():
-        raise SifkitError(f"cannot write {target}: it is not a regular file", hint="name a file")
+    """Save the remote image as `target`. An existing file is replaced and never rewritten."""
+    files.require_regular_file(target)
     identity = sha256 or cache.key(remote.name, remote.size, remote.version)
     with _workspace(target, identity) as (folder, journal):
         same_size = target.exists() and target.stat().st_size == remote.size
-        if sha256 and same_size and sha256_file(target) == sha256:
+        if sha256 and same_size and files.sha256_file(target) == sha256:
             progress.note(f"{target} is up to date")
             return
         partial = folder / "image"
         partial.touch()
-        _require_room(partial, remote.size)
+        _require_space(partial, remote.size)
         with partial.open("r+b") as file:
             file.truncate(remote.size)
             assembly = _Assembly(remote, file.fileno(), journal, jobs)
-            runs = delta.shared_runs(remote.extents, _neighbours(target))
+            runs = delta.shared_runs(remote.extents, _local_seeds(target))
             with progress.task(f"Pulling {target.name}", remote.size) as advance:
                 actual = assembly.run(runs, sha256, advance)
             os.fsync(file.fileno())
         partial.replace(target)
     if not sha256:
-        progress.warn("the link names no hash, so nothing proves which image this is; see --sha256")
-    progress.note(f"Received {share(assembly.received, remote.size)}, SHA-256 {actual}")
+        progress.warn("the link names no hash, so this may be any image; use --sha256 to check it")
+    progress.note(f"Received {format_share(assembly.received, remote.size)}, SHA-256 {actual}")
 
 
 @dataclass
@@ -64,7 +61,7 @@ class _Assembly:
     received: int = 0
 
     def run(self, runs: Sequence[Span], expected: str | None, advance: progress.Advance) -> str:
-        """Return the file's hash once it is right: as expected, or else true to its own index."""
+        """Fill the file and return its hash. If none is expected, check it against its index."""
         for last_try in (False, True):
             actual = self._fill(runs, advance)
             if actual == expected:
@@ -73,14 +70,14 @@ class _Assembly:
             damaged = [
                 extent
                 for extent in extents
-                if sha256_range(self.image, extent.offset, extent.size) != extent.sha256
+                if files.sha256_range(self.image, extent.offset, extent.size) != extent.sha256
             ]
             if not (expected or damaged):
                 return actual
-            if not last_try:  # The fault may lie in a neighbour, or in what an earlier pull left.
-                progress.warn("the image does not match its hash; fetching what is in doubt again")
-                sound = [extent for extent in self.remote.extents if extent not in damaged]
-                runs = delta.shared_runs(sound, {IN_PLACE: sound})
+            if not last_try:  # A local image, or the part from an earlier pull, may be damaged.
+                progress.warn("the image does not match its hash; fetching the bad parts again")
+                intact = [extent for extent in self.remote.extents if extent not in damaged]
+                runs = delta.shared_runs(intact, {IN_PLACE: intact})
                 os.ftruncate(self.journal, 0)
         raise FormatError(
             f"{self.remote.name} is corrupt: its SHA-256 is {actual}"
@@ -91,7 +88,7 @@ class _Assembly:
 
     def _fill(self, runs: Sequence[Span], advance: progress.Advance) -> str:
         """Write the blocks that are missing, and hash the file while later ones still arrive."""
-        step, jobs = (BLOCK, self.jobs) if self.remote.ranged else (self.remote.size, 1)
+        step, jobs = (BLOCK, self.jobs) if self.remote.supports_ranges else (self.remote.size, 1)
         blocks = delta.plan_blocks(runs, self.remote.size, step)
 
         def write(number: int) -> int:
@@ -106,47 +103,45 @@ class _Assembly:
         with in_parallel(write, range(len(blocks)), jobs) as results:
             for number, received in enumerate(results):
                 self.received += received
-                for data in read_range(self.image, number * step, step):
+                for data in files.read_range(self.image, number * step, step):
                     digest.update(data)
-                # This starts the write to disk, which leaves little for the final sync.
+                # This starts writing the block to disk, so that the final fsync is short.
                 os.posix_fadvise(self.image, number * step, step, os.POSIX_FADV_DONTNEED)
         return digest.hexdigest()
 
     def _own_extents(self, *, strict: bool) -> Sequence[Extent]:
         with open(self.image, "rb", closefd=False) as file:
-            if strict:  # With no hash to go by, a web page must not pass for an image.
+            if strict:  # Without a hash, only this check tells an image from a web page.
                 Sif(file, self.remote.name)
             return delta.extents_of(file)
 
     def _place(self, span: Span, advance: progress.Advance) -> int:
-        """Put a span in the file, and return how many bytes that took from the network."""
+        """Write a span to the file, and return how many bytes were downloaded for it."""
         if span.seed == IN_PLACE:
             return 0
         if span.seed:
             with suppress(FileNotFoundError), open(span.seed, "rb") as seed:
-                copy_range(seed.fileno(), span.seed_offset, span.size, self.image, span.offset)
+                files.copy_range(
+                    seed.fileno(), span.seed_offset, span.size, self.image, span.offset
+                )
                 return 0
-        self.remote.fetch(span.offset, span.size, lambda *piece: advance(self._write(*piece)))
+        self.remote.fetch(
+            span.offset, span.size, lambda data, at: advance(files.write_at(self.image, data, at))
+        )
         return span.size
 
-    def _write(self, data: bytes, offset: int) -> int:
-        done = 0
-        while done < len(data):
-            done += os.pwrite(self.image, data[done:], offset + done)
-        return done
 
-
-def _neighbours(target: Path) -> dict[str, Sequence[Extent]]:
-    """The indexes of the image that is being replaced, and of the newest ones beside it."""
+def _local_seeds(target: Path) -> dict[str, Sequence[Extent]]:
+    """The extents of the image that is being replaced, and of the newest images in its folder."""
     images = sorted(filter(os.path.isfile, target.parent.glob("*.sif")), key=os.path.getmtime)
     indexes = {}
-    for path in (target, *images[-SEEDS:]):
+    for path in (target, *images[-MAX_SEEDS:]):
         with suppress(OSError), path.open("rb") as file:
             indexes[str(path)] = delta.extents_of(file)
     return indexes
 
 
-def _require_room(partial: Path, size: int) -> None:
+def _require_space(partial: Path, size: int) -> None:
     needed, free = size - 512 * partial.stat().st_blocks, shutil.disk_usage(partial).free
     if needed > free:
         raise SifkitError(
@@ -158,42 +153,24 @@ def _require_room(partial: Path, size: int) -> None:
 
 @contextmanager
 def _workspace(target: Path, identity: str) -> Iterator[tuple[Path, int]]:
-    """A folder and its open journal, held against other pulls, and kept if worth resuming."""
+    """Yield a work folder and its locked journal. The folder stays if a later pull can resume."""
     stem = f".{target.name[:100]}."
     folder = target.with_name(f"{stem}{identity[:16]}.pull")
     for other in target.parent.glob(f"{glob.escape(stem)}{'?' * 16}.pull"):
-        if other != folder and is_abandoned(other / "journal"):
+        if other != folder and files.is_abandoned(other / "journal"):
             cache.remove(other)
     try:
-        journal = _claim(folder / "journal")
+        journal = files.open_locked(folder / "journal")
     except OSError as error:
-        raise SifkitError(
-            f"cannot write {target}: {error.strerror}",
-            hint="choose a folder that exists and that you can write to",
-        ) from None
-    try:
+        raise files.cannot_write(target, error) from None
+    with journal:
         if shutil.which("lfs"):
             with suppress(SifkitError):  # This folder may not be on Lustre.
                 process.run([*SET_STRIPES, folder.absolute()])
-        yield folder, journal
+        try:
+            yield folder, journal.fileno()
+        except SifkitError as error:
+            if isinstance(error, FormatError) or not os.fstat(journal.fileno()).st_size:
+                cache.remove(folder)
+            raise
         cache.remove(folder)
-    except SifkitError as error:
-        if isinstance(error, FormatError) or not os.fstat(journal).st_size:
-            cache.remove(folder)
-        raise
-    finally:
-        os.close(journal)
-
-
-def _claim(path: Path) -> int:
-    """Open and lock `path`, which a pull that is finishing may remove at any moment."""
-    while True:
-        with suppress(FileExistsError):
-            path.parent.mkdir()
-        with (
-            suppress(FileNotFoundError),
-            open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file,
-        ):
-            hold(file.fileno(), fcntl.LOCK_EX)
-            if os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                return os.dup(file.fileno())

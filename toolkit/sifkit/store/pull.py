@@ -26,7 +26,7 @@ from sifkit.store.address import (
 from sifkit.store.bucket import Bucket
 from sifkit.store.catalog import read_tag
 from sifkit.store.download import download
-from sifkit.store.links import Refused, RemoteFile, anonymous_session
+from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session
 from sifkit.store.transfer import JOBS
 
 LOCAL_SITE = "local"
@@ -61,8 +61,8 @@ def pull(
         known = address.reference.sha256 or _resolve_tag(bucket, site).sha256
         try:
             remote = bucket.open(address.reference.image_key(known))
-        except Refused as refusal:
-            if refusal.code != "NoSuchKey":
+        except RefusedError as error:
+            if error.code != "NoSuchKey":
                 raise
             raise SifkitError(
                 f"there is no image {address.pinned(known)}",
@@ -136,7 +136,7 @@ def _public_tag(
 ) -> Tag:
     acceptable = _acceptable_sites(site)
     for name in acceptable if site else dict.fromkeys((*acceptable, LOCAL_SITE)):
-        with suppress(Refused):
+        with suppress(RefusedError):
             remote = RemoteFile(session, f"{folder}/{reference.tag_key(name)}")
             return Tag.read(remote.head, remote.name)
     raise SifkitError(

@@ -15,10 +15,10 @@ from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
 from sifkit.store.bucket import Bucket
-from sifkit.store.links import Refused
 from sifkit.store.receipt import Download, Receipt
-from sifkit.store.transfer import JOBS, in_parallel, share
-from sifkit.store.upload import TAKEN_OVER, Upload
+from sifkit.store.remote_file import RefusedError
+from sifkit.store.transfer import JOBS, format_share, in_parallel
+from sifkit.store.upload import UPLOAD_GONE, Upload
 
 SEEDS = 12  # Two versions' worth of images for every site.
 NEIGHBOURS = 2000  # How many objects to look through for seeds under other names.
@@ -56,7 +56,7 @@ def push(
         bucket.write(reference.tag_key(site), json.dumps(tag.dump()).encode(), "application/json")
         if public:
             bucket.make_public(reference.tag_key(site))
-    progress.note(f"Sent {share(sent, image.size)} to {bucket.endpoint}")
+    progress.note(f"Sent {format_share(sent, image.size)} to {bucket.endpoint}")
     return Receipt(address, site, image.size, sent, download, launcher)
 
 
@@ -90,8 +90,8 @@ def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tupl
     plan = delta.plan_parts(delta.shared_runs(extents, seeds), image.size)
     try:
         sent = finish(Upload.unfinished(bucket, key) or Upload.start(bucket, key, sha256))
-    except Refused as refusal:
-        if refusal.code not in TAKEN_OVER:
+    except RefusedError as error:
+        if error.code not in UPLOAD_GONE:
             raise
         # A push of the same image shared the upload, or it was cleaned away.
         sent = 0 if is_stored() else finish(Upload.start(bucket, key, sha256))
@@ -112,7 +112,7 @@ def _seeds(bucket: Bucket, jobs: int) -> dict[str, tuple[Extent, ...]]:
 
     name = bucket.address.reference.name
     keys = newest(f"{name}/sha256/")
-    with suppress(Refused):
+    with suppress(RefusedError):
         keys = keys or newest(name[: name.rfind("/") + 1], NEIGHBOURS)
     with in_parallel(extents, keys, jobs) as indexes:
         return dict(zip(keys, indexes, strict=True))

@@ -1,7 +1,7 @@
-"""Push to a host that cannot pull, with rsync over SSH.
+"""Push an image with rsync over SSH, to a host that cannot pull it.
 
-rsync writes into a hidden folder beside the target, where a second run resumes. The host then
-checks the hash and renames the file, so a job that has the old image mounted keeps it.
+rsync writes into a hidden folder next to the target, so that a second push can resume. The host
+then checks the hash and renames the file. A job that has mounted the old image keeps using it.
 """
 
 import re
@@ -18,8 +18,10 @@ from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_range
 from sifkit.imagefile import open_image
+from sifkit.net.failures import TransientError
+from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.sites.launcher import launcher_script
-from sifkit.store.transfer import SET_STRIPES, Transient, retrying
+from sifkit.store.transfer import SET_STRIPES
 
 DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
 LOST_CONNECTION = (10, 12, 30, 35, 255)  # rsync's exit statuses.
@@ -98,7 +100,8 @@ def push(path: Path, destination: str, ssh: str = "ssh") -> Delivery:
         if current:
             progress.note(f"{host.name}:{target} is up to date")
         else:
-            retrying(lambda: host.rsync(path, size, Path(target).with_name(work) / "image"))
+            partial = Path(target).with_name(work) / "image"
+            retry(lambda: host.rsync(path, size, partial), LONG_ATTEMPTS)
         with progress.task(f"Checking the copy on {host.name}"):
             sent = "" if current else "yes"
             host.run(FINISH, path=target, sent=sent, launcher=launcher_script(), **facts)
@@ -111,9 +114,9 @@ class _Host:
     name: str
 
     def run(self, script: str, **values: str) -> list[str]:
-        """Run a script there and return what it reported.
+        """Run a script on the host, and return the lines that it printed after "sifkit: ".
 
-        The values travel on standard input, so the user's login shell never sees them.
+        The values are sent on standard input, so the user's login shell never sees them.
         """
         lines = [
             "set -e",
@@ -125,7 +128,7 @@ class _Host:
             output = process.run([*self.ssh, self.name, "sh"], stdin="\n".join(lines))
         except process.CommandError as error:
             raise SifkitError(
-                f"cannot push to {self.name}: {_last_words(error.output)}",
+                f"cannot push to {self.name}: {_last_lines(error.output)}",
                 hint=f"check that `ssh {self.name}` works, and that the folder is writable there",
             ) from None
         return re.findall("^sifkit: (.*)$", output, re.MULTILINE)
@@ -133,12 +136,12 @@ class _Host:
     def rsync(self, source: Path, size: int, target: Path) -> None:
         argv = [
             "rsync", "--rsh", " ".join(map(_quote_for_rsync, self.ssh)),
-            "--protect-args",  # Keeps the path from the login shell.
+            "--protect-args",  # The login shell must not interpret the path.
             "--inplace", "--copy-dest=seed", "--ignore-times", "--copy-links",
             "--timeout=600", "--info=progress2", "--no-human-readable",
             str(source.absolute()), f"{self.name}:{target}",
         ]  # fmt: skip
-        said, done = [], 0
+        messages, done = [], 0
         with (
             progress.task(f"Pushing to {self.name}", size) as advance,
             Popen(argv, stdout=PIPE, stderr=STDOUT, errors="replace") as rsync,
@@ -149,23 +152,24 @@ class _Host:
                         advance(int(report[1]) - done)
                         done = int(report[1])
                     else:
-                        said.append(line)
+                        messages.append(line)
             except BaseException:
                 rsync.terminate()
                 raise
         if rsync.returncode:
-            reason = _last_words("".join(said))
-            full = re.search("No space|quota exceeded", reason)
-            passing = rsync.returncode in LOST_CONNECTION and not full
-            raise (Transient if passing else SifkitError)(
-                f"cannot copy {source} to {self.name}: {reason}",
-                hint=f"{'free some space there and ' if full else ''}push again, which resumes",
-            )
+            reason = _last_lines("".join(messages))
+            message = f"cannot copy {source} to {self.name}: {reason}"
+            hint = "push again, which resumes the copy"
+            if re.search("No space|quota exceeded", reason):
+                raise SifkitError(message, hint=f"free some space there and {hint}")
+            if rsync.returncode in LOST_CONNECTION:
+                raise TransientError(message, hint=hint)
+            raise SifkitError(message, hint=hint)
 
 
 @contextmanager
 def _connect(ssh: str, name: str) -> Iterator[_Host]:
-    """One connection for all the steps, so that a password or one-time code is asked for once."""
+    """All steps share one connection, so the user types a password or one-time code only once."""
     try:
         words = shlex.split(ssh) or ["ssh"]
     except ValueError as error:
@@ -185,5 +189,5 @@ def _quote_for_rsync(word: str) -> str:
     return "'" + word.replace("'", "''") + "'"
 
 
-def _last_words(output: str) -> str:
+def _last_lines(output: str) -> str:
     return "\n".join(output.strip().splitlines()[-4:])

@@ -16,10 +16,10 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import read_range
 from sifkit.store.bucket import Bucket
 from sifkit.store.delta import Span
-from sifkit.store.links import Refused
+from sifkit.store.remote_file import RefusedError
 from sifkit.store.transfer import in_parallel
 
-TAKEN_OVER = ("NoSuchUpload", "InvalidPart")
+UPLOAD_GONE = ("NoSuchUpload", "InvalidPart")
 
 
 class Upload:
@@ -42,7 +42,7 @@ class Upload:
     def unfinished(cls, bucket: Bucket, key: str) -> "Upload | None":
         try:
             uploads = bucket.collect("list_multipart_uploads", "Uploads", Prefix=key)
-        except Refused:  # A key may be allowed to write but not to list uploads.
+        except RefusedError:  # A key may be allowed to write but not to list uploads.
             return None
         found = [upload for upload in uploads if upload["Key"] == key]
         newest = max(found, key=lambda upload: upload["Initiated"], default=None)
@@ -88,13 +88,13 @@ class Upload:
     def abort(self) -> None:
         try:
             self._call("abort_multipart_upload")
-        except Refused as refusal:
-            if refusal.code not in TAKEN_OVER:
+        except RefusedError as error:
+            if error.code not in UPLOAD_GONE:
                 raise
 
     def _copy(self, number: int, span: Span) -> str | None:
         if span.seed:
-            with suppress(Refused):  # The seed may be gone, or the store may not copy.
+            with suppress(RefusedError):  # The seed may be gone, or the store may not copy.
                 reply = self._call(
                     "upload_part_copy",
                     PartNumber=number,

@@ -1,4 +1,4 @@
-"""Read ranges of a remote file over HTTP. Public, presigned and signed-in reads all come here."""
+"""Read ranges of a remote file over HTTP: by a public link, a presigned link or with a key."""
 
 import io
 import os
@@ -10,19 +10,21 @@ from typing import BinaryIO, cast
 
 import requests
 
-from sifkit import net
 from sifkit.core.errors import SifkitError, redact
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
 from sifkit.imagefile.index import Extent
+from sifkit.net import NetworkSettings, TransientError
+from sifkit.net.download import send_once
+from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.store import delta
-from sifkit.store.transfer import FIRST_ATTEMPTS, Transient, retrying
+from sifkit.store.transfer import cancellation
 
 CHUNK = 1 << 18  # Small enough to stay in the CPU's cache between decryption and write.
-Explain = Callable[[int, str], SifkitError]  # From the HTTP status and S3's error code.
+Explain = Callable[[int, str], SifkitError]  # Takes the HTTP status and S3's error code.
 
 
-class Refused(SifkitError):
-    """A server's final answer; `code` is S3's word for it."""
+class RefusedError(SifkitError):
+    """The server refused a request, and a retry would not help. `code` is S3's error code."""
 
     def __init__(self, code: str, message: str, *, hint: str | None = None) -> None:
         super().__init__(message, hint=hint)
@@ -30,97 +32,85 @@ class Refused(SifkitError):
 
 
 class RemoteFile:
-    """Opening one fetches its first bytes, which tell its size and whether ranges are served."""
+    """A file on a server. Opening it fetches its first bytes, its size and its version."""
 
     def __init__(self, session: requests.Session, url: str, explain: Explain | None = None) -> None:
         self.session, self.url, self.name = session, url, redact(url)
         self._explain = explain or self._explain_link
-        retrying(self._probe, FIRST_ATTEMPTS)
+        retry(self._probe, cancelled=cancellation())
 
     def _probe(self) -> None:
         with self._get(0, FIRST_PARTITION_OFFSET) as reply:
-            self.ranged = reply.status_code == 206
-            length = reply.headers.get("Content-Range" if self.ranged else "Content-Length", "")
+            self.supports_ranges = reply.status_code == 206
+            header = "Content-Range" if self.supports_ranges else "Content-Length"
+            length = reply.headers.get(header, "")
             if not (match := re.fullmatch(r"(?:.*/)?([1-9][0-9]{0,12})", length)):
-                raise SifkitError(
-                    f"{self.name} is not a file of known size", hint="give a direct link to it"
-                )
+                hint = "give a direct link to the file"
+                raise SifkitError(f"{self.name} is not a file of known size", hint=hint)
             self.size = int(match[1])
             self.version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
             self.head = next(reply.iter_content(FIRST_PARTITION_OFFSET), b"")
 
     @cached_property
     def extents(self) -> tuple[Extent, ...]:
-        """From the image's own index, at the cost of one small request."""
-        return tuple(delta.extents_of(cast(BinaryIO, _Reader(self)))) if self.ranged else ()
+        """The extents in the image's index. Reading them takes one small request."""
+        return (
+            tuple(delta.extents_of(cast(BinaryIO, _Reader(self)))) if self.supports_ranges else ()
+        )
 
     def fetch(self, offset: int, size: int, write: Callable[[bytes, int], object]) -> None:
-        """Hand each piece of a range to `write` with its offset, and go on after a lost link."""
+        """Pass each piece of a range to `write`, with its offset. Resumes a lost connection."""
         position, end = offset, offset + size
 
-        def rest() -> None:
+        def fetch_rest() -> None:
             nonlocal position
-            position = position if self.ranged else 0
+            position = position if self.supports_ranges else 0
             with self._get(position, end) as reply:
-                if self.ranged and reply.status_code != 206:
-                    raise Transient(f"{self.name} stopped serving ranges", hint="try again")
+                if self.supports_ranges and reply.status_code != 206:
+                    raise TransientError(f"{self.name} no longer answers range requests")
                 for data in reply.iter_content(CHUNK):
                     write(data[: end - position], position)
                     position = min(position + len(data), end)
             if position < end:
-                raise Transient(f"{self.name} ended early", hint="try again")
+                raise TransientError(f"{self.name} ended early")
 
-        retrying(rest)
+        retry(fetch_rest, LONG_ATTEMPTS, received=lambda: position, cancelled=cancellation())
 
     @contextmanager
     def _get(self, start: int, end: int) -> Iterator[requests.Response]:
         headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        try:
-            with self.session.get(
-                self.url,
-                headers=headers,
-                stream=True,
-                timeout=net.TIMEOUT,
-                verify=self.session.verify,  # Or requests would prefer its own variables.
-            ) as reply:
-                if not reply.ok:
-                    code = re.search(rb"<Code>(\w+)<", next(reply.iter_content(4096), b""))
-                    raise self._explain(reply.status_code, code[1].decode() if code else "")
-                yield reply
-        except (requests.RequestException, ValueError) as error:
-            failure = net.unreachable(self.url, error)
-            raise Transient(str(failure), hint=failure.hint) from None
+        verify = self.session.verify  # Otherwise requests prefers its environment variables.
+        with send_once(
+            self.session, "GET", self.url, headers=headers, stream=True, verify=verify
+        ) as reply:
+            if not reply.ok:
+                code = re.search(rb"<Code>(\w+)<", next(reply.iter_content(4096), b""))
+                raise self._explain(reply.status_code, code[1].decode() if code else "")
+            yield reply
 
     def _explain_link(self, status: int, code: str) -> SifkitError:
         message = f"{self.name} answers with HTTP {status} {code}".rstrip()
-        if is_passing(status, code):
-            return Transient(message, hint="try again later")
         if status not in (400, 401, 403):
             hint = "check the link; the image may have been deleted"
         elif "?" in self.url:
             hint = (
-                "the link or its key has expired, or it was cut short (put it in quotes); "
+                "the link or its key has expired, or the link is incomplete (put it in quotes); "
                 "`sifkit push --link 7d` makes a new one"
             )
         else:
             hint = "it is not public: push it with --public, or pull its lumio:// or s3:// address"
-        return Refused(code, message, hint=hint)
-
-
-def is_passing(status: int, code: str) -> bool:
-    """Whether the same request may succeed later."""
-    return status in (408, 429, 500, 502, 503, 504) or code in ("RequestTimeout", "BadDigest")
+        return RefusedError(code, message, hint=hint)
 
 
 def anonymous_session() -> requests.Session:
-    """A session that adds nothing from `.netrc`, which S3 would take for a second signature."""
-    session = net.session()
+    """A session that ignores `.netrc`, because S3 would treat its login as a second signature."""
+    session = NetworkSettings().session()
     session.auth = lambda request: request
     return session
 
 
 class _Reader(io.RawIOBase):
-    """As much of a file as the SIF reader needs."""
+    """A remote file with the `seek` and `read` that the SIF reader needs."""
 
     def __init__(self, remote: RemoteFile) -> None:
         self.remote, self.position = remote, 0
