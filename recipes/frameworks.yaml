@@ -14,8 +14,8 @@ kernels:
   from-turing: [sm_75, sm_80, sm_86, sm_90, sm_100, sm_120]
   instinct: [gfx908, gfx90a, gfx942]
 
-# For each release: the build that PyPI has, and the kernels of each index. A later release is
-# taken to have the kernels of the last one here, and the CUDA version that it depends on.
+# For each release: which build PyPI has, and the kernels of each index's build. For a later release,
+# sifkit assumes the kernels of the last one here, and takes the CUDA version from its dependencies.
 torch:
   "1.13": {pypi: cu117, indexes: {cu117: to-ampere}}
   "2.0": {pypi: cu117, indexes: {cu117: to-ampere, cu118: from-maxwell}}

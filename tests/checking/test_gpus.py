@@ -109,7 +109,7 @@ def test_a_stated_driver_holds_for_the_images_own_site_only(image, torch):
         ("8.0.0", ["serves ROCm up to 7.2, not 8.0"], []),
     ],
 )
-def test_rocm_is_held_against_the_driver(image, torch, hip, errors, warnings):
+def test_rocm_is_checked_against_the_driver(image, torch, hip, errors, warnings):
     report = check(image(torch("gfx90a", hip=hip)), "lumi")
     for parts, sentences in ((errors, report.errors), (warnings, report.warnings)):
         assert all(part in sentence for part, sentence in zip(parts, sentences, strict=True))

@@ -28,7 +28,7 @@ from sifkit.cli.main import main
 main()
 """
 STAGES = {
-    "lock": "sifkit.locking.resolve:_system",
+    "lock": "sifkit.locking.resolve:system_packages",
     "pack": "sifkit.segments.cache:write_description",
     "activate": "sifkit.building.variables:stage",
     "link": "sifkit.building.link:copy_range",

@@ -42,7 +42,7 @@ def lock(project):
 
 
 @pytest.mark.parametrize(
-    ("site", "wish", "keys", "torch"),
+    ("site", "requirement", "keys", "torch"),
     [
         ("local", "torch", {}, "2.99.0"),
         ("mn5", "torch", {}, "2.9.1"),
@@ -56,8 +56,8 @@ def lock(project):
         ("abaca", "torch==2.99.0", {}, "2.99.0"),
     ],
 )
-def test_each_site_gets_a_torch_that_fits(lock, site, wish, keys, torch):
-    versions = lock(site, wish, "torchvision", **keys)
+def test_each_site_gets_a_torch_that_fits(lock, site, requirement, keys, torch):
+    versions = lock(site, requirement, "torchvision", **keys)
     assert (versions["torch"], versions["torchvision"]) == (torch, f"0.{torch[2:]}")
 
 
@@ -69,7 +69,7 @@ def test_a_frozen_list_loses_the_cuda_of_the_build_that_it_leaves(lock):
 
 
 @pytest.mark.parametrize(
-    ("site", "wish", "message", "hint"),
+    ("site", "requirement", "message", "hint"),
     [
         (
             "mn5",
@@ -82,9 +82,11 @@ def test_a_frozen_list_loses_the_cuda_of_the_build_that_it_leaves(lock):
         ("mn5", "jax[cuda13]", "too old for CUDA 13.*jax-cuda13-plugin", "CUDA 12 builds"),
     ],
 )
-def test_a_pin_that_cannot_fit_is_refused_with_one_that_would(lock, site, wish, message, hint):
+def test_a_pin_that_cannot_fit_is_refused_with_one_that_would(
+    lock, site, requirement, message, hint
+):
     with pytest.raises(SifkitError, match=message) as refusal:
-        lock(site, wish)
+        lock(site, requirement)
     assert re.search(hint, refusal.value.hint)
 
 
@@ -95,7 +97,7 @@ def test_jax_and_cupy_get_the_sites_variant(lock, keys, cuda):
 
 
 @pytest.mark.parametrize(
-    ("site", "wish", "tools"),
+    ("site", "requirement", "tools"),
     [
         ("mn5", "torch", {"gcc", "gxx", "rdma-core"}),
         ("dtu", "torch", {"gcc", "gxx"}),
@@ -103,8 +105,8 @@ def test_jax_and_cupy_get_the_sites_variant(lock, keys, cuda):
         ("mn5", "cupy", set()),
     ],
 )
-def test_triton_gets_compilers_and_nccl_the_sites_network(lock, project, site, wish, tools):
-    lock(site, wish)
+def test_triton_gets_compilers_and_nccl_the_sites_network(lock, project, site, requirement, tools):
+    lock(site, requirement)
     assert project.versions("system", site).keys() & {"gcc", "gxx", "rdma-core"} == tools
 
 

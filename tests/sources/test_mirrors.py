@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sifkit.locking.resolve import DEFAULT_BASE
+from sifkit.locking.system import DEFAULT_BASE
 from tests.sources.making import (
     commit,
     git,

@@ -1,7 +1,7 @@
 """Find the shared libraries that nothing in an image supplies, and tell which of them matter.
 
 A library is required if a program, a Python extension module or one of the spec's files needs it,
-directly or not. What only a plugin needs is optional, unless nothing in its package can load.
+directly or not. If only a plugin needs it, it is optional, unless no binary of that package loads.
 """
 
 import re
@@ -20,21 +20,19 @@ DRIVER_LIBRARIES = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-.*|
 PROGRAM = re.compile(r"/s?bin/[^/]+$")
 PYTHON_FOLDER = re.compile(r"/((site|dist)-packages|lib-dynload)/")
 EXTENSION_MODULE = re.compile(r"/(\w+\.(cpython-[\w-]+|abi3)|(?!lib)\w+)\.so$")
-# Modules that their package tries, and does without.
+# Modules that their package tries to import, but also works without.
 OPTIONAL_MODULES = re.compile(
     r"/numba/np/ufunc/(tbb|omp)pool\.|/cupy(_backends|x)/.*(cudnn|cusparselt|cutensor|nccl)\."
 )
 
 
 class _Links(NamedTuple):
-    """What becomes of one binary's needs."""
-
-    loads: list[str]  # Paths.
-    lacks: list[str]  # Names.
+    loads: list[str]  # The paths of the libraries that a binary gets.
+    lacks: list[str]  # The names of those that are not found.
 
 
 def find_missing(packages: Sequence[PackageBinaries], loader: Loader) -> list[MissingLibrary]:
-    """One entry for each package and library, the required ones first. The base is trusted."""
+    """One entry for each package and library, the required ones first. The base is skipped."""
     of_python = _by_name(packages, within=PYTHON_FOLDER)
     packages = [package for package in packages if package.kind != "base"]
     links = {path: found for p in packages for path, found in _link(p, loader, of_python)}
@@ -44,24 +42,22 @@ def find_missing(packages: Sequence[PackageBinaries], loader: Loader) -> list[Mi
     for package in packages:
         for path in sorted(package.binaries, key=lambda path: (path not in required, path)):
             for name in links[path].lacks:
-                lack = MissingLibrary(
+                entry = MissingLibrary(
                     library=name,
                     package=package.label,
                     needed_by=path,
                     required=path in required,
                     conda_package=PACKAGE_FOR_LIBRARY.get(name),
                 )
-                missing.setdefault((package.label, name), lack)
-    return sorted(
-        missing.values(), key=lambda lack: (not lack.required, lack.package, lack.library)
-    )
+                missing.setdefault((package.label, name), entry)
+    return sorted(missing.values(), key=lambda m: (not m.required, m.package, m.library))
 
 
 def describe_missing(missing: Sequence[MissingLibrary]) -> Iterator[str]:
     """A warning for each package that lacks a required library."""
-    required = (lack for lack in missing if lack.required)
-    for package, group in groupby(required, key=lambda lack: lack.package):
-        names = [lack.library for lack in group]
+    required = (entry for entry in missing if entry.required)
+    for package, group in groupby(required, key=lambda entry: entry.package):
+        names = [entry.library for entry in group]
         yield (
             f"{package} needs {join(names, most=6)}, which nothing in the image supplies; "
             f"{remedy(package, names)}"
@@ -71,22 +67,21 @@ def describe_missing(missing: Sequence[MissingLibrary]) -> Iterator[str]:
 def _link(
     package: PackageBinaries, loader: Loader, of_python: Mapping[str, str]
 ) -> Iterator[tuple[str, _Links]]:
-    """Beyond the loader's search, a package may load its own libraries or another's beforehand.
+    """Find what each binary loads. A package may load libraries that the loader would not find.
 
-    That is how torchvision gets libtorch. Another wheel's private copy of a system library counts
-    only for a binary that links to that wheel: otherwise the order of imports would decide.
+    torchvision gets libtorch in that way. Another wheel's private copy of a system library counts
+    only if the binary links to that wheel, or else the result would depend on the order of imports.
     """
     own = _by_name([package]) if package.kind != "files" else {}
     for path, binary in package.binaries.items():
         links = _Links([], [])
         names = filter(None, (binary.interpreter, *binary.needed))
-        for name in sorted(
-            names, key=lambda name: name in PACKAGE_FOR_LIBRARY
-        ):  # System libraries last.
+        # System libraries come last, so that we know by then which wheels the binary links to.
+        for name in sorted(names, key=lambda name: name in PACKAGE_FOR_LIBRARY):
             found = loader.find(name, path, binary) or own.get(name)
-            if not found and (lent := of_python.get(name)):
-                is_linked = dirname(lent) in map(dirname, links.loads)
-                found = lent if is_linked or name not in PACKAGE_FOR_LIBRARY else None
+            if not found and (other := of_python.get(name)):
+                is_linked = dirname(other) in map(dirname, links.loads)
+                found = other if is_linked or name not in PACKAGE_FOR_LIBRARY else None
             if found:
                 links.loads.append(found)
             elif not DRIVER_LIBRARIES.match(name):
@@ -111,16 +106,16 @@ def _entry_points(package: PackageBinaries, links: Mapping[str, _Links]) -> list
     if package.kind == "files":
         return list(package.binaries)
 
-    def soundest(paths: Iterable[str]) -> list[str]:
+    def most_complete(paths: Iterable[str]) -> list[str]:
         return sorted(paths, key=lambda path: (len(links[path].lacks), path))[:1]
 
     programs = [path for path in package.binaries if _is_program(path)]
     modules = [path for path in package.binaries if _is_module(path)]
     if package.kind == "conda":
-        # It declares its needs, and leaves out on purpose those of an extra such as tk's wish.
-        programs, modules = soundest(programs), soundest(modules)
-    # A package with neither picks one of its libraries itself.
-    return programs + modules or soundest(package.binaries)
+        # It declares its dependencies, but leaves out those of extras, such as tk's `wish`.
+        programs, modules = most_complete(programs), most_complete(modules)
+    # A package with no program and no module chooses one of its libraries itself.
+    return programs + modules or most_complete(package.binaries)
 
 
 def _is_program(path: str) -> bool:

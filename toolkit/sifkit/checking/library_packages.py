@@ -48,12 +48,10 @@ PACKAGE_FOR_LIBRARY = {
 
 
 def remedy(package: str, libraries: Sequence[str]) -> str:
-    """The next step for a package, named with its version, that lacks `libraries`."""
-    steps = []
-    if suppliers := sorted(
-        {PACKAGE_FOR_LIBRARY[name] for name in libraries if name in PACKAGE_FOR_LIBRARY}
-    ):
-        steps.append(f"add the conda package{'s' * (len(suppliers) > 1)} {join(suppliers)}")
+    """The next step for a package ("NAME VERSION") that lacks `libraries`."""
+    known = sorted({PACKAGE_FOR_LIBRARY[name] for name in libraries if name in PACKAGE_FOR_LIBRARY})
+    noun = "packages" if len(known) > 1 else "package"
+    steps = [f"add the conda {noun} {join(known)}"] if known else []
     steps += sorted({_general_step(name) for name in libraries if name not in PACKAGE_FOR_LIBRARY})
     if opencv := re.match(r"opencv(-contrib)?-python(?= )", package):
         return f"{join(steps)}, or use {opencv[0]}-headless"

@@ -15,7 +15,7 @@ DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib/x86_64-linux-gnu", "/usr/lib/x8
 
 
 class Loader:
-    """The loader of the image's Python, whose RPATH also serves every library that it loads."""
+    """Searches as the image's Python does. Its RPATH also applies to each library that it loads."""
 
     def __init__(
         self, files: FileSystem, packages: Iterable[PackageBinaries], python: str, library_path: str
@@ -23,7 +23,7 @@ class Loader:
         self._resolve = cache(files.resolve)
         self._library_path = library_path.split(":")
         self._cache: dict[str, str] = {}
-        with suppress(FormatError):  # The loader, too, goes on without a cache that it cannot read.
+        with suppress(FormatError):  # glibc also ignores a cache that it cannot read.
             self._cache = ldcache.parse(files.read_bytes(ldcache.PATH) or b"")
         python = files.resolve(python) or python
         program = next((p.binaries[python] for p in packages if python in p.binaries), Binary())

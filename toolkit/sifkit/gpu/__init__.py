@@ -1,1 +1,5 @@
-"""All GPU policy: which builds exist, which one a site gets, and whether a package can run."""
+"""All GPU rules: which builds exist, which one a site gets, and whether a package can run.
+
+`sifkit lock` (the `choose` modules) and `sifkit check` (the `check` modules) both ask
+`verdict.judge`. A rule about what runs where belongs there, or in `drivers`.
+"""

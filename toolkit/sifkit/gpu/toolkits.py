@@ -1,15 +1,15 @@
-"""Which CUDA or ROCm release a package was built with. No one place says so for all of them."""
+"""Find which CUDA or ROCm release a package was built with. Packages show it in different ways."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from posixpath import dirname
 
+from sifkit.core.releases import release
 from sifkit.formats.squashfs import FileSystem
 from sifkit.gpu.device_code import GpuPackage
-from sifkit.sites.compatibility import release
 
-NAMES = {"nvidia": "CUDA", "amd": "ROCm"}
+TOOLKIT_NAMES = {"nvidia": "CUDA", "amd": "ROCm"}
 # In "NAME VERSION": nvidia-nccl-cu12, cupy-cuda13x, 2.9.1+cu128, cuda-version 12.6, jax-rocm7-pjrt.
 IN_LABEL = {
     "nvidia": re.compile(
@@ -26,16 +26,16 @@ TORCH_FIELDS = {"cuda": "nvidia", "hip": "amd"}
 
 
 @dataclass(frozen=True)
-class Torch:
-    """What torch/version.py says, for the file names of PyPI's wheels do not."""
+class TorchVersion:
+    """What torch/version.py says. The names of PyPI's wheels do not show the toolkit."""
 
     version: str
-    toolkits: dict[str, str]  # By vendor; none in a CPU build.
+    toolkits: dict[str, str]  # By vendor; empty for a CPU build.
 
 
 def find_torch(
     files: FileSystem, packages: Sequence[GpuPackage], site_packages: str
-) -> Torch | None:
+) -> TorchVersion | None:
     """The environment's torch, or else the base's."""
     modules = (path for package in packages for path in package.binaries if "/torch/_C." in path)
     for folder in (f"{site_packages}/torch", *map(dirname, modules)):
@@ -47,12 +47,12 @@ def find_torch(
                 for key, vendor in TORCH_FIELDS.items()
                 if key in fields
             }
-            return Torch(fields.get("__version__", ""), toolkits)
+            return TorchVersion(fields.get("__version__", ""), toolkits)
     return None
 
 
-def toolkit_releases(package: GpuPackage, vendor: str, torch: Torch | None) -> list[str]:
-    """The releases that `package` has builds for, oldest first, by the best evidence there is."""
+def toolkit_releases(package: GpuPackage, vendor: str, torch: TorchVersion | None) -> list[str]:
+    """The releases that `package` has builds for, oldest first. The best evidence is used."""
     if torch and package.is_torch and vendor in torch.toolkits:
         return [torch.toolkits[vendor]]
     kernels = package.built_for(vendor).values()
@@ -60,7 +60,7 @@ def toolkit_releases(package: GpuPackage, vendor: str, torch: Torch | None) -> l
         _releases(IN_LABEL[vendor], [f"{package.label} "])
         or _releases(IN_PATH[vendor], package.binaries)
         or _releases(IN_PATH[vendor], (name for binary in kernels for name in binary.needed))
-        # With the runtime linked statically, only the PTX tells: 9.x is that of CUDA 13.
+        # If the runtime is linked statically, only the PTX shows it: PTX 9.x is from CUDA 13.
         or sorted({str(b.ptx_version[0] + 4) for b in kernels if b.ptx_version}, key=release)
     )
 

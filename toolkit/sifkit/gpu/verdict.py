@@ -1,10 +1,14 @@
-"""Whether a package runs on a GPU."""
+"""Whether code runs on a GPU."""
 
 import enum
 from collections.abc import Sequence
 
+from hpcrun.fit import runs_on
 from sifkit.core.model import Model
 from sifkit.core.prose import join
+from sifkit.formats.elf import Binary
+from sifkit.gpu.drivers import compiles_ptx, driver_accepts
+from sifkit.sites.gpu import Gpus
 
 
 class Verdict(enum.StrEnum):
@@ -25,7 +29,7 @@ class Verdict(enum.StrEnum):
 
 
 class PackageFit(Model):
-    """How one package stands to one model of GPU."""
+    """The verdict for one package on one GPU model."""
 
     name: str
     version: str
@@ -33,6 +37,33 @@ class PackageFit(Model):
     toolkit: str | None = None  # "CUDA 12.8"
     targets: tuple[str, ...] = ()
     optional: bool = False
+
+
+def judge(
+    vendor: str, versions: Sequence[str], binaries: Sequence[Binary], gpus: Gpus, gpu: str
+) -> Verdict:
+    """Whether code for `vendor`'s GPUs runs on `gpu` ("9.0"), which is one of a site's `gpus`.
+
+    The driver must accept one of the CUDA or ROCm `versions`, and one of the `binaries` must have
+    kernels for the GPU. An empty list means that nothing is known, and passes.
+    """
+    if vendor != gpus.vendor:
+        return Verdict.OTHER_VENDOR
+    if versions and not any(driver_accepts(gpus, version) for version in versions):
+        return Verdict.OLD_DRIVER
+    verdicts = (_judge_kernels(binary, gpus.driver, gpu) for binary in binaries)
+    return min(verdicts, key=list(Verdict).index, default=Verdict.RUNS)
+
+
+def _judge_kernels(binary: Binary, driver: str | None, gpu: str) -> Verdict:
+    usable = [target for target in binary.targets if runs_on(target, gpu)]
+    if not usable:
+        return Verdict.NO_KERNELS
+    if not all(target.startswith("compute_") for target in usable):
+        return Verdict.RUNS
+    if driver and binary.ptx_version and not compiles_ptx(driver, binary.ptx_version):
+        return Verdict.NEWER_PTX
+    return Verdict.COMPILED
 
 
 def describe_gpus(targets: Sequence[str]) -> str:

@@ -1,60 +1,54 @@
-"""Work out a new lock."""
+"""The steps that make a new lock."""
 
 from collections.abc import Sequence
-from datetime import date
 
 from sifkit.context import BuildContext
 from sifkit.core.version import LAYOUT, VERSION
-from sifkit.gpu.choice import choose
+from sifkit.gpu.choose import choose_builds
+from sifkit.gpu.choose_torch import second_torch_warnings
+from sifkit.gpu.drivers import newest_cuda, with_driver
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.model import Lock, Target, end_of
-from sifkit.lockfile.pins import CondaPin
+from sifkit.locking.options import LockOptions
+from sifkit.locking.system import source_toolchain, system_packages
 from sifkit.solver.conflict import ConflictFormatter
-from sifkit.solver.environment import Environment
+from sifkit.solver.environment import SolverInputs
 from sifkit.solver.solver import Solver
 from sifkit.spec import SpecFile
-
-DEFAULT_BASE = (
-    "bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which",
-    "ca-certificates", "tzdata",
-    "libgcc", "libstdcxx", "libzlib",  # Wheels take these three for granted.
-)  # fmt: skip
-COMPILERS = ("gcc", "gxx")
 
 
 def resolve(
     spec: SpecFile,
     target: Target,
     earlier: Lock | None,
-    *,
-    as_of: date | None,
-    offline: bool,
-    upgrade: bool,
-    allow_unfit: bool,
+    options: LockOptions,
     secret_urls: Sequence[str],
 ) -> Lock:
-    """A lock whose `spec` still has its credentials, and whose `files` are yet to be added."""
+    """The caller must still add the lock's `files`, and remove the credentials from its `spec`."""
     requirements = spec.spec.for_site(target.lineage)
     packer = earlier.packer if earlier else DEFAULT_COMPRESSION
-    if earlier and as_of and as_of != earlier.as_of:
-        earlier = None
-    as_of = as_of or (earlier.as_of if earlier else None)
+    as_of = options.as_of or (earlier.as_of if earlier else None)
+    gpus = None
+    if target.gpus and requirements.gpu is not False:
+        gpus = with_driver(target.gpus, requirements.driver)
     with BuildContext.open(
-        spec.folder, packer, offline=offline, secret_urls=secret_urls
+        spec.folder, packer, offline=options.offline, secret_urls=secret_urls
     ) as context:
-        solver = Solver(
-            target,
-            requirements,
-            earlier,
-            end_of(as_of),
-            context,
-            ConflictFormatter(spec.path, target.lineage[-1], spec.origins),
-            upgrade,
+        inputs = SolverInputs(
+            target=target,
+            requirements=requirements,
+            earlier=earlier if earlier and earlier.as_of == as_of else None,
+            before=end_of(as_of),
+            cuda=newest_cuda(gpus.driver) if gpus and gpus.driver else None,
+            upgrade=options.upgrade,
+            context=context,
+            formatter=ConflictFormatter(spec.path, target.lineage[-1], spec.origins),
         )
-        choice = choose(solver, allow_unfit=allow_unfit or bool(requirements.allow_unfit))
+        solver = Solver(inputs)
+        choice = choose_builds(solver, gpus, allow_unfit=options.allow_unfit)
         environment = choice.environment
-        system, notes = _system(solver, environment)
-        toolchain = _toolchain(solver, environment)
+        system, notes = system_packages(solver, environment, gpus)
+        toolchain = source_toolchain(solver, environment)
     return Lock(
         version=1,
         sifkit=VERSION,
@@ -62,7 +56,7 @@ def resolve(
         python=environment.python,
         as_of=as_of,
         notes=(*choice.notes, *notes),
-        warnings=(*choice.warnings, *_second_torch(environment)),
+        warnings=(*choice.warnings, *second_torch_warnings(environment)),
         preload=choice.preload,
         spec=spec.spec,
         target=target,
@@ -74,36 +68,3 @@ def resolve(
         conda=environment.conda,
         pypi=environment.pypi,
     )
-
-
-def _system(solver: Solver, environment: Environment) -> tuple[tuple[CondaPin, ...], list[str]]:
-    """The default base unless there is another, and what the environment needs at run time."""
-    build, survey = solver.target.build, environment.survey
-    specs, notes = [] if survey else [f"sysroot_linux-64={build.glibc}", *DEFAULT_BASE], []
-    if environment.holds("(pytorch-)?triton(-rocm)?") and not (survey and survey.has_compiler):
-        specs += COMPILERS
-        notes.append("C and C++ compilers, which Triton and torch.compile run")
-    if solver.gpus and build.with_nccl and environment.holds("nccl|nvidia-nccl(-.*)?"):
-        specs += build.with_nccl
-        notes.append(f"{', '.join(build.with_nccl)}, for NCCL to use the fast network")
-    return solver.conda.tools(specs, survey.glibc if survey else build.glibc, "system"), notes
-
-
-def _toolchain(solver: Solver, environment: Environment) -> tuple[CondaPin, ...]:
-    if all(pin.is_wheel for pin in environment.pypi):
-        return ()
-    glibc = environment.survey.glibc if environment.survey else solver.target.build.glibc
-    return solver.conda.toolchain(environment.conda, environment.python, glibc)
-
-
-def _second_torch(environment: Environment) -> list[str]:
-    held = environment.survey.distributions if environment.survey else ()
-    if environment.interpreter or not environment.holds("(py)?torch"):
-        return []
-    return [
-        f"the base's torch {item.version} goes unused, and a second one is installed, because "
-        "the spec needs another Python than the base's; to keep it, take all packages from pip "
-        "and leave `python` out"
-        for item in held
-        if item.name == "torch"
-    ]

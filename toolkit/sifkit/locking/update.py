@@ -53,16 +53,7 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
     from sifkit.locking.resolve import resolve
 
     with progress.task(f"Locking {spec.path} for {site.name}"):
-        lock = resolve(
-            spec,
-            target,
-            old,
-            as_of=options.as_of,
-            offline=options.offline,
-            upgrade=options.upgrade,
-            allow_unfit=options.allow_unfit,
-            secret_urls=secret_urls,
-        )
+        lock = resolve(spec, target, old, options, secret_urls)
     lock = lock.model_copy(update={"spec": public, "files": files})
     written = LockFile(lock, path, spec.folder, secret_urls)
     written.write()

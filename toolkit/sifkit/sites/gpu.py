@@ -1,4 +1,4 @@
-"""What a recipe says about GPUs, and about the builds that suit them."""
+"""What a recipe says about GPUs, and about what goes into an image for the site."""
 
 from typing import Literal
 
@@ -14,13 +14,13 @@ class Gpus(Model):
     vendor: Literal["nvidia", "amd"]
     models: tuple[GpuModel, ...]
     driver: str | None = None  # NVIDIA's driver version.
-    rocm_oldest: str | None = None  # The ROCm releases that AMD's driver is stated to serve,
+    rocm_oldest: str | None = None  # With `rocm_newest`, the range that AMD's driver supports.
     rocm_newest: str | None = None
-    rocm_tolerated: str | None = None  # and the newest that is merely known to work.
+    rocm_tolerated: str | None = None  # The newest that works without official support.
 
 
 class VendorImage(Model):
-    """One family of a site's own images: with its torch, and the layer below that."""
+    """One of a site's own images, in two forms: with torch and without it."""
 
     with_torch: str
     without_torch: str

@@ -1,184 +1,107 @@
-"""Solve conda packages for a site, with rattler."""
+"""Choose the conda packages of a lock: the user's, and the tools that sifkit adds."""
 
-import hashlib
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
-from urllib.parse import urlsplit
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
-import rattler
-from rattler.exceptions import InvalidMatchSpecError, SolverError
-from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
-
-from sifkit import net
-from sifkit.context import BuildContext
-from sifkit.core import cache
-from sifkit.core.coroutines import run_coroutine
-from sifkit.core.errors import FormatError, SifkitError, redact
+from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import CondaPin
-from sifkit.packages.archive import CondaArchive
-from sifkit.settings import MirrorSettings
-from sifkit.solver.conflict import ConflictFormatter
+from sifkit.packages.source.toolchain import toolchain_specs
+from sifkit.packages.staging import closure
+from sifkit.solver.conflict import Conflict, name_of
+from sifkit.solver.environment import SolverInputs, has_python, python_of
+from sifkit.spec import Requirements
 
-DEFAULT_CHANNEL = "conda-forge"
-SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
+if TYPE_CHECKING:
+    from sifkit.solver.rattler import Rattler
 
-Virtual = tuple[str, str, str]  # The name, version and build of something that the machine has.
+# Tried in order when the spec names no exact Python. Most ML wheels are built for the first.
+USUAL_PYTHONS = ("3.12", "3.13", "3.11", "3.10")
+INSTALLERS = ("pip", "setuptools", "wheel", "packaging", "uv")
+CONDA_KEYS = ("python", "channels", "conda", "explicit", "base", "gpu", "driver")
 
 
-@dataclass
-class CondaSolver:
-    context: BuildContext
-    formatter: ConflictFormatter
-    _logins: dict[tuple[str, str], str] = field(default_factory=dict, repr=False)
+class CondaResolver:
+    def __init__(self, inputs: SolverInputs) -> None:
+        self._inputs = inputs
+        self._earlier = inputs.earlier.conda if inputs.earlier else ()
+
+    def with_python(
+        self, requirements: Requirements, base: BasePin | None, glibc: str
+    ) -> tuple[CondaPin, ...]:
+        """The spec's conda packages, with Python and pip."""
+        if self._can_keep_earlier(requirements, base):
+            return self._earlier
+        if requirements.explicit:
+            pin_url = self._rattler.pin_url
+            listed = self._inputs.context.gather(partial(pin_url, u) for u in requirements.explicit)
+            if not requirements.conda and has_python(listed):
+                return tuple(sorted(listed, key=lambda pin: pin.name))
+            exact = [f"{pin.name} =={pin.version} {pin.build}" for pin in listed]
+            channels = (*requirements.channels, *(pin.channel for pin in listed))
+            requirements = requirements.model_copy(
+                update={"conda": (*requirements.conda, *exact), "channels": channels}
+            )
+        python = requirements.python or ""
+        if python[:1].isdigit():
+            return self.solve([*requirements.conda, "pip", f"python={python}"], requirements, glibc)
+        specs = [*requirements.conda, "pip", f"python {python}".strip()]
+        earlier = [python_of(self._earlier)[0].rstrip("t")] if has_python(self._earlier) else []
+        for minor in (*earlier, *USUAL_PYTHONS):
+            with suppress(Conflict):
+                return self.solve([*specs, f"python={minor}"], requirements, glibc)
+        return self.solve(specs, requirements, glibc)
+
+    def without_python(self, requirements: Requirements, glibc: str) -> tuple[CondaPin, ...] | None:
+        """The spec's conda packages, or None if any of them needs conda's Python."""
+        if requirements.explicit:
+            return None
+        specs = [spec for spec in requirements.conda if name_of(spec) not in INSTALLERS]
+        pins = self.solve(specs, requirements, glibc) if specs else ()
+        return None if has_python(pins) else pins
+
+    def tools(self, specs: Sequence[str], glibc: str, section: str) -> tuple[CondaPin, ...]:
+        """Solve packages that sifkit adds itself. `section` names their list in the lock."""
+        if not specs:
+            return ()
+        keep: tuple[CondaPin, ...] = getattr(self._inputs.earlier, section, ())
+        if section == "system" and self._inputs.is_unchanged("base") and _is_exactly(specs, keep):
+            return keep
+        return self._rattler.solve(specs, glibc, keep=keep)
+
+    def toolchain(self, conda: Sequence[CondaPin], python: str, glibc: str) -> tuple[CondaPin, ...]:
+        """Tools to build sources with: compilers, or a Python like the base's if that is used."""
+        like_the_base = [f"python {python}.* *_cpython"]
+        specs = toolchain_specs(conda, glibc) if has_python(conda) else like_the_base
+        return self.tools(specs, glibc, "toolchain")
 
     def solve(
-        self,
-        specs: Sequence[str],
-        machine: Sequence[Virtual],
-        *,
-        channels: Sequence[str] = (),
-        keep: Sequence[CondaPin] = (),
-        before: datetime | None = None,
+        self, specs: Sequence[str], wanted: Requirements, glibc: str, unpin: Container[str] = ()
     ) -> tuple[CondaPin, ...]:
-        """Pins in order of name. Those in `keep` stay where they still fit."""
-        named = [_split(spec)[0] for spec in specs if "::" in spec]
-        names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
-        urls = {self._address(name): MirrorSettings().channel_name(name) for name in names}
-        try:
-            records = run_coroutine(
-                self._solve([*map(self._aim, specs)], machine, [*urls], keep, before)
-            )
-        except SolverError as error:
-            detail = str(error).removeprefix("Cannot solve the request because of: ")
-            raise self.formatter.conflict("conda", detail, specs) from None
-        except InvalidMatchSpecError as error:
-            raise FormatError(f"{self.formatter.spec}: {error}") from None
-        except Exception as error:  # rattler's exceptions share no base class.
-            if self.context.downloader.offline:
-                self.context.downloader.require_network("read the conda channels")
-            raise SifkitError(
-                f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
-                hint="check their names"
-                if "404" in str(error) or "could not find subdir" in str(error)
-                else net.hint_for(str(error)),
-            ) from None
-        origins = {redact(url): name for url, name in urls.items()}
-        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
+        """Solve with the channels of `wanted`. Keep the earlier pins, except those in `unpin`."""
+        keep = [pin for pin in self._earlier if pin.name not in unpin]
+        return self._rattler.solve(specs, glibc, wanted.channels, keep, self._inputs.before)
 
-    def _address(self, channel: str) -> str:
-        """Where to find a channel. Its password stays out, or rattler would cache it."""
-        url = self.context.settings.channel_url(channel)
-        url = self.context.downloader.with_credentials(url)
-        bare = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
-        if login := self.context.downloader.authorization(url):
-            self._logins[urlsplit(bare).hostname or "", urlsplit(bare).path] = login
-        return bare
-
-    def _aim(self, spec: str) -> str:
-        channel, rest = _split(spec)
-        rest = str(rattler.MatchSpec(rest, strict=False))  # Takes conda's NAME=VERSION=BUILD.
-        return f"{self._address(channel)}::{rest}" if channel else rest
-
-    def _headers(self, host: str, path: str) -> dict[str, str] | None:
-        for (known, start), login in self._logins.items():
-            if host == known and path.startswith(start):
-                return {"Authorization": login}
-        return None
-
-    async def _solve(
-        self,
-        specs: Sequence[str],
-        machine: Sequence[Virtual],
-        urls: Sequence[str],
-        keep: Sequence[CondaPin],
-        before: datetime | None,
-    ) -> list[rattler.RepoDataRecord]:
-        channels = [rattler.Channel(url) for url in urls]
-        hashes = {bytes.fromhex(pin.sha256) for pin in keep}
-        known = await self._gateway.query(
-            channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
-        )
-        return await rattler.solve(
-            channels,
-            specs,
-            gateway=self._gateway,
-            platforms=SUBDIRS,
-            locked_packages=[r for records in known for r in records if r.sha256 in hashes],
-            virtual_packages=[
-                rattler.GenericVirtualPackage(
-                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
-                )
-                for name, version, build in machine
-            ],
-            exclude_newer=before,
-        )
+    def _can_keep_earlier(self, requirements: Requirements, base: BasePin | None) -> bool:
+        earlier, written = self._inputs.earlier, self._inputs.requirements
+        if not (earlier and earlier.base == base and self._inputs.is_unchanged(*CONDA_KEYS)):
+            return False
+        if (requirements.python, requirements.conda) != (written.python, written.conda):
+            return False
+        # The earlier list lacks the packages that pip replaced, so it may be incomplete.
+        required = {name for pin in earlier.conda for name in pin.requires}
+        return required | {"python"} <= {pin.name for pin in earlier.conda}
 
     @cached_property
-    def _gateway(self) -> rattler.Gateway:
-        offline = self.context.downloader.offline
-        with self.context.downloader.network.exported():
-            client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
-        return rattler.Gateway(
-            cache.folder("resolvers/conda"),
-            rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
-            client=client,
-        )
+    def _rattler(self) -> "Rattler":
+        from sifkit.solver.rattler import Rattler  # Slow to import, and often not needed.
 
-    def _pin(self, record: rattler.RepoDataRecord, origins: Mapping[str, str]) -> CondaPin:
-        if not record.sha256:
-            return self.pin_address(f"{record.url}#{record.md5.hex() if record.md5 else ''}")
-        channel, subdir, _ = redact(record.url).rsplit("/", 2)
-        return CondaPin(
-            name=record.name.normalized,
-            version=str(record.version),
-            build=str(record.build),
-            channel=origins.get(f"{channel}/") or self.context.settings.channel_name(channel),
-            subdir=subdir,
-            file=record.file_name,
-            sha256=record.sha256.hex(),
-            size=record.size or 0,
-            requires=_names(record.depends),
-        )
-
-    def pin_address(self, address: str) -> CondaPin:
-        """Pin the package at a URL, which may end in "#MD5" or "#sha256:HASH"."""
-        url, _, expected = address.partition("#")
-        expected = expected.removeprefix("sha256:").lower()
-        channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
-        channel, key = (
-            self.context.settings.channel_name(channel),
-            cache.key("md5", expected, file),
-        )
-        sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
-        path = self.context.downloader.fetch(
-            file, lambda: f"{self.context.settings.channel_url(channel)}{subdir}/{file}", sha256
-        )
-        if expected and not sha256:
-            with path.open("rb") as content:
-                if hashlib.file_digest(content, "md5").hexdigest() != expected:
-                    raise SifkitError(
-                        f"{self.formatter.where(address)}, but the file has another MD5",
-                        hint="export the list again, or correct that line",
-                    )
-            cache.remember(key, path.name)
-        index = CondaArchive(path).index
-        return CondaPin.parse(
-            {key: index.get(key) for key in ("name", "version", "build")}
-            | {"channel": channel, "subdir": subdir, "file": file, "sha256": path.name}
-            | {"size": path.stat().st_size, "requires": _names(index.get("depends", ()))},
-            file,
-        )
+        return Rattler(self._inputs)
 
 
-def _split(spec: str) -> tuple[str, str]:
-    """The channel that `spec` names, if any, and the rest of it."""
-    channel, _, rest = spec.rpartition("::")
-    return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
-
-
-def _names(depends: Sequence[str]) -> tuple[str, ...]:
-    names = (re.split(r"[^\w.-]", spec)[0].lower() for spec in depends)
-    return tuple(sorted({name for name in names if not name.startswith("__")}))
+def _is_exactly(specs: Sequence[str], pins: Sequence[CondaPin]) -> bool:
+    """Whether `pins` are the packages of `specs` and their dependencies, and nothing else."""
+    names = set(map(name_of, specs))
+    named = [pin.name for pin in pins if name_of(pin.name) in names]
+    return names == set(map(name_of, named)) and len(pins) == len(closure(named, pins))

@@ -1,40 +1,40 @@
-"""What a solver is given, and what it finds."""
+"""The solver's inputs, and the environment that it finds."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from sifkit import bases
+from sifkit.bases import BaseContents
 from sifkit.context import BuildContext
+from sifkit.core.releases import Release, major_minor
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.model import Lock, Target
 from sifkit.lockfile.pins import CondaPin, PypiPin
-from sifkit.sites.gpu import Gpus
+from sifkit.sites.gpu import Build
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.spec import Requirements
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SolverInputs:
+    """What stays the same during all attempts to solve one spec for one site."""
+
     target: Target
-    requirements: Requirements  # As the user wrote them; solvers are given variations on them.
-    earlier: Lock | None
-    before: datetime | None
+    requirements: Requirements  # As the user wrote them. Each attempt may use an edited copy.
+    earlier: Lock | None  # Its pins are kept where they still fit.
+    before: datetime | None  # Packages published after this time are ignored.
+    cuda: Release | None  # The newest CUDA of the site's driver.
+    upgrade: bool
     context: BuildContext
     formatter: ConflictFormatter
-    upgrade: bool
 
     @property
-    def gpus(self) -> Gpus | None:
-        """The GPUs to build for, with the driver that the spec says they have."""
-        gpus = None if self.requirements.gpu is False else self.target.gpus
-        if gpus and gpus.vendor == "nvidia" and self.requirements.driver:
-            return gpus.model_copy(update={"driver": self.requirements.driver})
-        return gpus
+    def build(self) -> Build:
+        return self.target.build
 
     def is_unchanged(self, *keys: str) -> bool:
-        """Whether the earlier lock was made for this target, and these of the same wishes."""
+        """Whether the earlier lock has the same target, and the same values for these spec keys."""
         if not self.earlier or self.earlier.target != self.target:
             return False
         old = self.earlier.requirements
@@ -44,19 +44,21 @@ class SolverInputs:
 @dataclass(frozen=True)
 class Environment:
     python: str
+    glibc: str
     conda: tuple[CondaPin, ...]
     pypi: tuple[PypiPin, ...]
-    interpreter: tuple[CondaPin, ...] = ()
-    base: BasePin | None = None
-    survey: bases.BaseContents | None = None
+    base: BasePin | None
+    base_contents: BaseContents | None
+    interpreter: tuple[CondaPin, ...] = ()  # Set only if the base's own Python is used.
 
     def from_pypi(self, name: str) -> PypiPin | None:
         return next((pin for pin in self.pypi if pin.name == name), None)
 
-    def holds(self, pattern: str) -> bool:
-        """Whether the name of any package, the base's too if its Python is used, is `pattern`."""
-        inherited = self.survey.distributions if self.survey and self.interpreter else ()
-        names = (pin.name for pins in (self.conda, self.pypi, inherited) for pin in pins)
+    def has_package(self, pattern: str) -> bool:
+        """Whether a package's name matches. The base's packages count if its Python is used."""
+        names = [pin.name for pins in (self.conda, self.pypi) for pin in pins]
+        if self.base_contents and self.interpreter:
+            names += [item.name for item in self.base_contents.distributions]
         return any(re.fullmatch(pattern, name) for name in names)
 
 
@@ -65,9 +67,8 @@ def has_python(pins: Iterable[CondaPin]) -> bool:
 
 
 def python_of(pins: Iterable[CondaPin]) -> tuple[str, str]:
-    """The name of Python's folder in lib/, less "python", and its whole version."""
+    """Python's short and full version: ("3.13", "3.13.1"), or "3.13t" if it is free-threaded."""
     python = next(pin for pin in pins if pin.name == "python")
-    minor = ".".join(python.version.split(".")[:2])
-    return minor + (
-        "t" if python.build.endswith(f"cp{minor.replace('.', '')}t") else ""
-    ), python.version
+    minor = major_minor(python.version)
+    free_threaded = python.build.endswith(f"cp{minor.replace('.', '')}t")
+    return (f"{minor}t" if free_threaded else minor), python.version

@@ -1,21 +1,21 @@
-"""Show pip what conda or the base supplies, as wheels that hold nothing but their metadata."""
+"""Tell uv what conda or the base has installed, through wheels that hold only metadata."""
 
 import re
 import zipfile
-from email.parser import HeaderParser
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from sifkit.context import BuildContext
 from sifkit.core import cache
+from sifkit.formats.metadata import PackageMetadata
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.fetcher import PackageFetcher
+from sifkit.solver.conflict import parse_requirement
 
 METADATA_PATH = re.compile(
     r"(lib/python[^/]+/)?site-packages/[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?)"
@@ -25,24 +25,24 @@ METADATA_PATH = re.compile(
 class InstalledDistribution(NamedTuple):
     name: str
     version: str
-    metadata: str
+    metadata: PackageMetadata
     provider: str  # The conda package, or "" for the base.
-    fixed: bool = True  # If not, pip may bring another version, which then takes its place.
+    fixed: bool = True  # If False, pip may replace it with another version.
 
     @property
-    def fact(self) -> str:
+    def description(self) -> str:
         return f"{'conda' if self.provider else 'the base'} supplies {self.name} {self.version}"
 
     def write_wheel(self, folder: Path) -> Path:
-        """Its own needs are met already, so only those of its extras are declared."""
+        """Its dependencies are installed already, so only those of its extras are listed."""
         stem = f"{self.name.replace('-', '_')}-{self.version}"
-        headers = HeaderParser().parsestr(self.metadata)
+        requires = filter(_is_for_extra, self.metadata.get_all("Requires-Dist"))
         lines = [
             "Metadata-Version: 2.1",
             f"Name: {self.name}",
             f"Version: {self.version}",
-            *(f"Provides-Extra: {extra}" for extra in headers.get_all("Provides-Extra", ())),
-            *(f"Requires-Dist: {r}" for r in headers.get_all("Requires-Dist", ()) if _is_extra(r)),
+            *(f"Provides-Extra: {extra}" for extra in self.metadata.get_all("Provides-Extra")),
+            *(f"Requires-Dist: {entry}" for entry in requires),
         ]
         path = folder / f"{stem}-py3-none-any.whl"
         with zipfile.ZipFile(path, "w") as wheel:
@@ -52,30 +52,31 @@ class InstalledDistribution(NamedTuple):
         return path
 
 
-def describe(
-    metadata: str, provider: str = "", provider_version: str = ""
-) -> InstalledDistribution | None:
-    """None for a distribution whose name or version pip could not understand either."""
-    headers = HeaderParser().parsestr(metadata)
-    version = headers.get("Version", "")
-    if re.fullmatch(r"0(\.0)*(\+.*)?", version):  # Built outside its repository.
-        version = provider_version or version
+def parse_distribution(text: str, provider: CondaPin | None = None) -> InstalledDistribution | None:
+    """Parse METADATA. None if the name or version is invalid."""
+    metadata = PackageMetadata(text)
+    version = metadata.version
+    # A package that was built outside its Git repository may call itself version 0.
+    if provider and re.fullmatch(r"0(\.0)*(\+.*)?", version):
+        version = provider.version
     try:
-        name = canonicalize_name(headers.get("Name", ""), validate=True)
-        return InstalledDistribution(name, str(Version(version)), metadata, provider)
-    except (InvalidVersion, ValueError):
+        name, version = canonicalize_name(metadata.name, validate=True), str(Version(version))
+    except ValueError:
         return None
+    return InstalledDistribution(name, version, metadata, provider.name if provider else "")
 
 
-def supplied_by(pin: CondaPin, context: BuildContext) -> list[InstalledDistribution]:
+def distributions_in(pin: CondaPin, context: BuildContext) -> list[InstalledDistribution]:
     texts = cache.memo(cache.key("metadata", pin.sha256), partial(_read_metadata, pin, context))
-    return [found for text in texts if (found := describe(text, pin.name, pin.version))]
+    return [found for text in texts if (found := parse_distribution(text, pin))]
 
 
 def _read_metadata(pin: CondaPin, context: BuildContext) -> list[str]:
     archive, texts = CondaArchive(PackageFetcher(context).conda(pin)), []
     expected = sum(1 for path in archive.sizes if METADATA_PATH.fullmatch(path))
-    for member, content in archive.members() if expected or not archive.sizes else ():
+    if archive.sizes and not expected:
+        return []
+    for member, content in archive.members():
         if content and METADATA_PATH.fullmatch(member.name):
             texts.append(content.read().decode(errors="replace").partition("\n\n")[0])
             if len(texts) == expected:
@@ -83,9 +84,6 @@ def _read_metadata(pin: CondaPin, context: BuildContext) -> list[str]:
     return texts
 
 
-def _is_extra(requirement: str) -> bool:
-    try:
-        parsed = Requirement(requirement)
-    except InvalidRequirement:
-        return False
-    return "extra ==" in str(parsed.marker) and not parsed.url
+def _is_for_extra(entry: str) -> bool:
+    requirement = parse_requirement(entry)
+    return bool(requirement and "extra ==" in str(requirement.marker) and not requirement.url)

@@ -1,4 +1,7 @@
-"""Stand-ins for the user's project folders, for uv to read their metadata from."""
+"""Give uv an archive of each local project.
+
+With a folder, the build writes files into it, and uv reports no version.
+"""
 
 import tarfile
 import tomllib
@@ -17,7 +20,7 @@ DEFAULT_BUILD_SYSTEM = {
     "build-backend": "setuptools.build_meta:__legacy__",
     "backend-path": [],
 }
-# uv cannot be pointed at a folder within a local archive.
+# uv cannot build a subfolder of a local archive. This backend forwards to the subfolder's backend.
 FORWARD = """
 import importlib, operator, os, sys
 os.chdir(FOLDER)
@@ -29,10 +32,8 @@ __getattr__ = (operator.attrgetter(member)(backend) if member else backend).__ge
 
 
 class Snapshots:
-    """Given a folder, uv would let its backend litter it, and would not say what its version is."""
-
     def __init__(self, folder: Path) -> None:
-        """Archives that are in `folder` already are used again, as is what uv learnt of them."""
+        """Archives that are already in `folder` are used again, so uv's cache stays valid."""
         self._folder = folder.resolve()
         self.originals: dict[Path, Path] = {}  # Each archive's project.
 
@@ -42,17 +43,19 @@ class Snapshots:
         if not archive.exists():
             pyproject = _read_pyproject(project)
             with cache.scratch() as work, tarfile.open(archive, "w:gz", compresslevel=0) as tar:
-                copy = copy_project(project, top := work / "project")
-                tar.add(top if copy != top and _forward(top, copy, pyproject) else copy, "project")
+                top = work / "project"
+                copy = copy_project(project, top)
+                forwards = copy != top and _forward(top, copy, pyproject)
+                tar.add(top if forwards else copy, "project")
             if (size := archive.stat().st_size) > LARGE:
                 progress.warn(
                     f"{project} holds {progress.human_size(size)}, which each lock and build "
-                    "copies; name what is not source in a .gitignore"
+                    "copies; list data and other large files in a .gitignore"
                 )
         return archive.as_uri()
 
     def restore(self, message: str) -> str:
-        """`message` with the user's folders in the place of their archives."""
+        """Replace each archive's URL in `message` with the user's folder."""
         for archive, project in self.originals.items():
             message = message.replace(archive.as_uri(), str(project))
         return message

@@ -1,169 +1,153 @@
-"""Solve one set of wishes: the base, then conda, then pip on top of what those two supply."""
+"""Solve one set of requirements: first the base, then conda, then pip on top of those two."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 
 from sifkit import bases
 from sifkit.core.errors import SifkitError
+from sifkit.core.releases import major_minor
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.packages.source.environment import BuildEnvironment
 from sifkit.packages.staging import INTERPRETER_PACKAGES
 from sifkit.segments import Tree
-from sifkit.solver.conda_lists import INSTALLERS, CondaLists
-from sifkit.solver.conflict import Conflict, mentions, name_of
+from sifkit.solver.conda import INSTALLERS, CondaResolver
+from sifkit.solver.conflict import Conflict, name_of
 from sifkit.solver.environment import Environment, SolverInputs, python_of
-from sifkit.solver.installed import InstalledDistribution, describe, supplied_by
+from sifkit.solver.installed import InstalledDistribution, distributions_in, parse_distribution
 from sifkit.solver.pypi import PypiResolver
-from sifkit.solver.uv import WheelPlatform
+from sifkit.solver.uv import PipRequest, WheelPlatform
 from sifkit.spec import Requirements
 from sifkit.spec.model import Base
 
 KEPT_FROM_A_BASE = ("torch", "torchvision", "torchaudio", "triton", "jax", "jaxlib", "tensorflow")
 
 
-@dataclass(frozen=True)
-class Solver(SolverInputs):
-    _bases: dict[Base, tuple[BasePin, bases.BaseContents]] = field(default_factory=dict)
-
-    @cached_property
-    def conda(self) -> CondaLists:
-        return CondaLists(self)
+class Solver:
+    def __init__(self, inputs: SolverInputs) -> None:
+        self.inputs = inputs
+        self.conda = CondaResolver(inputs)
+        self._bases: dict[Base, tuple[BasePin, bases.BaseContents]] = {}
 
     def solve(self, requirements: Requirements, *, own_python: bool = False) -> Environment:
-        base, survey = self._base(requirements.base) if requirements.base else (None, None)
-        glibc = survey.glibc if survey else self.target.build.glibc
-        if survey and not own_python and (found := self._on_base_python(requirements, survey)):
-            return Environment(
-                found.python, found.conda, found.pypi, found.interpreter, base, survey
-            )
-        conda, pypi = self._with_pip(
-            requirements, glibc, self.conda.with_python(requirements, base, glibc)
-        )
-        return Environment(python_of(conda)[0], conda, pypi, (), base, survey)
+        """With `own_python`, use conda's Python even if the base has a suitable one."""
+        base, contents, glibc = None, None, self.inputs.build.glibc
+        if requirements.base:
+            base, contents = self._base(requirements.base)
+            glibc = contents.glibc
+            if not own_python and (found := self._with_base_python(requirements, base, contents)):
+                return found
+        conda = self.conda.with_python(requirements, base, glibc)
+        conda, pypi = self._add_pip(requirements, glibc, conda, retry=True)
+        return Environment(python_of(conda)[0], glibc, conda, pypi, base, contents)
 
-    def python_allows(self, wish: str | None, version: str) -> bool:
-        from rattler import Version, VersionSpec
+    def _base(self, base: Base) -> tuple[BasePin, bases.BaseContents]:
+        if base not in self._bases:
+            context, pin = self.inputs.context, self.inputs.earlier and self.inputs.earlier.base
+            same = pin and base.dump() == {pin.kind: pin.source}
+            if not (pin and same and bases.is_current(pin, context.folder)):
+                pin = bases.pin(base, context, upgrade=self.inputs.upgrade)
+            tree = Tree(context.segments.compression.block_size, bases.layers(pin, context))
+            self._bases[base] = pin, bases.read_contents(tree, pin.variables)
+        return self._bases[base]
 
-        fuzzy = wish and wish.replace(".", "").isdecimal()
-        return not wish or VersionSpec(f"{wish}.*" if fuzzy else wish).matches(Version(version))
-
-    def _base(self, wish: Base) -> tuple[BasePin, bases.BaseContents]:
-        if wish not in self._bases:
-            pinned = self.earlier and self.earlier.base
-            same = pinned and wish.dump() == {pinned.kind: pinned.source}
-            if not (pinned and same and bases.is_current(pinned, self.context.folder)):
-                pinned = bases.pin(wish, self.context, upgrade=self.upgrade)
-            layers = bases.layers(pinned, self.context)
-            tree = Tree(self.context.segments.compression.block_size, layers)
-            self._bases[wish] = pinned, bases.survey(tree, pinned.variables)
-        return self._bases[wish]
-
-    def _on_base_python(
-        self, requirements: Requirements, survey: bases.BaseContents
+    def _with_base_python(
+        self, requirements: Requirements, base: BasePin, contents: bases.BaseContents
     ) -> Environment | None:
-        """Use the base's Python if its maker installed packages for it, and the spec allows."""
-        python, present = survey.python, survey.distributions
+        """Use the base's Python, if the base has packages for it and the spec allows it."""
+        python, glibc, present = contents.python, contents.glibc, contents.distributions
         if not python or all(item.from_os or item.name in INSTALLERS for item in present):
             return None
-        if not self.python_allows(requirements.python, python.version):
+        if not python_matches(requirements.python, python.version):
             return None
-        if (conda := self.conda.without_python(requirements, survey.glibc)) is None:
+        if (conda := self.conda.without_python(requirements, glibc)) is None:
             return None
-        # Ours would land on top of these, not in front of them, so they cannot be replaced.
+        # These are in the folder that we install into, so another version would mix with them.
         in_place = {item.name for item in present if item.folder.startswith(f"{ENVIRONMENT}/")}
         if in_place and conda:
             return None
-        supplied = [
+        installed = [
             item._replace(fixed=item.name in {*KEPT_FROM_A_BASE, *in_place} or "+" in item.version)
             for distribution in present
-            if (item := describe(distribution.metadata))
+            if (item := parse_distribution(distribution.metadata))
         ]
-        pypi = self._pip(requirements, WheelPlatform(python.version, survey.glibc), supplied, conda)
-        minor = ".".join(python.version.split(".")[:2])
-        solved = self.conda.tools([f"python {minor}.* *_cpython"], survey.glibc, "interpreter")
+        request = PipRequest(requirements, WheelPlatform(python.version, glibc), installed)
+        pypi, minor = self._pip(request, conda), major_minor(python.version)
+        solved = self.conda.tools([f"python {minor}.* *_cpython"], glibc, "interpreter")
         interpreter = tuple(pin for pin in solved if pin.name in INTERPRETER_PACKAGES)
-        return Environment(minor, conda, pypi, interpreter)
+        return Environment(minor, glibc, conda, pypi, base, contents, interpreter)
 
-    def _with_pip(
-        self,
-        requirements: Requirements,
-        glibc: str,
-        conda: tuple[CondaPin, ...],
-        *,
-        retry: bool = True,
+    def _add_pip(
+        self, requirements: Requirements, glibc: str, conda: tuple[CondaPin, ...], *, retry: bool
     ) -> tuple[tuple[CondaPin, ...], tuple[PypiPin, ...]]:
-        """Resolve pip's packages, and leave out those of conda's that they replace."""
+        """Resolve the pip packages, and remove the conda packages that they replace."""
         if not requirements.pip:
             return conda, ()
-        supplied = self._supplied(requirements, conda)
         minor, version = python_of(conda)
         platform = WheelPlatform(version, glibc, free_threaded=minor.endswith("t"))
+        request = PipRequest(requirements, platform, self._installed_by(conda, requirements))
         try:
-            pypi = self._pip(requirements, platform, supplied, conda)
+            pypi = self._pip(request, conda)
         except Conflict as conflict:
-            for moved in (
-                self._give_way(requirements, platform, supplied, conflict) if retry else ()
-            ):
-                with suppress(Conflict):
-                    return self._with_pip(requirements, glibc, moved, retry=False)
+            if retry:
+                for other in self._other_conda_solutions(request, conflict):
+                    with suppress(Conflict):
+                        return self._add_pip(requirements, glibc, other, retry=False)
             raise
         names = {pin.name for pin in pypi}
-        replaced = {item.provider for item in supplied if item.name in names}
+        replaced = {item.provider for item in request.installed if item.name in names}
         return tuple(pin for pin in conda if pin.name not in replaced), pypi
 
-    def _supplied(
-        self, requirements: Requirements, conda: Sequence[CondaPin]
+    def _installed_by(
+        self, conda: Sequence[CondaPin], requirements: Requirements
     ) -> list[InstalledDistribution]:
-        """Conda's Python packages. Those that are there only to serve pip may be replaced."""
+        """Conda's Python packages. pip may replace those that only pip itself needs."""
         needed = {name for pin in conda if pin.name not in INSTALLERS for name in pin.requires}
         asked = {name_of(spec) for spec in requirements.conda if spec != "pip"}
         spare = set() if requirements.explicit else {*INSTALLERS} - (needed - {"pip"}) - asked
-        found = self.context.gather(
-            partial(supplied_by, pin, self.context) for pin in conda if "python" in pin.requires
+        context = self.inputs.context
+        found = context.gather(
+            partial(distributions_in, pin, context) for pin in conda if "python" in pin.requires
         )
         unique = {item.name: item for items in found for item in items}
         return [item._replace(fixed=item.provider not in spare) for item in unique.values()]
 
-    def _give_way(
-        self,
-        requirements: Requirements,
-        platform: WheelPlatform,
-        supplied: Sequence[InstalledDistribution],
-        conflict: Conflict,
+    def _other_conda_solutions(
+        self, request: PipRequest, conflict: Conflict
     ) -> Iterator[tuple[CondaPin, ...]]:
-        """Other conda solutions that pip may accept, as when numba needs an older numpy."""
-        blamed = {s.name: s for s in supplied if s.fixed and mentions(conflict.detail, s.name)}
-        if not blamed or requirements.explicit:
+        """Solutions that may end a conflict with pip, such as an older numpy for pip's numba."""
+        requirements, platform, _ = request
+        causes = {item.name: item.provider for item in request.fixed_in(conflict.detail)}
+        if not causes or requirements.explicit:
             return
         specs = [*requirements.conda, "pip", f"python =={platform.python}"]
-        with suppress(Conflict):  # Perhaps only an earlier lock's pins are in the way.
-            if self.earlier:
-                yield self.conda.solve(
-                    specs, requirements, platform.glibc, {s.provider for s in blamed.values()}
-                )
-        with suppress(SifkitError):
-            wanted = self._pip(
-                requirements, platform, [s for s in supplied if s.name not in blamed]
-            )
-            pins = [f"{blamed[p.name].provider} =={p.version}" for p in wanted if p.name in blamed]
+        if self.inputs.earlier:  # Its pins may be the only cause.
+            with suppress(Conflict):
+                yield self.conda.solve(specs, requirements, platform.glibc, causes.values())
+        with suppress(SifkitError):  # Ask conda for the versions that pip would choose.
+            others = [item for item in request.installed if item.name not in causes]
+            wanted = self._pip(request._replace(installed=others), ())
+            pins = [f"{causes[pin.name]} =={pin.version}" for pin in wanted if pin.name in causes]
             yield self.conda.solve([*specs, *pins], requirements, platform.glibc)
 
-    def _pip(
-        self,
-        requirements: Requirements,
-        platform: WheelPlatform,
-        supplied: Sequence[InstalledDistribution],
-        conda: Sequence[CondaPin] = (),
-    ) -> tuple[PypiPin, ...]:
-        def bench() -> BuildEnvironment:
-            python = platform.minor
-            tools = self.conda.toolchain(conda, python, platform.glibc)
-            return BuildEnvironment(python, conda, tools, requirements, self.before, self.context)
+    def _pip(self, request: PipRequest, conda: Sequence[CondaPin]) -> tuple[PypiPin, ...]:
+        (requirements, platform, _), inputs = request, self.inputs
 
-        earlier = self.earlier.pypi if self.earlier else ()
-        resolver = PypiResolver(self.context, self.formatter, earlier, self.before, bench)
-        return resolver.resolve(requirements, platform, supplied) if requirements.pip else ()
+        def make_builder() -> BuildEnvironment:
+            tools = self.conda.toolchain(conda, platform.minor, platform.glibc)
+            return BuildEnvironment(
+                platform.minor, conda, tools, requirements, inputs.before, inputs.context
+            )
+
+        return PypiResolver(inputs, request, make_builder).resolve() if requirements.pip else ()
+
+
+def python_matches(wanted: str | None, version: str) -> bool:
+    """Whether `version` meets a spec's `python`, such as "3.12" or ">=3.11"."""
+    from rattler import Version, VersionSpec
+
+    if wanted and wanted.replace(".", "").isdecimal():
+        wanted += ".*"
+    return not wanted or VersionSpec(wanted).matches(Version(version))

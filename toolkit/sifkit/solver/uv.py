@@ -4,11 +4,11 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import tomli_w
@@ -17,9 +17,11 @@ from uv import find_uv_bin
 
 from sifkit.context import BuildContext
 from sifkit.core import process
+from sifkit.core.releases import major_minor
 from sifkit.lockfile.pins import PypiPin
 from sifkit.packages.source.environment import Workspace
 from sifkit.packages.uv import index_options, uv_environment
+from sifkit.solver.conflict import mentions
 from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
 from sifkit.spec import Requirements
@@ -36,7 +38,7 @@ class WheelPlatform:
 
     @property
     def minor(self) -> str:
-        return ".".join(self.python.split(".")[:2]) + "t" * self.free_threaded
+        return major_minor(self.python) + ("t" if self.free_threaded else "")
 
     @property
     def manylinux(self) -> int:
@@ -59,36 +61,52 @@ class WheelPlatform:
         ]
 
 
+class PipRequest(NamedTuple):
+    requirements: Requirements
+    platform: WheelPlatform
+    installed: Sequence[InstalledDistribution]  # By conda or in the base.
+
+    def fixed_in(self, message: str) -> list[InstalledDistribution]:
+        """The installed packages that `message` names, and that pip may not replace."""
+        return [item for item in self.installed if item.fixed and mentions(message, item.name)]
+
+
 @dataclass(frozen=True)
-class Query:
-    """One resolution, as files in `work`: any user could read a command line."""
+class UvCompiler:
+    """Runs `uv pip compile` in the folder `work`."""
 
     context: BuildContext
     snapshots: Snapshots
     work: Path
 
-    def write(
-        self,
-        requirements: Requirements,
-        platform: WheelPlatform,
-        supplied: Sequence[InstalledDistribution],
-        earlier: Sequence[PypiPin],
-        before: datetime | None,
+    def write_inputs(
+        self, request: PipRequest, earlier: Sequence[PypiPin], before: datetime | None
     ) -> None:
-        stubs = self.work / "supplied"
+        """Use files, because inputs may hold passwords and other users can see command lines."""
+        requirements, platform, installed = request
+        stubs = self.work / "installed"
         stubs.mkdir()
-        constraints = [*map(self._locate, requirements.constraints)]
-        for item in supplied:
+        constraints = [*map(self._with_url, requirements.constraints)]
+        for item in installed:
             wheel = item.write_wheel(stubs)
             if item.fixed:
                 constraints.append(f"{item.name} @ {wheel.as_uri()}")
-        options = _options(requirements, platform, before, self.context, stubs)
+        options = index_options(requirements, self.context, stubs) | {
+            "python-version": platform.python,
+            "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
+            "no-deps": requirements.no_deps,
+            "prerelease": "allow" if requirements.pre else None,
+            "no-binary": list(requirements.no_binary),
+            "only-binary": list(requirements.only_binary),
+            "exclude-newer": before and before.isoformat(),
+        }
+        project = _index_assignments(requirements.package_indexes, self.context)
         inputs = {
-            "requirements.in": "\n".join(map(self._locate, requirements.pip)),
+            "requirements.in": "\n".join(map(self._with_url, requirements.pip)),
             "constraints.in": "\n".join(constraints),
-            "uv.toml": tomli_w.dumps({"pip": options}),
-            "pyproject.toml": tomli_w.dumps(_index_assignments(requirements, self.context)),
-            "pylock.toml": tomli_w.dumps(_preferences(supplied, earlier)),
+            "uv.toml": tomli_w.dumps({"pip": {k: v for k, v in options.items() if v}}),
+            "pyproject.toml": tomli_w.dumps(project),
+            "pylock.toml": tomli_w.dumps(_preferences(installed, earlier)),
         }
         for name, text in inputs.items():
             (self.work / name).write_text(text, encoding="utf-8")
@@ -96,7 +114,7 @@ class Query:
     def compile(self, space: Workspace | None = None) -> list[dict[str, Any]]:
         """The `packages` of a pylock.toml, whose paths are relative to `work`.
 
-        Sources are asked for their metadata in `space`, or else by this machine's Python.
+        To get a source's metadata, uv uses the Python of `space`, or else this machine's.
         """
         environment = uv_environment(self.context)
         if space:
@@ -115,26 +133,25 @@ class Query:
         pylock = tomllib.loads((self.work / "pylock.toml").read_text(encoding="utf-8"))
         return list(pylock.get("packages", []))
 
-    def _locate(self, requirement: str) -> str:
-        """Give a requirement's "file:PATH" as a URL, and its URL with the user's credentials."""
+    def _with_url(self, requirement: str) -> str:
+        """Turn "file:PATH" into an absolute URL, or add the user's credentials to a web URL."""
         match = re.fullmatch(r"(.*@ *|)file:(?!//)(.*?)(\[[^\]/]*\])?( +;.*)?", requirement)
         if not match:
             log_in = self.context.downloader.with_credentials
             return re.sub(r"https?://[^\s#\[]+", lambda url: log_in(url[0]), requirement)
         name, relative, extras, marker = match.groups("")
         path = (self.context.folder / unquote(relative)).resolve()
-        return (
-            f"{name}{self.snapshots.url(path) if path.is_dir() else path.as_uri()}{extras}{marker}"
-        )
+        url = self.snapshots.url(path) if path.is_dir() else path.as_uri()
+        return f"{name}{url}{extras}{marker}"
 
 
 def _preferences(
-    supplied: Sequence[InstalledDistribution], earlier: Sequence[PypiPin]
+    installed: Sequence[InstalledDistribution], earlier: Sequence[PypiPin]
 ) -> dict[str, Any]:
-    """uv starts from the versions and commits in the file that it is about to replace."""
+    """A pylock.toml. uv prefers the versions and commits in the output file that it replaces."""
     packages: dict[str, dict[str, Any]] = {
         item.name: {"name": item.name, "version": item.version}
-        for items in (supplied, earlier)
+        for items in (installed, earlier)
         for item in items
     }
     for pin in earlier:
@@ -144,46 +161,15 @@ def _preferences(
     return {"lock-version": "1.0", "created-by": "uv", "packages": [*packages.values()]}
 
 
-def _options(
-    requirements: Requirements,
-    platform: WheelPlatform,
-    before: datetime | None,
-    context: BuildContext,
-    stubs: Path,
-) -> dict[str, Any]:
-    options = index_options(requirements, context, stubs) | {
-        "python-version": platform.python,
-        "python-platform": f"x86_64-manylinux_2_{platform.manylinux}",
-        "no-deps": requirements.no_deps,
-        "prerelease": "allow" if requirements.pre else None,
-        "no-binary": list(requirements.no_binary),
-        "only-binary": list(requirements.only_binary),
-        "exclude-newer": before and before.isoformat(),
-    }
-    return {key: value for key, value in options.items() if value}
-
-
-def _index_assignments(requirements: Requirements, context: BuildContext) -> dict[str, Any]:
-    """Only a project can tie a package to one index."""
-    names = {
-        url: f"index{n}" for n, url in enumerate(sorted({*requirements.package_indexes.values()}))
-    }
+def _index_assignments(indexes: Mapping[str, str], context: BuildContext) -> dict[str, Any]:
+    """A pyproject.toml, which is the only place where uv lets us tie a package to one index."""
+    names = {url: f"index{n}" for n, url in enumerate(sorted(set(indexes.values())))}
+    tables = [
+        {"name": name, "url": context.index_address(url), "explicit": True}
+        for url, name in names.items()
+    ]
+    sources = {package: {"index": names[url]} for package, url in indexes.items()}
     return {
-        "project": {
-            "name": "sifkit-spec",
-            "version": "0",
-            "dependencies": [*requirements.package_indexes],
-        },
-        "tool": {
-            "uv": {
-                "index": [
-                    {"name": name, "url": context.index_address(url), "explicit": True}
-                    for url, name in names.items()
-                ],
-                "sources": {
-                    package: {"index": names[url]}
-                    for package, url in requirements.package_indexes.items()
-                },
-            }
-        },
+        "project": {"name": "sifkit-spec", "version": "0", "dependencies": list(indexes)},
+        "tool": {"uv": {"index": tables, "sources": sources}},
     }

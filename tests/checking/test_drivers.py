@@ -1,6 +1,7 @@
 import pytest
 
-from sifkit.sites import compatibility
+from hpcrun.fit import runs_on
+from sifkit.gpu import drivers
 from sifkit.sites.gpu import Gpus
 
 GPUS = ["5.2", "6.1", "8.0", "8.9", "9.0", "10.0", "10.3", "12.0", "gfx90a", "gfx942", "gfx1100"]
@@ -28,7 +29,7 @@ GPUS = ["5.2", "6.1", "8.0", "8.9", "9.0", "10.0", "10.3", "12.0", "gfx90a", "gf
     ],
 )
 def test_where_a_target_runs(target, expected):
-    assert [gpu for gpu in GPUS if compatibility.runs_on(target, gpu)] == expected
+    assert [gpu for gpu in GPUS if runs_on(target, gpu)] == expected
 
 
 @pytest.mark.parametrize(
@@ -40,9 +41,10 @@ def test_where_a_target_runs(target, expected):
         ("580", ["11.8", "12", "12.9", "13.2"]),
     ],
 )
-def test_a_driver_serves_every_minor_release_of_its_cuda(driver, expected):
+def test_a_driver_accepts_every_minor_release_of_its_cuda(driver, expected):
+    gpus = Gpus(vendor="nvidia", models=(), driver=driver)
     releases = ["11.8", "12", "12.9", "13.2"]
-    assert [cuda for cuda in releases if compatibility.serves_cuda(driver, cuda)] == expected
+    assert [cuda for cuda in releases if drivers.driver_accepts(gpus, cuda)] == expected
 
 
 @pytest.mark.parametrize(
@@ -50,8 +52,8 @@ def test_a_driver_serves_every_minor_release_of_its_cuda(driver, expected):
     [("535.86.10", (8, 2), (8, 3)), ("560", (8, 5), (8, 6)), ("570", (8, 7), (8, 8))],
 )
 def test_a_driver_compiles_no_ptx_newer_than_itself(driver, newest, too_new):
-    assert compatibility.compiles_ptx(driver, newest)
-    assert not compatibility.compiles_ptx(driver, too_new)
+    assert drivers.compiles_ptx(driver, newest)
+    assert not drivers.compiles_ptx(driver, too_new)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,6 @@ def test_a_driver_compiles_no_ptx_newer_than_itself(driver, newest, too_new):
         ("8", "too new"),
     ],
 )
-def test_rocm_is_held_against_the_stated_range(rocm, expected):
+def test_rocm_is_checked_against_the_stated_range(rocm, expected):
     gpus = Gpus(vendor="amd", models=(), rocm_oldest="6.1", rocm_newest="7.0", rocm_tolerated="7.2")
-    assert compatibility.rocm_support(gpus, rocm) == expected
+    assert drivers.rocm_support(gpus, rocm) == expected

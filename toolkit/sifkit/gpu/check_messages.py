@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sifkit.core.prose import join
+from sifkit.core.releases import release
+from sifkit.gpu.check_package import PackageGpuCheck
 from sifkit.gpu.device_code import GpuPackage
-from sifkit.gpu.package_check import PackageGpuCheck
-from sifkit.gpu.toolkits import NAMES
+from sifkit.gpu.drivers import OLDEST_DRIVER, rocm_support
+from sifkit.gpu.toolkits import TOOLKIT_NAMES
 from sifkit.gpu.verdict import Verdict, describe_gpus
-from sifkit.sites.compatibility import OLDEST_DRIVER, release, rocm_support
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
-# Packages that many use on CPUs alone, and what to ask for then.
+# Packages that are often used without a GPU, and their CPU-only replacements.
 CPU_BUILDS = {
     "xgboost": "`xgboost-cpu` in place of `xgboost`",
     "libxgboost": "`py-xgboost-cpu` in place of `xgboost`",
@@ -20,22 +21,22 @@ CPU_BUILDS = {
 }
 
 
-class _Fault(NamedTuple):
-    """A sentence without its subject, so that packages with the same fault share one."""
+class _Problem(NamedTuple):
+    """A sentence without its subject, so that packages with the same problem share one."""
 
     is_error: bool
     predicate: str
 
 
-def describe_faults(cases: Iterable[PackageGpuCheck], site: str) -> tuple[list[str], list[str]]:
+def describe_problems(checks: Iterable[PackageGpuCheck], site: str) -> tuple[list[str], list[str]]:
     """The errors, and the warnings."""
-    culprits: dict[_Fault, list[GpuPackage]] = defaultdict(list)
-    for case in cases:
-        for fault in _faults(case, site):
-            culprits[fault].append(case.package)
+    affected: dict[_Problem, list[GpuPackage]] = defaultdict(list)
+    for check in checks:
+        for problem in _problems(check, site):
+            affected[problem].append(check.package)
     errors: list[str] = []
     warnings: list[str] = []
-    for (is_error, predicate), packages in culprits.items():
+    for (is_error, predicate), packages in affected.items():
         sentence = f"{_subject(packages)} {predicate}"
         if is_error:
             errors.append("; ".join([sentence, *_without_gpus(packages)]))
@@ -51,37 +52,37 @@ def cpu_only_torch(version: str, site: str) -> str:
     )
 
 
-def _faults(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
-    found, package = set(case.verdicts.values()), case.package
+def _problems(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
+    found, package = set(check.verdicts.values()), check.package
     is_plugin = package.optional and not package.from_vendor  # Such as UCX's CUDA transport.
     if Verdict.OTHER_VENDOR in found:
         if not is_plugin:
-            yield _Fault(True, _other_vendor(case, site))
+            yield _Problem(True, _other_vendor(check, site))
     elif Verdict.OLD_DRIVER in found:
-        yield _Fault(not is_plugin, _old_driver(case, site))
+        yield _Problem(not is_plugin, _old_driver(check, site))
     elif found:
-        yield from _kernel_faults(case, site)
-        yield from _rocm_doubts(case, site)
+        yield from _kernel_problems(check, site)
+        yield from _rocm_warnings(check, site)
 
 
-def _other_vendor(case: PackageGpuCheck, site: str) -> str:
-    gpus = f"{VENDORS[case.gpus.vendor]} GPUs ({describe_gpus(list(case.verdicts))})"
+def _other_vendor(check: PackageGpuCheck, site: str) -> str:
+    gpus = f"{VENDORS[check.gpus.vendor]} GPUs ({describe_gpus(list(check.verdicts))})"
     return (
-        f"cannot run on {site}'s {gpus}: the device code is {NAMES[case.vendor]}'s, for "
-        f"{VENDORS[case.vendor]} GPUs; choose {NAMES[case.gpus.vendor]} or CPU builds, "
+        f"cannot run on {site}'s {gpus}: the device code is {TOOLKIT_NAMES[check.vendor]}'s, for "
+        f"{VENDORS[check.vendor]} GPUs; choose {TOOLKIT_NAMES[check.gpus.vendor]} or CPU builds, "
         f"and lock with `--site {site}`"
     )
 
 
-def _old_driver(case: PackageGpuCheck, site: str) -> str:
-    gpus = case.gpus
-    if case.vendor == "amd":
+def _old_driver(check: PackageGpuCheck, site: str) -> str:
+    gpus = check.gpus
+    if check.vendor == "amd":
         newest = gpus.rocm_tolerated or gpus.rocm_newest
         return (
             f"cannot run on {site}'s driver, which serves ROCm up to {newest}, "
-            f"not {case.releases[0]}; choose a build for ROCm {newest} or older"
+            f"not {check.releases[0]}; choose a build for ROCm {newest} or older"
         )
-    major = release(case.releases[0])[0]
+    major = release(check.releases[0])[0]
     needed = f"driver {OLDEST_DRIVER[major]} or " if major in OLDEST_DRIVER else "one that is "
     return (
         f"cannot run on {site}'s driver {gpus.driver}: CUDA {major} needs {needed}newer; "
@@ -90,56 +91,61 @@ def _old_driver(case: PackageGpuCheck, site: str) -> str:
     )
 
 
-def _kernel_faults(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
-    package, verdicts = case.package, case.verdicts
+def _kernel_problems(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
+    package, verdicts = check.package, check.verdicts
     if unfit := [gpu for gpu, verdict in verdicts.items() if not verdict.runs]:
         everywhere = len(unfit) == len(verdicts)
         where = f"cannot run on {site}'s GPUs of {describe_gpus(unfit)}"
         if package.optional:
-            yield _Fault(False, f"{where}; only optional features are lost, so avoid those")
+            yield _Problem(False, f"{where}; only optional features are lost, so avoid those")
         else:
-            yield _Fault(everywhere, f"{where}: {_cause(case)}; {_remedy(case, site, everywhere)}")
+            yield _Problem(
+                everywhere, f"{where}: {_cause(check)}; {_remedy(check, site, everywhere)}"
+            )
     if partly := [gpu for gpu, verdict in verdicts.items() if verdict == Verdict.PARTLY]:
-        libraries = join(sorted({name for gpu in partly for name in case.lacking(gpu)}), most=4)
-        yield _Fault(
+        libraries = join(
+            sorted({name for gpu in partly for name in check.libraries_without_kernels(gpu)}),
+            most=4,
+        )
+        yield _Problem(
             False,
             f"runs only in part on {site}'s GPUs of {describe_gpus(partly)}, which have no "
             f"kernels in {libraries}; avoid the features that these serve, or try another version",
         )
 
 
-def _cause(case: PackageGpuCheck) -> str:
-    cause = f"it has code for {join(case.targets)}"
-    if Verdict.NEWER_PTX in case.verdicts.values():
-        return f"{cause}, and driver {case.gpus.driver} is too old to compile the PTX"
+def _cause(check: PackageGpuCheck) -> str:
+    cause = f"it has code for {join(check.targets)}"
+    if Verdict.NEWER_PTX in check.verdicts.values():
+        return f"{cause}, and driver {check.gpus.driver} is too old to compile the PTX"
     return f"{cause} only"
 
 
-def _remedy(case: PackageGpuCheck, site: str, everywhere: bool) -> str:
+def _remedy(check: PackageGpuCheck, site: str, everywhere: bool) -> str:
     if not everywhere:
-        fit = [gpu for gpu, verdict in case.verdicts.items() if verdict.runs]
+        fit = [gpu for gpu, verdict in check.verdicts.items() if verdict.runs]
         return f"ask the scheduler for GPUs of {describe_gpus(fit)}"
-    if case.package.is_torch:
+    if check.package.is_torch:
         return (
             f"lock with `--site {site}`, which picks a build that fits or names a version with one"
         )
     return "choose a version that was built for these GPUs"
 
 
-def _rocm_doubts(case: PackageGpuCheck, site: str) -> Iterator[_Fault]:
-    supports = {rocm_support(case.gpus, release) for release in case.releases}
-    if case.vendor == "amd" and supports and "stated" not in supports:
-        stated = f"ROCm {case.gpus.rocm_oldest or 'releases up'} to {case.gpus.rocm_newest}"
+def _rocm_warnings(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
+    supports = {rocm_support(check.gpus, release) for release in check.releases}
+    if check.vendor == "amd" and supports and "stated" not in supports:
+        stated = f"ROCm {check.gpus.rocm_oldest or 'releases up'} to {check.gpus.rocm_newest}"
         doubt = "is known to work" if "tolerated" in supports else "may not work"
-        yield _Fault(
+        yield _Problem(
             False,
-            f"will use {case.toolkit}, which {doubt} although {site}'s driver is stated to serve "
+            f"will use {check.toolkit}, which {doubt} although {site}'s driver is stated to serve "
             f"{stated}; if it fails, choose a build in that range",
         )
 
 
 def _without_gpus(packages: Sequence[GpuPackage]) -> Iterator[str]:
-    """Device code does not tell whether a package needs a GPU, or merely can use one."""
+    """Advice for running on CPUs. A package that has device code may still work without a GPU."""
     for package in packages:
         if package.name in CPU_BUILDS:
             yield f"to run {package.name} on CPUs, ask for {CPU_BUILDS[package.name]}"
@@ -151,7 +157,7 @@ def _without_gpus(packages: Sequence[GpuPackage]) -> Iterator[str]:
 def _subject(packages: Sequence[GpuPackage]) -> str:
     """Name what the user asked for, and count the vendor's libraries that came with it."""
     chosen = [package.label for package in packages if not package.from_vendor]
-    brought = len(packages) - len(chosen)
-    if chosen and brought > 1:
-        return join([*chosen, f"{brought} vendor libraries"])
+    vendor_count = len(packages) - len(chosen)
+    if chosen and vendor_count > 1:
+        return join([*chosen, f"{vendor_count} vendor libraries"])
     return join([package.label for package in packages], most=4)

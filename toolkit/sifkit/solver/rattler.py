@@ -1,0 +1,182 @@
+"""Solve conda packages for a site, with rattler."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from urllib.parse import urlsplit
+
+import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
+
+from sifkit import net
+from sifkit.core import cache
+from sifkit.core.coroutines import run_coroutine
+from sifkit.core.errors import FormatError, SifkitError, redact
+from sifkit.lockfile.pins import CondaPin
+from sifkit.packages.archive import CondaArchive
+from sifkit.settings import MirrorSettings
+from sifkit.solver.environment import SolverInputs
+
+DEFAULT_CHANNEL = "conda-forge"
+SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
+
+
+class Rattler:
+    def __init__(self, inputs: SolverInputs) -> None:
+        self._inputs = inputs
+        self._settings, self._downloader = inputs.context.settings, inputs.context.downloader
+        self._logins: dict[tuple[str, str], str] = {}  # By host and path.
+
+    def solve(
+        self,
+        specs: Sequence[str],
+        glibc: str,
+        channels: Sequence[str] = (),
+        keep: Sequence[CondaPin] = (),
+        before: datetime | None = None,
+    ) -> tuple[CondaPin, ...]:
+        """Pins in order of name. Those in `keep` stay if they still fit."""
+        named = [_split(spec)[0] for spec in specs if "::" in spec]
+        names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
+        urls = {self._channel_url(name): MirrorSettings().channel_name(name) for name in names}
+        try:
+            match_specs = [self._match_spec(spec) for spec in specs]
+            records = run_coroutine(self._solve(match_specs, glibc, list(urls), keep, before))
+        except SolverError as error:
+            detail = str(error).removeprefix("Cannot solve the request because of: ")
+            raise self._inputs.formatter.conflict("conda", detail, specs) from None
+        except InvalidMatchSpecError as error:
+            raise FormatError(f"{self._inputs.formatter.spec}: {error}") from None
+        except Exception as error:  # rattler's exceptions share no base class.
+            if self._downloader.offline:
+                self._downloader.require_network("read the conda channels")
+            not_found = re.search("404|could not find subdir", str(error))
+            raise SifkitError(
+                f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
+                hint="check their names" if not_found else net.hint_for(str(error)),
+            ) from None
+        origins = {redact(url): name for url, name in urls.items()}
+        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
+
+    def _channel_url(self, channel: str) -> str:
+        """The URL without its password, which rattler would write to its cache."""
+        url = self._downloader.with_credentials(self._settings.channel_url(channel))
+        bare = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+        if login := self._downloader.authorization(url):
+            self._logins[urlsplit(bare).hostname or "", urlsplit(bare).path] = login
+        return bare
+
+    def _match_spec(self, spec: str) -> str:
+        channel, rest = _split(spec)
+        rest = str(rattler.MatchSpec(rest, strict=False))  # Takes conda's NAME=VERSION=BUILD.
+        return f"{self._channel_url(channel)}::{rest}" if channel else rest
+
+    def _headers(self, host: str, path: str) -> dict[str, str] | None:
+        for (known, start), login in self._logins.items():
+            if host == known and path.startswith(start):
+                return {"Authorization": login}
+        return None
+
+    async def _solve(
+        self,
+        specs: Sequence[str],
+        glibc: str,
+        urls: Sequence[str],
+        keep: Sequence[CondaPin],
+        before: datetime | None,
+    ) -> list[rattler.RepoDataRecord]:
+        channels = [rattler.Channel(url) for url in urls]
+        hashes = {bytes.fromhex(pin.sha256) for pin in keep}
+        known = await self._gateway.query(
+            channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
+        )
+        return await rattler.solve(
+            channels,
+            specs,
+            gateway=self._gateway,
+            platforms=SUBDIRS,
+            locked_packages=[r for records in known for r in records if r.sha256 in hashes],
+            virtual_packages=self._virtual_packages(glibc),
+            exclude_newer=before,
+        )
+
+    def _virtual_packages(self, glibc: str) -> list[rattler.GenericVirtualPackage]:
+        """Describe the site's nodes to the solver."""
+        site, cuda = self._inputs.build, self._inputs.cuda
+        packages = [("__unix", "0", "0"), ("__linux", site.linux, "0"), ("__glibc", glibc, "0")]
+        packages.append(("__archspec", "1", site.cpu))
+        if cuda:
+            packages.append(("__cuda", ".".join(map(str, cuda)), "0"))
+        return [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
+            )
+            for name, version, build in packages
+        ]
+
+    @cached_property
+    def _gateway(self) -> rattler.Gateway:
+        offline = self._downloader.offline
+        with self._downloader.network.exported():
+            client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
+        return rattler.Gateway(
+            cache.folder("resolvers/conda"),
+            rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
+            client=client,
+        )
+
+    def _pin(self, record: rattler.RepoDataRecord, origins: Mapping[str, str]) -> CondaPin:
+        if not record.sha256:
+            return self.pin_url(f"{record.url}#{record.md5.hex() if record.md5 else ''}")
+        channel, subdir, _ = redact(record.url).rsplit("/", 2)
+        return CondaPin(
+            name=record.name.normalized,
+            version=str(record.version),
+            build=str(record.build),
+            channel=origins.get(f"{channel}/") or self._settings.channel_name(channel),
+            subdir=subdir,
+            file=record.file_name,
+            sha256=record.sha256.hex(),
+            size=record.size or 0,
+            requires=_names(record.depends),
+        )
+
+    def pin_url(self, address: str) -> CondaPin:
+        """Pin the package at a URL, which may end in "#MD5" or "#sha256:HASH"."""
+        url, _, expected = address.partition("#")
+        expected = expected.removeprefix("sha256:").lower()
+        channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
+        channel, key = self._settings.channel_name(channel), cache.key("md5", expected, file)
+        sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
+        path = self._downloader.fetch(
+            file, lambda: f"{self._settings.channel_url(channel)}{subdir}/{file}", sha256
+        )
+        if expected and not sha256:
+            with path.open("rb") as content:
+                if hashlib.file_digest(content, "md5").hexdigest() != expected:
+                    raise SifkitError(
+                        f"{self._inputs.formatter.where(address)}, but the file has another MD5",
+                        hint="export the list again, or correct that line",
+                    )
+            cache.remember(key, path.name)
+        index = CondaArchive(path).index
+        return CondaPin.parse(
+            {key: index.get(key) for key in ("name", "version", "build")}
+            | {"channel": channel, "subdir": subdir, "file": file, "sha256": path.name}
+            | {"size": path.stat().st_size, "requires": _names(index.get("depends", ()))},
+            file,
+        )
+
+
+def _split(spec: str) -> tuple[str, str]:
+    """The channel that `spec` names, if any, and the rest of it."""
+    channel, _, rest = spec.rpartition("::")
+    return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
+
+
+def _names(depends: Sequence[str]) -> tuple[str, ...]:
+    names = (re.split(r"[^\w.-]", spec)[0].lower() for spec in depends)
+    return tuple(sorted({name for name in names if not name.startswith("__")}))

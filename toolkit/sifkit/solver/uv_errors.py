@@ -1,0 +1,55 @@
+"""Turn the output of a failed uv run into an error for the user."""
+
+import re
+
+from sifkit import net
+from sifkit.core.errors import SifkitError, redact
+from sifkit.lockfile.pins import DEFAULT_INDEX
+from sifkit.packages.fetcher import PackageFetcher
+from sifkit.packages.source.advice import build_failure
+from sifkit.solver.conflict import Unreachable, mentions, name_of
+from sifkit.solver.environment import SolverInputs
+from sifkit.solver.uv import PipRequest
+from sifkit.spec import Requirements
+
+
+def explain(output: str, request: PipRequest, inputs: SolverInputs) -> SifkitError:
+    requirements, downloader = request.requirements, inputs.context.downloader
+    detail = re.sub(r"(?m)^\s*(error:|cause:|[×╰├│─▶ ]+)\s*", "", output)  # noqa: RUF001
+    detail = re.sub(r"file://\S*/installed/(\w+)-([^-]+)\S*", r"\1 \2", detail)
+    entries = (*requirements.pip, *requirements.constraints)
+    if downloader.offline and re.search("network was disabled|in the cache", detail):
+        downloader.require_network("resolve these pip packages")
+    if label := failed_source(detail, requirements):
+        return build_failure(label, detail)
+    unknown = re.search(r"(\S+) was not found in the package registry", detail)
+    if unknown and not (downloader.offline or requirements.no_index):
+        # uv also says this when an index refuses the login. Our own request raises the real error.
+        name = name_of(unknown[1])
+        indexes = [requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls]
+        if name in requirements.package_indexes:
+            indexes = [requirements.package_indexes[name]]
+        for index in indexes:
+            PackageFetcher(inputs.context).find(index, name, "")
+    if re.search("No solution found|conflicting URLs", detail):
+        facts = [item.description for item in request.fixed_in(detail)]
+        facts += [f"Python is {request.platform.python}"] if mentions(detail, "python") else []
+        detail = re.sub(r"No solution found when resolving.*\n", "", detail)
+        return inputs.formatter.conflict("pip", detail, entries, facts)
+    if re.search("error sending request|Failed to fetch|Request failed", detail):
+        return Unreachable(f"cannot reach a package index: {detail}", hint=net.hint_for(detail))
+    hint = "to avoid a build, choose a version that has a wheel, or take the package from conda"
+    if "Git operation failed" in detail:
+        hint = f"check the address and the revision; {net.hint_for(detail)}"
+    return SifkitError(str(inputs.formatter.conflict("pip", detail, entries)), hint=hint)
+
+
+def failed_source(output: str, requirements: Requirements) -> str | None:
+    """The source whose build backend failed, or None if uv failed for another reason."""
+    if not re.search("build backend returned|Call to `", output):
+        return None
+    if named := re.search(r"Failed to (?:download and )?build `(.+?)`", output):
+        return named[1]
+    # uv does not say which source failed if the spec gives only a path or a URL.
+    nameless = [e.removeprefix("file:") for e in requirements.pip if re.match(r"[\w+]+:", e)]
+    return redact(" or ".join(nameless)) or "a package"
