@@ -119,10 +119,3 @@ class PackageFetcher:
     def _address_key(self, pin: PypiPin) -> str:
         places = [redact(url) for url in self.context.settings.addresses]
         return cache.key("address", pin.index, pin.sha256, places)
-
-
-def changed_since_locked(path: Path) -> SifkitError:
-    return SifkitError(
-        f"{path} is missing, or has changed since it was locked",
-        hint="restore it, or build from the spec, which updates the lock",
-    )

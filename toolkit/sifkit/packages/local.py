@@ -2,11 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterator
 from pathlib import Path
 
 from sifkit.formats.squashfs import EPOCH
-from sifkit.lockfile.local import WalkEntry, copy_digest, files_to_copy, link_target
+from sifkit.lockfile.local import files_to_copy, link_target
 from sifkit.segments.sink import Sink, plain_mode
 
 # This differs from the packages' date, so Python ignores the bytecode of a replaced module.
@@ -30,11 +29,3 @@ def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
     else:
         with path.open("rb") as content:
             sink.add_file(target, content, plain_mode(status.st_mode), COPY_DATE)
-
-
-# Old names, until their callers have moved.
-digest = copy_digest
-
-
-def walk(source: Path, _: None) -> Iterator[WalkEntry]:
-    return files_to_copy(source, everything=True)
