@@ -3,7 +3,7 @@
     superblock | data blocks and fragments ... | inodes | directories | fragment and id tables
                  `DataWriter`, any number        `write_tables`, once
 
-Data holds no names and no addresses, so it is valid wherever it is placed.
+The data half holds no file names and no addresses, so it can be placed anywhere in an image.
 """
 
 from sifkit.formats.squashfs.data import DataWriter

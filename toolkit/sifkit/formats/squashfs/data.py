@@ -21,21 +21,21 @@ Block = tuple[bytearray | memoryview, int]  # What to store, and the size field 
 
 
 class DataWriter:
-    """Append contents to a file. The bytes depend on the calls, never on the threads.
+    """Append compressed contents to a file. The result does not depend on the number of threads.
 
-    The inodes given to `add` say where their contents are once `finish` has returned.
+    After `finish`, each inode that was given to `add` says where its content is.
     """
 
     def __init__(self, file: IO[bytes], pool: Executor, block_size: int, level: int) -> None:
         self._file, self._pool, self._block_size, self._level = file, pool, block_size, level
-        self._queue: deque[Callable[[], None]] = deque()  # Writes that wait their turn.
+        self._queue: deque[Callable[[], None]] = deque()  # Pending writes, in file order.
         self._fragments: list[Fragment] = []
         self._open_fragment, self._open_number = bytearray(), 0
         self._small: dict[bytes, Inode] = {}
         self._large: dict[tuple[int, ...], list[int]] = {}
 
     def add(self, inode: Inode, content: IO[bytes]) -> bytes:
-        """Store `content`, whose `read` falls short only at its end. Return how it begins."""
+        """Store `content` and return its first 4 bytes. Only its last `read` may be short."""
         data = content.read(BATCH_SIZE)
         if len(data) >= self._block_size:
             self._add_large(inode, data, content)
@@ -52,9 +52,9 @@ class DataWriter:
 
     def _add_small(self, inode: Inode, data: bytes) -> None:
         inode.size = len(data)
-        twin = self._small.setdefault(hashlib.sha256(data).digest(), inode)
-        if twin is not inode:
-            inode.fragment, inode.offset = twin.fragment, twin.offset
+        original = self._small.setdefault(hashlib.sha256(data).digest(), inode)
+        if original is not inode:
+            inode.fragment, inode.offset = original.fragment, original.offset
             return
         if len(self._open_fragment) + len(data) > self._block_size:
             self._close_fragment()
@@ -85,11 +85,11 @@ class DataWriter:
             sizes.append(size)
 
     def _end_large(self, inode: Inode, sizes: list[int]) -> None:
-        """Take the blocks back if an earlier file has the same; equal sizes find the suspects."""
+        """Remove the new blocks if an earlier file has the same. Equal sizes suggest a match."""
         length = sum(size & ~RAW_BLOCK for size in sizes)
         inode.blocks, inode.start = sizes, self._file.tell() - length
-        suspects = self._large.setdefault(tuple(sizes), [])
-        for start in suspects[-8:]:  # Raw files of one length all look alike.
+        candidates = self._large.setdefault(tuple(sizes), [])
+        for start in candidates[-8:]:  # Uncompressed files of one length all have equal sizes.
             self._file.flush()
             ours, theirs = (
                 read_range(self._file.fileno(), at, length) for at in (inode.start, start)
@@ -99,7 +99,7 @@ class DataWriter:
                 self._file.seek(0, os.SEEK_END)
                 inode.start = start
                 return
-        suspects.append(inode.start)
+        candidates.append(inode.start)
 
     def _submit(self, data: bytes) -> Future[list[Block]]:
         return self._pool.submit(_compress_batch, memoryview(data), self._block_size, self._level)
@@ -123,7 +123,7 @@ def _compress(block: memoryview, level: int) -> Block:
 
 
 def _looks_random(block: memoryview) -> bool:
-    """Judge by a few samples. Much GPU code is compressed already, and slow to compress again."""
+    """Test a few samples. Much GPU code is already compressed, and slow to compress again."""
     step = len(block) // PROBES
     if step < 8 * PROBE_SIZE:
         return False

@@ -19,7 +19,7 @@ MAX_SMALL_FILE = 1 << 26
 
 
 class FileSystem(ABC):
-    """Paths are absolute, or relative to the root; no symlink leads out of it."""
+    """Paths are absolute, or relative to the root; symlinks cannot leave the root."""
 
     name: object
     root: Inode
@@ -36,14 +36,14 @@ class FileSystem(ABC):
     def _fragment(self, number: int) -> Fragment: ...
 
     def resolve(self, path: str) -> str | None:
-        """The absolute path, free of symlinks, of what `path` names; None if there is nothing."""
-        trail = self._trail(path, follow=True)
-        return None if trail is None else "/" + "/".join(name for name, _ in trail[1:])
+        """`path` as an absolute path with all symlinks resolved, or None if it does not exist."""
+        visited = self._follow_path(path, follow=True)
+        return None if visited is None else "/" + "/".join(name for name, _ in visited[1:])
 
     def lookup(self, path: str, *, follow: bool = True) -> Inode | None:
-        """What `path` names. Without `follow`, a final symlink is returned as it is."""
-        trail = self._trail(path, follow=follow)
-        return trail[-1][1] if trail else None
+        """The inode at `path`. Without `follow`, a final symlink is returned as it is."""
+        visited = self._follow_path(path, follow=follow)
+        return visited[-1][1] if visited else None
 
     def listdir(self, path: str) -> list[str]:
         """The sorted names in a directory; none if `path` is anything else."""
@@ -79,24 +79,24 @@ class FileSystem(ABC):
             return None
         return b"".join(self.read(inode))
 
-    def _trail(self, path: str, *, follow: bool) -> list[tuple[str, Inode]] | None:
-        trail, pending, symlinks = [("", self.root)], path.split("/")[::-1], 0
+    def _follow_path(self, path: str, *, follow: bool) -> list[tuple[str, Inode]] | None:
+        visited, pending, symlinks = [("", self.root)], path.split("/")[::-1], 0
         while pending:
-            name, here = pending.pop(), trail[-1][1]
+            name, here = pending.pop(), visited[-1][1]
             if here.kind != InodeKind.DIRECTORY:
                 return None
             if name == "..":
-                trail = trail[:-1] or trail
+                visited = visited[:-1] or visited
             elif name not in ("", "."):
                 if (inode := self.children(here).get(name)) is None or symlinks > MAX_SYMLINKS:
                     return None
                 if inode.kind == InodeKind.SYMLINK and (pending or follow):
                     symlinks += 1
                     pending += inode.target.split("/")[::-1]
-                    trail = trail[:1] if inode.target.startswith("/") else trail
+                    visited = visited[:1] if inode.target.startswith("/") else visited
                 else:
-                    trail.append((name, inode))
-        return trail
+                    visited.append((name, inode))
+        return visited
 
     def _block(self, position: int, size: int) -> bytes:
         if size == 0:  # A hole.

@@ -14,19 +14,19 @@ EXTENDED_DIRECTORY = struct.Struct("<4I2HI")
 BASIC_FILE = struct.Struct("<4I")
 EXTENDED_FILE = struct.Struct("<3Q4I")
 SYMLINK = struct.Struct("<2I")
-LISTING_HEADER = struct.Struct("<3I")  # Entries less one, their inodes' block, a base number.
-LISTING_ENTRY = struct.Struct("<Hh2H")  # Inode offset, number less the base, kind, length less one.
+LISTING_HEADER = struct.Struct("<3I")  # Entry count - 1, block of the inodes, base inode number.
+LISTING_ENTRY = struct.Struct("<Hh2H")  # Inode offset, number - base, kind, name length - 1.
 LISTING_INDEX = struct.Struct("<3I")
 FRAGMENT = struct.Struct("<Q2I")
 
-EXTENDED = 7  # Added to a kind when its inode has the wider form.
+EXTENDED = 7  # Added to a kind when its inode has the extended form.
 METADATA_SIZE = 8192
 RAW_METADATA = 1 << 15  # These bits of a block's size say that it is not compressed.
 RAW_BLOCK = 1 << 24
 ABSENT = 0xFFFFFFFF
 MAX_NAME = 255
 
-# The time of every file that has none worth keeping: 2000-01-01, since zip cannot store 1970.
+# The default modification time of files. It is 2000-01-01, because zip cannot store 1970.
 EPOCH = 946684800
 
 

@@ -36,7 +36,7 @@ class Squashfs(FileSystem):
         if magic != layout.MAGIC or major != 4:
             raise self._damaged("its file system is not squashfs 4")
         if not 12 <= block_log <= 20 or self.block_size != 1 << block_log or used > size:
-            raise self._damaged("its superblock makes no sense")
+            raise self._damaged("its superblock is not valid")
         self._compressor = COMPRESSORS.get(compressor, "an unknown method")
         if self._compressor not in ("gzip", "xz", "zstd"):
             raise FormatError(
@@ -141,7 +141,7 @@ class Squashfs(FileSystem):
 
 
 class _Cursor:
-    """A position in a table, which runs on from one metadata block to the next."""
+    """A position in a table, which continues from one metadata block to the next."""
 
     def __init__(self, filesystem: Squashfs, position: int, offset: int) -> None:
         self._filesystem, self._position, self._offset = filesystem, position, offset

@@ -1,4 +1,4 @@
-"""Write the tables that turn placed data into a file system."""
+"""Write the inode, directory and fragment tables, which make the data blocks a file system."""
 
 import struct
 from collections import Counter
@@ -24,7 +24,7 @@ TABLE_LEVEL = 6
 def write_tables(
     root: Inode, fragments: Sequence[Fragment], block_size: int, start: int
 ) -> tuple[bytes, bytes]:
-    """Return the superblock, and the tables that belong at `start`. Root owns every file."""
+    """Return the superblock, and the tables that belong at `start`. All files belong to root."""
     writer = _TreeWriter(root)
     top = writer.write_tree(root)
     tables = bytearray(writer.inodes.finish())
@@ -140,7 +140,7 @@ class _TreeWriter:
         size, indexed_block, index = 0, block, list[bytes]()
         for first_name, run in _runs(entries):
             run_block, _ = self.listings.write(run)
-            if run_block != indexed_block and len(index) < 0xFFFF:  # Lookups skip ahead by these.
+            if run_block != indexed_block and len(index) < 0xFFFF:  # An index speeds up lookups.
                 indexed_block = run_block
                 index.append(
                     layout.LISTING_INDEX.pack(size, run_block, len(first_name) - 1) + first_name
@@ -165,7 +165,7 @@ def _entries(directory: Inode) -> list[tuple[bytes, Inode]]:
 
 
 def _runs(entries: Sequence[tuple[bytes, _Written]]) -> Iterator[tuple[bytes, bytes]]:
-    """Split a listing where one header can no longer describe it; give each part's first name."""
+    """Split a listing into parts that one header can describe. Yield (first name, bytes)."""
     position = 0
     while position < len(entries):
         first_name, first = entries[position]
