@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, Self
 
 from sifkit.core.errors import redact
@@ -20,12 +19,6 @@ class MirrorSettings:
     proxies: Mapping[str, str] = field(default_factory=dict)  # URL scheme to proxy.
     certificates: tuple[str, ...] = ()
     logins: tuple[str, ...] = ()  # Addresses that are here only for their credentials.
-
-    @staticmethod
-    def read(project: Path = Path()) -> "MirrorSettings":
-        from sifkit.settings import read_settings
-
-        return read_settings(project)
 
     @classmethod
     def merge(cls, *layers: "MirrorSettings") -> Self:
