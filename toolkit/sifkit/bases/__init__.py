@@ -4,8 +4,6 @@ from sifkit.bases.kinds import is_current, layers, pin, preflight
 from sifkit.bases.python import BasePython
 from sifkit.bases.system import BaseContents, read_contents
 
-survey = read_contents  # The old name, until its callers have moved.
-
 __all__ = [
     "BaseContents",
     "BasePython",
@@ -14,5 +12,4 @@ __all__ = [
     "pin",
     "preflight",
     "read_contents",
-    "survey",
 ]

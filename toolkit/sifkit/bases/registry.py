@@ -58,7 +58,7 @@ class Repository:
             url = f"{self._url}/blobs/{digest}"
             # Authenticate now, because the downloader cannot answer a challenge.
             with self._authorized("HEAD", url, {}, allow_redirects=False) as reply:
-                if reply.status_code in (401, 403, 429):
+                if reply.status_code in (401, 403):
                     self._require_success(reply)
             return url
 
@@ -131,18 +131,25 @@ class Repository:
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         try:
-            return self._downloader.session.request(method, url, timeout=net.TIMEOUT, **options)
-        except (requests.RequestException, ValueError) as error:
-            raise net.unreachable(url, error) from None
+            return self._downloader.request(method, url, **options)
+        except net.TransientError as error:
+            if error.status != 429:
+                raise
+            raise SifkitError(
+                f"cannot pull {self._reference}: the registry limits pulls: {error}",
+                hint=f"wait, or raise the limit with {self._login_command}",
+            ) from None
+
+    @property
+    def _login_command(self) -> str:
+        return f"`docker login {self._reference.registry}` or the same with podman"
 
     def _require_success(self, reply: requests.Response) -> None:
-        log_in = f"`docker login {self._reference.registry}` or the same with podman"
+        log_in = self._login_command
         if reply.ok:
             return
         if reply.status_code == 404:
             why, hint = "there is no such image", "check its name and its tag"
-        elif reply.status_code == 429:
-            why, hint = "the registry limits pulls", f"wait, or raise the limit with {log_in}"
         elif reply.status_code not in (401, 403):
             why, hint = f"the registry answers with HTTP {reply.status_code}", "try again later"
         elif self._login:

@@ -4,8 +4,6 @@ from sifkit.net.download import Downloader, local_path
 from sifkit.net.failures import NotFoundError, TransientError, download_error, hint_for, unreachable
 from sifkit.net.settings import CA_VARIABLES, TIMEOUT, NetworkSettings, ca_bundle
 
-refusal = download_error
-
 __all__ = [
     "CA_VARIABLES",
     "TIMEOUT",

@@ -78,7 +78,6 @@ class PackageFetcher:
 
     def _get_page(self, url: str, name: str) -> "ProjectPage | None":
         import pypi_simple
-        import requests
 
         try:
             reply = self.context.downloader.get(url, {"Accept": pypi_simple.ACCEPT_ANY})
@@ -87,13 +86,9 @@ class PackageFetcher:
             if reply.status_code == 404 or (reply.status_code == 403 and is_public):
                 return None
             if not reply.ok:
-                raise net.refusal(name, url, reply.status_code)
+                raise net.download_error(name, url, reply.status_code)
             return pypi_simple.ProjectPage.from_response(reply, name)
-        except (
-            requests.RequestException,
-            pypi_simple.UnsupportedRepoVersionError,
-            ValueError,
-        ) as error:
+        except (pypi_simple.UnsupportedRepoVersionError, ValueError) as error:
             raise net.unreachable(url, error) from None
 
     def _on_disk(self, pin: PypiPin) -> Path | None:

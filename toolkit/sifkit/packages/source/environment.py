@@ -200,7 +200,3 @@ class BuildEnvironment:
                 stage(pins, folder, self.python, self.context, re.compile(unwanted))
                 (folder / ".staged").touch()
         return folder
-
-
-# Old names, until their callers have moved.
-Needs, Uncompilable = BuildNeeds, NoCompilerError
