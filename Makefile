@@ -38,7 +38,7 @@ bench: setup ## Measure beside cotainr and rclone: half an hour, 50 GB of disk, 
 	$(INSTALL) --group bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-generate: setup ## Rewrite hpcrun's copy of the recipes, and the golden files
+generate: setup ## Rewrite hpcrun's copy of the recipes, docs/commands.md and the golden files
 	$(BIN)/python -m sifkit.sites.launcher
 	$(BIN)/pytest --quiet --update-golden -m golden
 

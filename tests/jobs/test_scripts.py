@@ -1,6 +1,7 @@
 """What `sifkit job` prints, and what it refuses."""
 
 import shlex
+from typing import get_args
 
 import pytest
 from typer.testing import CliRunner
@@ -8,6 +9,8 @@ from typer.testing import CliRunner
 from sifkit.cli.main import app
 from sifkit.core.errors import SifkitError
 from sifkit.jobs import plan
+from sifkit.jobs.schedulers import SCHEDULERS
+from sifkit.sites.batch import Batch
 from tests.support.commands import run, sifkit
 
 LUMI = "--site lumi --account project_465000001"
@@ -102,7 +105,7 @@ def test_queue_and_share(arguments, expected):
         (f"{LUMI} --queue 'a b'", "not a queue name"),
         (f"{MN5} --gpus-per-node 1 --cpus-per-task 8", "at least 20 cores"),
         (f"{MN5} --gpus-per-node 1 --debug --restarts 1", "one job at a time"),
-        ("--site lumi", "names no account"),
+        ("--site lumi", "requires an account"),
         ("--site lumi --account 'a\n#SBATCH -N9'", "not an account name"),
         ("--site abaca --dependency afterok:1", "no dependency like afterok"),
         ("--site nef --dependency afternotok:1", "no dependency like afternotok"),
@@ -148,7 +151,7 @@ def test_refusal_prints_no_script():
 def test_part_of_a_whole_node_earns_a_warning():
     result = job(f"{LUMI} --nodes 5 --gpus-per-node 2")
     assert "--partition=standard-g" in result.stdout
-    assert "bills whole nodes" in result.stderr
+    assert "charges for whole nodes" in result.stderr
 
 
 def test_unknown_queue_is_used_with_a_warning():
@@ -190,3 +193,7 @@ def test_text_adds_no_line(site):
     plain = job(f"{site} --name a -- echo a").stdout
     awkward = job(f"{site} --name {text} --env A={text} -- echo {text}").stdout
     assert len(awkward.splitlines()) == len(plain.splitlines())
+
+
+def test_recipes_can_name_exactly_the_schedulers_in_the_table():
+    assert set(get_args(Batch.model_fields["scheduler"].annotation)) == set(SCHEDULERS)

@@ -2,25 +2,58 @@
 
     [image] = sifkit.build("environment.yml", sites=["lumi"], output="env.sif")
 
-Only the names below are public.
+Only the names in `__all__` are public. docs/api.md describes them.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sifkit.core.errors import SifkitError
-from sifkit.core.results import Built, Locked
 from sifkit.core.version import VERSION as __version__
 
+__all__ = [
+    "BatchJob", "Built", "Checked", "Inspected", "Locked", "Pulled", "PushedToBucket",
+    "PushedToHost", "SifkitError", "Verified", "__version__",
+    "build", "check", "inspect", "job", "lock", "pull", "push", "verify",
+]  # fmt: skip
+
+# The module of each public name that is not in core/results.py.
+_MODULES = {
+    "lock": "api.building",
+    "build": "api.building",
+    "inspect": "api.images",
+    "check": "api.images",
+    "verify": "api.images",
+    "push": "api.publishing",
+    "pull": "api.publishing",
+    "job": "api.jobs",
+    "Checked": "checking.report",
+}
+
 if TYPE_CHECKING:
-    from sifkit.api import build, lock
+    from sifkit.api.building import build, lock
+    from sifkit.api.images import check, inspect, verify
+    from sifkit.api.jobs import job
+    from sifkit.api.publishing import pull, push
+    from sifkit.checking.report import Checked
+    from sifkit.core.results import (
+        BatchJob,
+        Built,
+        Inspected,
+        Locked,
+        Pulled,
+        PushedToBucket,
+        PushedToHost,
+        Verified,
+    )
+else:
 
-__all__ = ["Built", "Locked", "SifkitError", "__version__", "build", "lock"]
+    def __getattr__(name: str) -> object:
+        """Import a public name when it is first used, so that `sifkit --help` starts quickly."""
+        if name not in __all__:
+            raise AttributeError(f"module 'sifkit' has no attribute '{name}'")
+        return getattr(import_module(f"sifkit.{_MODULES.get(name, 'core.results')}"), name)
 
 
-def __getattr__(name: str) -> object:
-    """Load the machinery on first use, so that `sifkit --help` does not pay for it."""
-    if name in ("build", "lock"):
-        from sifkit import api
-
-        return getattr(api, name)
-    raise AttributeError(f"module 'sifkit' has no attribute '{name}'")
+def __dir__() -> list[str]:
+    return __all__

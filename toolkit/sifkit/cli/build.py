@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import sifkit
+from sifkit.cli.common import examples
 from sifkit.core import progress
 
 app = typer.Typer()
@@ -14,15 +15,17 @@ Sites = Annotated[
     list[str] | None,
     typer.Option(
         "--site",
-        metavar="S",
+        metavar="SITE",
         help="A site's name or recipe file, or 'all' for all clusters. Repeatable. Default: local.",
     ),
 ]
 Output = Annotated[
     str | None,
-    typer.Option("-o", "--output", metavar="PATH", help="A file; for several sites, a folder."),
+    typer.Option(
+        "-o", "--output", metavar="PATH", help="The file to write, or a folder for several sites."
+    ),
 ]
-Offline = Annotated[bool, typer.Option("--offline", help="Use nothing but the cache.")]
+Offline = Annotated[bool, typer.Option("--offline", help="Use only the cache, not the network.")]
 Extras = Annotated[
     list[str] | None,
     typer.Option("--extra", metavar="NAME", help="Include a project's extra. Repeatable."),
@@ -32,31 +35,34 @@ Groups = Annotated[
     typer.Option("--group", metavar="NAME", help="Include a dependency group. Repeatable."),
 ]
 Environment = Annotated[
-    str | None, typer.Option("--environment", metavar="NAME", help="An environment of a pixi.lock.")
+    str | None,
+    typer.Option("--environment", metavar="NAME", help="Which environment of a pixi.lock to use."),
 ]
 
-LOCK_EXAMPLES = """\b
-Examples:
-  sifkit lock environment.yml --site lumi
-  sifkit lock requirements.txt --site all --upgrade
-  sifkit lock environment.yml --as-of 2024-06-30
-"""
-BUILD_EXAMPLES = """\b
-Examples:
-  sifkit build environment.yml --site lumi -o env.sif
-  sifkit build environment.lumi.lock -o env.sif
-  sifkit build . --site lumi --site mn5 --locked -o images/
-"""
+LOCK_EXAMPLES = examples(
+    "sifkit lock environment.yml --site lumi",
+    "sifkit lock requirements.txt --site all --upgrade",
+    "sifkit lock environment.yml --as-of 2024-06-30",
+)
+BUILD_EXAMPLES = examples(
+    "sifkit build environment.yml --site lumi -o env.sif",
+    "sifkit build environment.lumi.lock -o env.sif",
+    "sifkit build . --site lumi --site mn5 --locked -o images/",
+)
 
 
 @app.command(epilog=LOCK_EXAMPLES)
 def lock(
     spec: Annotated[
-        str, typer.Argument(metavar="SPEC", help="An environment file, project or environment.")
+        str,
+        typer.Argument(
+            metavar="SPEC",
+            help="An environment file, a project folder or an installed environment.",
+        ),
     ],
     sites: Sites = None,
     output: Output = None,
-    upgrade: Annotated[bool, typer.Option("--upgrade", help="Forget the earlier pins.")] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Choose all versions again.")] = False,
     as_of: Annotated[
         datetime | None,
         typer.Option(
@@ -68,9 +74,10 @@ def lock(
     groups: Groups = None,
     environment: Environment = None,
 ) -> None:
-    """Resolve a spec for each site, and print the path of each lock.
+    """Choose exact package versions for each site.
 
-    A lock goes beside its spec as SPEC.SITE.lock. Earlier pins stay where they still fit.
+    Writes one lock for each site next to the spec, as SPEC.SITE.lock, and prints its path.
+    Versions in an earlier lock are kept if the spec still allows them.
     """
     for locked in sifkit.lock(
         spec,
@@ -94,11 +101,14 @@ def build(
     sites: Sites = None,
     output: Output = None,
     locked: Annotated[
-        bool, typer.Option("--locked", help="Fail if the lock is missing or stale.")
+        bool, typer.Option("--locked", help="Fail if the lock is missing or out of date.")
     ] = False,
     offline: Offline = False,
     allow_unfit: Annotated[
-        bool, typer.Option("--allow-unfit", help="Accept code that the site's GPUs cannot run.")
+        bool,
+        typer.Option(
+            "--allow-unfit", help="Build even if a package cannot run on the site's GPUs."
+        ),
     ] = False,
     require_tests: Annotated[
         bool, typer.Option("--require-tests", help="Fail if the smoke tests cannot be run.")
@@ -107,9 +117,10 @@ def build(
     groups: Groups = None,
     environment: Environment = None,
 ) -> None:
-    """Build one image for each site, and print its SHA-256 and path.
+    """Build one image for each site.
 
-    It needs no root and no container runtime. The default output is ./NAME-SITE.sif.
+    Prints the SHA-256 and the path of each image. The default path is ./NAME-SITE.sif. Building
+    needs no root and no container runtime.
     """
     for built in sifkit.build(
         source,
@@ -123,5 +134,5 @@ def build(
         groups=groups or (),
         environment=environment,
     ):
-        progress.note(f"{built.files:,} files became one of {progress.human_size(built.size)}")
+        progress.note(f"the image holds {built.files:,} files in {progress.human_size(built.size)}")
         print(f"{built.sha256}  {built.path}")

@@ -5,20 +5,19 @@ from typing import Annotated
 
 import typer
 
+from sifkit.cli.common import examples, print_table
 from sifkit.core import cache, cache_size
 from sifkit.core.errors import SifkitError
 from sifkit.core.progress import human_size
 
-EXAMPLES = """\b
-Examples:
-  sifkit cache info
-  sifkit cache prune --max-size 10GB
-  sifkit cache prune --all
-"""
+EXAMPLES = examples(
+    "sifkit cache info", "sifkit cache prune --max-size 10GB", "sifkit cache prune --all"
+)
 
 app = typer.Typer()
 commands = typer.Typer(
-    help="Show or shrink the cache. SIFKIT_CACHE_DIR moves it; SIFKIT_CACHE_MAX_SIZE caps it.",
+    help="Show or shrink the cache.\n\n"
+    "SIFKIT_CACHE_DIR sets its folder, and SIFKIT_CACHE_MAX_SIZE sets its size limit.",
     epilog=EXAMPLES,
     no_args_is_help=True,
 )
@@ -32,21 +31,25 @@ def info() -> None:
     for entry in cache_size.entries():
         sizes[entry.area] += entry.size
         counts[entry.area] += 1
-    print(f"{'folder':<10} {cache.root()}")
+    rows = [("folder", str(cache.root()))]
     for area in cache_size.ONE_BY_ONE:
-        print(f"{area:<10} {human_size(sizes[area])} in {counts[area]:,} files")
-    print(f"{'resolvers':<10} {human_size(sum(sizes[area] for area in cache_size.AS_A_WHOLE))}")
-    print(f"{'total':<10} {human_size(sizes.total())} of at most {human_size(cache_size.cap())}")
+        rows.append((area, f"{human_size(sizes[area])} in {counts[area]:,} files"))
+    rows.append(("resolvers", human_size(sum(sizes[area] for area in cache_size.AS_A_WHOLE))))
+    rows.append(("total", f"{human_size(sizes.total())} of at most {human_size(cache_size.cap())}"))
+    print_table(rows)
 
 
 @commands.command(epilog=EXAMPLES)
 def prune(
     max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="How much to keep. Default: the cap.")
+        str | None, typer.Option(metavar="SIZE", help="How much to keep. Default: the size limit.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Keep nothing.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Remove everything.")] = False,
 ) -> None:
-    """Remove what was least recently used, and what killed builds left."""
+    """Remove the files that were least recently used.
+
+    Also removes the temporary files of builds that were killed.
+    """
     limit = cache_size.parse_size(max_size) if max_size else cache_size.cap()
     if (freed := cache_size.prune(-1 if everything else limit)) is None:
         raise SifkitError(f"a build is using {cache.root()}", hint="try again when it has ended")

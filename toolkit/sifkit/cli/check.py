@@ -1,54 +1,49 @@
 """`sifkit check`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import sifkit
+from sifkit.cli.common import Image, Json, examples
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 
 app = typer.Typer()
 
-EXAMPLES = """\b
-Examples:
-  sifkit check llm-mn5.sif
-  sifkit check llm-mn5.sif --site nef
-  sifkit check llm-mn5.sif --site my-cluster.yaml --json
-"""
+EXAMPLES = examples(
+    "sifkit check llm-mn5.sif",
+    "sifkit check llm-mn5.sif --site nef",
+    "sifkit check llm-mn5.sif --site my-cluster.yaml --json",
+)
 
 
 @app.command(epilog=EXAMPLES)
 def check(
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image that sifkit built.")],
+    image: Image,
     site: Annotated[
         str | None,
-        typer.Option(metavar="S", help="A site's name or recipe file. Default: the image's own."),
+        typer.Option(
+            metavar="SITE", help="A site's name or recipe file. Default: the image's site."
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
+    as_json: Json = False,
     allow_unfit: Annotated[
         bool, typer.Option("--allow-unfit", help="Exit 0 even if a package cannot run.")
     ] = False,
 ) -> None:
-    """Tell whether an image will run on a site's GPUs, without needing one.
+    """Check whether an image will run on a site's GPUs.
 
-    Exits 1 if a package can run on none of them. A partial fit and a missing shared library are
-    warnings.
+    The check needs no GPU. It exits 1 if a package can run on none of the site's GPUs. It only
+    warns if a package fits in part, or if a shared library is missing.
     """
-    from sifkit.checking import check_image
-    from sifkit.imagefile import open_image
-    from sifkit.sites import load_site, site_names
+    from sifkit.cli.check_text import print_report
 
-    with open_image(image) as file:
-        if not site and file.index.site not in site_names():
-            raise SifkitError(
-                f"{image} was built for '{file.index.site}', a site that sifkit does not ship",
-                hint="name its recipe file with --site",
-            )
-        recipe = load_site(site or file.index.site)
-        report = check_image(file, recipe.gpus, recipe.name)
-
-    print(report.as_json() if as_json else report.as_text(), flush=True)
+    report = sifkit.check(image, site=site)
+    if as_json:
+        print(report.model_dump_json(indent=2), flush=True)
+    else:
+        print_report(report)
     for warning in report.warnings + (report.errors if allow_unfit else ()):
         progress.warn(warning)
     if report.errors and not allow_unfit:

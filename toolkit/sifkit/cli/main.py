@@ -3,23 +3,47 @@
 import errno
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
-from sifkit.cli import build, cache, check, jobs, pack, papers, sites, store
+from sifkit.cli import build, cache, check, jobs, pack, provenance, sites, store
+from sifkit.cli.common import examples
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.version import VERSION
 
-EXAMPLES = """\b
-Examples:
-  sifkit build environment.yml --site lumi -o env.sif
-  sifkit push env.sif lumio://465000001/images/train:v1
-  sifkit job env.sif --site lumi --gpus-per-node 8 -- python train.py
-"""
+EXAMPLES = examples(
+    "sifkit build environment.yml --site lumi -o env.sif",
+    "sifkit push env.sif lumio://465000001/images/train:v1",
+    "sifkit job env.sif --site lumi --gpus-per-node 8 -- python train.py",
+)
+
+# `sifkit --help` lists the commands under these headings. A new command must be added here.
+TASKS = {
+    "Build an image": ("lock", "build", "pack"),
+    "Examine an image": ("inspect", "check", "verify", "diff"),
+    "Move an image": ("push", "pull", "ls", "clean"),
+    "Run an image": ("run", "job", "expose"),
+    "Use an image in a paper": ("cite", "sbom", "reproduce"),
+    "Set up": ("sites", "launcher", "runtime", "cache"),
+}
+
+
+class CommandsByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), self._summary(name)) for name in names])
+
+    def _summary(self, name: str) -> str:
+        return self.commands[name].get_short_help_str(limit=sys.maxsize)
+
 
 app = typer.Typer(
+    cls=CommandsByTask,
     help="Turn a Python environment file into one reproducible SIF image per HPC site.",
     no_args_is_help=True,
     add_completion=False,
@@ -28,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=EXAMPLES,
 )
-for group in (build, check, sites, jobs, pack, store, papers, cache):
+for group in (build, check, sites, jobs, pack, store, provenance, cache):
     app.add_typer(group.app)
 
 

@@ -7,27 +7,19 @@ from typing import Annotated
 
 import typer
 
+from sifkit.cli.common import examples
 from sifkit.core import progress
 
 app = typer.Typer()
-runtime = typer.Typer(help="Manage a container runtime of your own.", no_args_is_help=True)
+runtime = typer.Typer(help="Install a container runtime without root.", no_args_is_help=True)
 app.add_typer(runtime, name="runtime")
 
-SITES_EXAMPLES = """\b
-Examples:
-  sifkit sites
-  sifkit sites lumi
-  sifkit sites my-cluster.yaml
-"""
-LAUNCHER_EXAMPLES = """\b
-Examples:
-  sifkit launcher -o hpcrun && scp hpcrun lumi:bin/
-  sifkit launcher -o hpcrun --site my-cluster.yaml
-"""
-INSTALL_EXAMPLES = """\b
-Examples:
-  sifkit runtime install && hpcrun --doctor
-"""
+SITES_EXAMPLES = examples("sifkit sites", "sifkit sites lumi", "sifkit sites my-cluster.yaml")
+LAUNCHER_EXAMPLES = examples(
+    "sifkit launcher -o hpcrun && scp hpcrun lumi:bin/",
+    "sifkit launcher -o hpcrun --site my-cluster.yaml",
+)
+INSTALL_EXAMPLES = examples("sifkit runtime install && hpcrun --doctor")
 
 
 @app.command(epilog=SITES_EXAMPLES)
@@ -36,22 +28,28 @@ def sites(
         str | None, typer.Argument(metavar="[NAME]", help="A site's name or recipe file.")
     ] = None,
 ) -> None:
-    """List the sites, or show one's recipe and how well each of its facts is known."""
+    """List the sites, or show the recipe of one site.
+
+    Comments in the recipe say how well each fact is known.
+    """
     from hpcrun.site import site_name
-    from sifkit.sites import load_site, show, site_names
+    from sifkit.cli.sites_text import print_overview, recipe_text
+    from sifkit.sites import load_site, site_names
 
     if name:
-        typer.echo(show.recipe(load_site(name)))
+        typer.echo(recipe_text(load_site(name)))
     else:
-        typer.echo(show.overview(map(load_site, site_names()), here=site_name()))
+        print_overview(map(load_site, site_names()), here=site_name())
 
 
 @app.command(epilog=LAUNCHER_EXAMPLES)
 def launcher(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")
+    ],
     site: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="A recipe of your own to build in; repeatable."),
+        typer.Option(metavar="FILE", help="Include a site recipe of your own. Repeatable."),
     ] = None,
 ) -> None:
     """Write hpcrun as one file, which needs only Python 3.6 or later."""
@@ -66,9 +64,9 @@ def launcher(
 
 @runtime.command(epilog=INSTALL_EXAMPLES)
 def install() -> None:
-    """Put conda-forge's Apptainer in your data folder, where hpcrun finds it.
+    """Install Apptainer in your data folder, where hpcrun finds it.
 
-    It needs no root, but the machine must allow user namespaces.
+    Apptainer comes from conda-forge. It needs no root, but the machine must allow user namespaces.
     """
     from hpcrun.runtime import install_prefix
     from sifkit.packages.programs import install_programs
@@ -79,7 +77,7 @@ def install() -> None:
         with progress.task(f"Installing Apptainer in {prefix}"):
             install_programs(["apptainer>=1.4"], prefix)
     except BaseException:
-        if is_new:  # The prefix is written into its files, so it cannot be made elsewhere first.
+        if is_new:  # The files contain their own path, so they cannot be installed and then moved.
             shutil.rmtree(prefix, ignore_errors=True)
         raise
     print(prefix / "bin" / "apptainer")
@@ -94,7 +92,7 @@ def install() -> None:
     },
 )
 def run(context: typer.Context) -> None:
-    """Run a command in an image: hpcrun under a second name."""
+    """Run a command in an image, exactly as hpcrun does."""
     from hpcrun.host import Failure
     from hpcrun.main import main
     from sifkit.core.errors import SifkitError

@@ -1,40 +1,36 @@
 """`sifkit push`, `pull`, `ls` and `clean`."""
 
-import json
 import re
-from dataclasses import asdict
+import shlex
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import sifkit
+from sifkit.cli.common import Json, examples, print_json, print_table, usage_errors
 from sifkit.core import progress
 
 app = typer.Typer()
 
-PUSH_EXAMPLES = """\b
-Examples:
-  sifkit push env.sif lumio://465000001/images/train:v2
-  sifkit push env.sif s3://images/train:v2 --link 7d
-  sifkit push env.sif me@transfer1.bsc.es:/gpfs/projects/ehpc01/
-"""
-PULL_EXAMPLES = """\b
-Examples:
-  sifkit pull lumio://465000001/images/train:v2
-  sifkit pull s3://images/train:v2 --site mn5 -o train.sif
-  sifkit pull https://465000001.lumidata.eu/images/train:v2
-"""
-LS_EXAMPLES = """\b
-Examples:
-  sifkit ls lumio://465000001/images
-  sifkit ls s3://images/train:v2 --json
-"""
-CLEAN_EXAMPLES = """\b
-Examples:
-  sifkit clean lumio://465000001/images
-  sifkit clean s3://images/train --older-than 10m --dry-run
-"""
+PUSH_EXAMPLES = examples(
+    "sifkit push env.sif lumio://465000001/images/train:v2",
+    "sifkit push env.sif s3://images/train:v2 --link 7d",
+    "sifkit push env.sif me@transfer1.bsc.es:/gpfs/projects/ehpc01/",
+)
+PULL_EXAMPLES = examples(
+    "sifkit pull lumio://465000001/images/train:v2",
+    "sifkit pull s3://images/train:v2 --site mn5 -o train.sif",
+    "sifkit pull https://465000001.lumidata.eu/images/train:v2",
+)
+LS_EXAMPLES = examples(
+    "sifkit ls lumio://465000001/images", "sifkit ls s3://images/train:v2 --json"
+)
+CLEAN_EXAMPLES = examples(
+    "sifkit clean lumio://465000001/images",
+    "sifkit clean s3://images/train --older-than 10m --dry-run",
+)
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -44,20 +40,7 @@ def _duration(text: str) -> timedelta:
     return timedelta(**{UNITS[match[2]]: int(match[1])})
 
 
-def _link_duration(text: str) -> timedelta:
-    if not timedelta() < (duration := _duration(text)) <= timedelta(days=7):
-        raise typer.BadParameter("S3 allows links from 1s to 7d")
-    return duration
-
-
-def _sha256(text: str) -> str:
-    if not (match := re.fullmatch("(?:sha256:)?([0-9a-f]{64})", text.lower())):
-        raise typer.BadParameter("a SHA-256 has 64 hexadecimal digits")
-    return match[1]
-
-
-Jobs = Annotated[int, typer.Option(min=1, max=32, metavar="N", help="Connections to use at once.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Jobs = Annotated[int, typer.Option(metavar="N", help="How many connections to use, from 1 to 32.")]
 Location = Annotated[
     str, typer.Argument(metavar="DEST", help="A bucket, or a folder or name within one.")
 ]
@@ -77,7 +60,7 @@ def push(
     link: Annotated[
         timedelta | None,
         typer.Option(
-            parser=_link_duration, metavar="TIME", help="Print links that last this long, up to 7d."
+            parser=_duration, metavar="TIME", help="Print links that last this long, up to 7d."
         ),
     ] = None,
     site: Annotated[
@@ -89,30 +72,29 @@ def push(
     ] = False,
     jobs: Jobs = 8,
     ssh: Annotated[
-        str, typer.Option(envvar="RSYNC_RSH", metavar="COMMAND", help="How to reach a host.")
-    ] = "ssh",
-    as_json: AsJson = False,
+        str | None,
+        typer.Option(metavar="COMMAND", help="The SSH command. Default: $RSYNC_RSH, or ssh."),
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Publish an image, sending only what the other side lacks.
+    """Send an image to a bucket, or to a host over SSH.
 
-    Prints the commands that fetch it. Run it again to resume.
+    Sends only the parts that are not there yet, and prints the commands that fetch the image. If a
+    push is interrupted, run it again to resume.
     """
-    from sifkit.store import push as stores
-    from sifkit.store import ssh as hosts
-    from sifkit.store.receipt import Receipt
-
-    result: Receipt | hosts.Delivery
-    if "://" in destination:
-        seconds = int(link.total_seconds()) if link else None
-        result = stores.push(
-            image, destination, site=site, public=public, link_seconds=seconds, force=force,
-            jobs=jobs,
-        )  # fmt: skip
-    elif public or link or site:
-        raise typer.BadParameter("--public, --link and --site are for lumio:// and s3:// only")
+    with usage_errors():
+        pushed = sifkit.push(
+            image, destination, site=site, public=public, link=link, force=force, jobs=jobs, ssh=ssh
+        )
+    size = progress.human_size(pushed.size)
+    if as_json:
+        print_json(**vars(pushed))
+    elif isinstance(pushed, sifkit.PushedToHost):
+        print(f"# {pushed.host}:{pushed.path}, {size}\n# SHA-256 {pushed.sha256}")
+        print(shlex.join([str(Path(pushed.path).with_name("hpcrun")), pushed.path, "python"]))
     else:
-        result = hosts.push(image, destination, ssh)
-    print(json.dumps(result.dump(), indent=2) if as_json else result)
+        print(f"# {pushed.address} for {pushed.site}, {size}\nsifkit pull {pushed.pinned}")
+        print(f"# Without sifkit:\n{pushed.command}\n{pushed.launcher.command} && chmod +x hpcrun")
 
 
 @app.command(epilog=PULL_EXAMPLES)
@@ -125,49 +107,44 @@ def pull(
     ],
     site: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Take this site's image.  [default: this machine's]"),
+        typer.Option(metavar="NAME", help="Which site's image to fetch. Default: this site."),
     ] = None,
     output: Annotated[
         str,
         typer.Option(
-            "--output", "-o", metavar="PATH", help="A file or folder.  [default: NAME-TAG.sif]"
+            "--output", "-o", metavar="PATH", help="A file or folder. Default: NAME-TAG.sif."
         ),
     ] = "",
     sha256: Annotated[
-        str | None, typer.Option(parser=_sha256, metavar="HASH", help="The hash it must have.")
+        str | None, typer.Option(metavar="HASH", help="The hash it must have.")
     ] = None,
     jobs: Jobs = 8,
 ) -> None:
-    """Fetch an image, reusing what the images beside it hold.
+    """Fetch an image from a bucket or a link.
 
-    Prints its path once its hash is checked. Run it again to resume.
+    Parts that other images in the output folder already have are not downloaded. Checks the image's
+    hash, and prints its path. If a pull is interrupted, run it again to resume.
     """
-    from sifkit.store.pull import pull
-
-    if output.endswith("/"):
-        Path(output).mkdir(parents=True, exist_ok=True)
-    print(pull(source, Path(output), site=site, sha256=sha256, jobs=jobs))
+    with usage_errors():
+        print(sifkit.pull(source, site=site, output=output, sha256=sha256, jobs=jobs).path)
 
 
 @app.command("ls", epilog=LS_EXAMPLES)
-def list_images(location: Location, as_json: AsJson = False) -> None:
-    """List the names, tags, sites and sizes in a store."""
+def list_images(location: Location, as_json: Json = False) -> None:
+    """List the names, tags, sites and sizes in a bucket."""
     from sifkit.store import catalog
 
     entries = catalog.list_images(location)
     if as_json:
-        print(json.dumps({"version": 1, "images": list(map(asdict, entries))}, indent=2))
-        return
-    if not entries:
+        print_json(images=entries)
+    elif entries:
+        rows = [
+            (e.name, e.tag, e.site, progress.human_size(e.size), e.pushed[:10], e.sha256)
+            for e in entries
+        ]
+        print_table([("NAME", "TAG", "SITE", "SIZE", "PUSHED", "SHA-256"), *rows])
+    else:
         progress.note(f"There are no images in {location}")
-        return
-    rows = [("NAME", "TAG", "SITE", "SIZE", "PUSHED", "SHA-256")] + [
-        (e.name, e.tag, e.site, progress.human_size(e.size), e.pushed[:10], e.sha256)
-        for e in entries
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @app.command(epilog=CLEAN_EXAMPLES)
@@ -175,11 +152,18 @@ def clean(
     location: Location,
     older_than: Annotated[
         timedelta,
-        typer.Option(parser=_duration, metavar="TIME", help="Spare pushes more recently active."),
+        typer.Option(
+            parser=_duration, metavar="TIME", help="Keep uploads that were active within this time."
+        ),
     ] = "1h",  # type: ignore[assignment]
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the uploads, but delete nothing.")
+    ] = False,
 ) -> None:
-    """Drop the parts that abandoned pushes left in a store, where they use up quota."""
+    """Delete unfinished uploads from a bucket.
+
+    A push that was interrupted and never resumed leaves parts that count against your quota.
+    """
     from sifkit.store import catalog
 
     leftovers = catalog.clean(location, older_than, dry_run=dry_run)

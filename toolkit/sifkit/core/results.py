@@ -1,18 +1,19 @@
-"""What the commands return."""
+"""What the public functions return. A field may be added, but never renamed or removed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
 class Locked:
-    """A lock that is current."""
+    """A lock that is up to date."""
 
     path: Path
     site: str
-    versions: Mapping[str, str]  # Of each conda and PyPI package.
-    notes: tuple[str, ...]  # What the site got, and why.
+    versions: Mapping[str, str]  # The version of each conda and PyPI package.
+    notes: tuple[str, ...]  # What sifkit chose for the site, and why.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,9 +22,101 @@ class Built:
 
     path: Path
     site: str
-    sha256: str  # Of the file.
-    identity: str  # Of the content, which signing does not change.
+    sha256: str  # The hash of the file.
+    identity: str  # The hash of the content. Signing the image does not change it.
     size: int
     files: int
     tested: bool  # False if the spec has smoke tests that could not be run.
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ImagePackage:
+    """A package, a layer of the base, or a `files` entry in an image."""
+
+    kind: Literal["base", "conda", "pypi", "files"]
+    name: str
+    version: str
+    source: str
+    size: int  # The bytes that it takes in the image.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspected:
+    """What an image holds."""
+
+    name: str
+    site: str
+    python: str
+    base: str | None  # None for the default base.
+    identity: str
+    sha256: str | None  # None unless it was asked for.
+    signed: bool
+    size: int
+    sifkit: str  # The version that wrote the lock.
+    layout: int
+    as_of: str | None
+    notes: tuple[str, ...]
+    variables: Mapping[str, str]
+    packages: tuple[ImagePackage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    """An image in which every byte is as its index records."""
+
+    path: Path
+    identity: str
+    signed: bool  # sifkit does not check the signature; `apptainer verify` does.
+
+
+@dataclass(frozen=True)
+class LauncherDownload:
+    """How to fetch the hpcrun that was pushed with an image."""
+
+    sha256: str
+    link: str | None
+    command: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushedToBucket:
+    """An image that is now in a bucket."""
+
+    address: str  # With the tag, which a later push can move.
+    pinned: str  # With the hash, so it always names this image.
+    site: str
+    size: int
+    sent: int  # How many bytes had to be uploaded.
+    sha256: str
+    link: str | None  # None if only those who have a key can read the image.
+    command: str  # A shell command that fetches the image without sifkit.
+    launcher: LauncherDownload
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushedToHost:
+    """An image that is now on another machine, with hpcrun in the same folder."""
+
+    host: str
+    path: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pulled:
+    """An image that is now on this machine."""
+
+    path: Path
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchJob:
+    """A batch script, which may have been submitted."""
+
+    script: str
+    site: str
+    queue: str | None  # None for the scheduler's default queue.
+    id: str | None  # None if the job was not submitted.

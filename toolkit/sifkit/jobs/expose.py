@@ -1,6 +1,8 @@
-"""Dress an image as an ordinary environment.
+"""Write a folder from which the commands of an image run like those of any environment.
 
-bin/COMMAND                                   hard links to one shim, so one file in all
+A shim is a small script that runs a command in the image. The folder holds:
+
+bin/COMMAND                                   hard links to one shim, so they count as one file
 libexec/hpcrun                                the launcher that the shim calls
 modules/NAME.lua, modules/NAME                for Lmod, and in Tcl for Environment Modules
 share/jupyter/kernels/NAME/kernel.json        if the image has ipykernel
@@ -16,14 +18,13 @@ from pathlib import Path
 
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
-from sifkit.formats.squashfs import InodeKind, Squashfs
+from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile import ImageFile, open_image
-from sifkit.imagefile.index import RUN_OBJECT
 from sifkit.jobs import shell
 
 MARK = "Written by sifkit expose"
 PREFIX = "/opt/env"
-# Conda brings these along with libraries. The user's shell and module system need the host's own.
+# conda installs these with some libraries, but the user's shell and modules need the host's own.
 HOST_COMMANDS = frozenset(
     """apptainer bash clear env hpcrun lua reset sh sifkit singularity tclsh tclsh8.6 tput
     tset""".split()  # noqa: SIM905
@@ -31,7 +32,7 @@ HOST_COMMANDS = frozenset(
 
 SHIM = """\
 #!/bin/sh
-# {mark}. Runs, in the image, the command that it is named after.
+# {mark}. Runs the image's command that has the same name as this file.
 
 # The launcher and the runtime must find the host's programs, not these shims.
 sifkit_rest=$PATH: PATH=
@@ -89,7 +90,7 @@ def expose(
         raise SifkitError(f"{folder} is not a folder", hint="name a new or empty folder")
     name = shell.label(name or image.stem)
     with open_image(image) as file:
-        commands, has_kernel = _survey(file)
+        commands, has_kernel = _find_commands(file)
     if venv:
         commands |= {path.name for path in venv.glob("bin/*") if os.access(path, os.X_OK)}
         has_kernel |= any(venv.glob("lib/python*/site-packages/ipykernel_launcher.py"))
@@ -121,17 +122,13 @@ def expose(
     for path in earlier - {*shims, *documents}:
         path.unlink()
         with suppress(OSError):
-            path.parent.rmdir()  # A kernel's own folder.
+            path.parent.rmdir()  # Each kernel has a folder of its own.
     return Exposed([shim.name for shim in shims], module, kernel if has_kernel else None)
 
 
-def _survey(file: ImageFile) -> tuple[set[str], bool]:
+def _find_commands(file: ImageFile) -> tuple[set[str], bool]:
     """The commands of the image's Python environments, and whether one of them has ipykernel."""
-    run = file.json(RUN_OBJECT)
-    variables = run.get("variables") if isinstance(run, dict) else None
-    search_path = str(variables.get("PATH", "")) if isinstance(variables, dict) else ""
-    partition = file.root_partition()
-    root = Squashfs(file.file.fileno(), partition.offset, partition.size, file.name)
+    search_path, root = file.run.variables.get("PATH", ""), file.files
 
     def is_program(path: str) -> bool:
         inode = root.lookup(path)
@@ -161,7 +158,7 @@ def _survey(file: ImageFile) -> tuple[set[str], bool]:
 
 
 def _kernel(name: str, launcher: list[str], image: Path) -> str:
-    file = "{connection_file}"  # Jupyter fills it in, and may keep it where nothing is bound.
+    file = "{connection_file}"  # Jupyter fills in the path, which may be outside the binds.
     python = ["python", "-m", "ipykernel_launcher", "-f", file]
     specification = {
         "argv": [*launcher, "--bind", file, str(image), *python],
@@ -174,7 +171,7 @@ def _kernel(name: str, launcher: list[str], image: Path) -> str:
 
 
 def _escape(path: Path, special: str) -> str:
-    """`path` as it is written between double quotes, where `special` need a backslash too."""
+    """Escape `path` for use in double quotes. The characters in `special` are escaped too."""
     return "".join(f"\\{char}" if char in f'\\"{special}' else char for char in str(path))
 
 
@@ -190,7 +187,7 @@ def _written_earlier(folder: Path) -> set[Path]:
 
 
 def _write_shims(paths: Sequence[Path], text: str) -> None:
-    """Give one script all of these names. A job that starts meanwhile finds the old or the new."""
+    """Write one script under all these names. Each name is replaced atomically, as jobs may run."""
     first, *others = paths
     write_atomically(first, os.fsencode(text), mode=0o777)
     link = first.with_name(f".{os.getpid()}.partial")

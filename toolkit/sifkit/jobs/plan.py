@@ -1,9 +1,9 @@
-"""Fit a request to a site: its share of a node, and a queue whose limits it keeps."""
+"""Fit a request to a site: choose its cores and memory, and a queue whose limits allow it."""
 
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from hpcrun.site import UserSite
@@ -12,15 +12,15 @@ from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.jobs import shell
 from sifkit.jobs.request import Request, clock
 from sifkit.sites import Site
-from sifkit.sites.batch import WORD, Batch, Queue, Share
+from sifkit.sites.batch import WORD, Batch, PerGpuResources, Queue
 
 DEFAULT_SECONDS = 3600
 LONGEST_DEFAULT_WARNING = 300
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What a job takes of each node. None is left to the scheduler."""
+class NodeResources:
+    """What a job uses on each node. The scheduler chooses any value that is None."""
 
     tasks: int
     cpus_per_task: int | None
@@ -38,7 +38,7 @@ class Job:
     request: Request
     batch: Batch
     queue: Queue
-    shape: Shape
+    per_node: NodeResources
     account: str | None
     seconds: int
 
@@ -53,7 +53,7 @@ class Job:
 
     @property
     def tasks(self) -> int:
-        return self.request.nodes * self.shape.tasks
+        return self.request.nodes * self.per_node.tasks
 
     @property
     def warning_seconds(self) -> int:
@@ -62,15 +62,16 @@ class Job:
 
     @property
     def signal(self) -> str:
-        # torchrun passes TERM on to its workers, but dies of USR1.
+        # torchrun passes TERM on to its workers, but USR1 kills it.
         return self.request.signal or ("TERM" if self.request.runs_torchrun else "USR1")
 
     @property
     def argv(self) -> tuple[str, ...]:
         """What each task runs."""
         image = self.request.image
-        guarded = f"./{image}" if image.startswith("-") else image
-        return (*self.request.launcher, guarded, *self.request.command)
+        if image.startswith("-"):  # hpcrun would read it as an option.
+            image = f"./{image}"
+        return (*self.request.launcher, image, *self.request.command)
 
 
 def plan(request: Request, site: Site) -> Job:
@@ -80,17 +81,15 @@ def plan(request: Request, site: Site) -> Job:
             f"the site {site.name} has no scheduler",
             hint="name a cluster with --site, or a recipe that has a `batch` key",
         )
-    if request.mpi and site.batch.scheduler != "slurm":
-        raise SifkitError("only Slurm can start MPI ranks in an image", hint="leave out --mpi")
-    shape = _shape(request, site.batch.per_gpu)
-    queue = _choose(_candidates(request, site.batch, site.name), request, shape, site.name)
-    if queue.whole_nodes:  # The job pays for all of the memory, so it may as well have it.
-        shape = Shape(shape.tasks, shape.cpus_per_task, request.memory_gb or queue.memory_gb)
+    per_node = _node_resources(request, site.batch.per_gpu)
+    queue = _choose(_candidates(request, site.batch, site.name), request, per_node, site.name)
+    if queue.whole_nodes:  # The job pays for all of the memory, so ask for all of it.
+        per_node = replace(per_node, memory_gb=request.memory_gb or queue.memory_gb)
     job = Job(
         request=request,
         batch=site.batch,
         queue=queue,
-        shape=shape,
+        per_node=per_node,
         account=request.account or (_own_account(site) if site.batch.needs_account else None),
         seconds=request.seconds or int(min(DEFAULT_SECONDS, (queue.hours or math.inf) * 3600)),
     )
@@ -104,24 +103,24 @@ def plan(request: Request, site: Site) -> Job:
     return job
 
 
-def _shape(request: Request, share: Share) -> Shape:
+def _node_resources(request: Request, share: PerGpuResources) -> NodeResources:
     gpus = request.gpus_per_node
     tasks = request.tasks_per_node or (1 if request.runs_torchrun else max(gpus, 1))
-    fewest = math.ceil(gpus * (share.min_cores or 0) / tasks)
-    fair = max(gpus * (share.cores or 0) // tasks, fewest)
-    if request.cpus_per_task and request.cpus_per_task < fewest:
+    min_cpus = math.ceil(gpus * (share.min_cores or 0) / tasks)
+    default_cpus = max(gpus * (share.cores or 0) // tasks, min_cpus)
+    if request.cpus_per_task and request.cpus_per_task < min_cpus:
         raise SifkitError(
             f"the site requires at least {share.min_cores} cores with each GPU",
-            hint=f"ask for --cpus-per-task {fewest}, or leave it out",
+            hint=f"ask for --cpus-per-task {min_cpus}, or leave it out",
         )
     memory = request.memory_gb or gpus * (share.memory_gb or 0)
-    return Shape(tasks, request.cpus_per_task or fair or None, memory or None)
+    return NodeResources(tasks, request.cpus_per_task or default_cpus or None, memory or None)
 
 
 def _candidates(request: Request, batch: Batch, site: str) -> list[Queue]:
-    """The queues that the request may mean, whatever their limits."""
+    """The queues that the request could use, before their limits are checked."""
     kind = "GPU" if request.gpus_per_node else "CPU"
-    suitable = [queue for queue in batch.queues if bool(queue.gpus) == (kind == "GPU")]
+    suitable = [queue for queue in batch.queues if bool(queue.gpus) == bool(request.gpus_per_node)]
     if name := request.queue:
         for queues in (suitable, batch.queues):
             if named := [queue for queue in queues if queue.name == name]:
@@ -141,47 +140,47 @@ def _candidates(request: Request, batch: Batch, site: str) -> list[Queue]:
     return usable
 
 
-def _choose(queues: list[Queue], request: Request, shape: Shape, site: str) -> Queue:
-    """The first queue that accepts the job, preferring one that bills only what the job uses."""
+def _choose(queues: list[Queue], request: Request, per_node: NodeResources, site: str) -> Queue:
+    """The first queue whose limits fit the job. Those that charge for unused parts come last."""
 
-    def wasteful(queue: Queue) -> bool:
+    def charges_for_unused(queue: Queue) -> bool:
         if queue.gpus:
             return queue.whole_nodes and request.gpus_per_node < queue.gpus
-        return queue.whole_nodes and shape.cores < (queue.cores or 0)
+        return queue.whole_nodes and per_node.cores < (queue.cores or 0)
 
-    faults = {queue: _faults(queue, request, shape) for queue in queues}
-    best = min(queues, key=lambda queue: (len(faults[queue]), wasteful(queue)))
-    if faults[best]:
+    exceeded = {queue: _exceeded_limits(queue, request, per_node) for queue in queues}
+    best = min(queues, key=lambda queue: (len(exceeded[queue]), charges_for_unused(queue)))
+    if exceeded[best]:
         reasons = dict.fromkeys(
-            f"\n  {queue.name or 'its queue'} allows {' and '.join(faults[queue])}"
+            f"\n  {queue.name or 'its queue'} allows {' and '.join(exceeded[queue])}"
             for queue in queues
         )
         hint = "ask for less"
         if best.hours and (request.seconds or 0) > best.hours * 3600:
-            hint += "; --restarts carries a long run across jobs"
+            hint += "; --restarts continues a long run in further jobs"
         raise SifkitError(f"{site} would refuse this job:{''.join(reasons)}", hint=hint)
-    if wasteful(best):
-        progress.warn(f"{best.name} bills whole nodes, and this job uses only a part of each")
+    if charges_for_unused(best):
+        progress.warn(f"{best.name} charges for whole nodes, but this job uses only part of each")
     return best
 
 
-def _faults(queue: Queue, request: Request, shape: Shape) -> list[str]:
+def _exceeded_limits(queue: Queue, request: Request, per_node: NodeResources) -> list[str]:
     """Each limit of `queue` that the job exceeds, worded to follow "allows"."""
     limits = [
         (request.nodes, queue.nodes, "node{s}"),
         (request.gpus_per_node, queue.gpus, "GPU{s} per node"),
-        (shape.cores, queue.cores, "core{s} per node"),
-        (shape.memory_gb or 0, queue.memory_gb, "GB per node"),
+        (per_node.cores, queue.cores, "core{s} per node"),
+        (per_node.memory_gb or 0, queue.memory_gb, "GB per node"),
         ((request.seconds or 0) / 3600, queue.hours, "hour{s}"),
     ]
-    faults = [
+    exceeded = [
         f"at most {limit:g} {unit.format(s='' if limit == 1 else 's')} (not {asked:g})"
         for asked, limit, unit in limits
         if limit is not None and asked > limit
     ]
     if request.restarts and queue.jobs == 1:
-        faults.append("one job at a time (--restarts needs two)")
-    return faults
+        exceeded.append("one job at a time (--restarts needs two)")
+    return exceeded
 
 
 def _own_account(site: Site) -> str:
@@ -192,11 +191,11 @@ def _own_account(site: Site) -> str:
     if len(projects) == 1:
         return projects[0]
     raise SifkitError(
-        f"{site.name} refuses a job that names no account",
+        f"{site.name} requires an account for every job",
         hint=f"add --account {' or '.join(projects) or 'PROJECT'}",
     )
 
 
 def own_projects(site: Site) -> list[str]:
-    """The projects that hpcrun would find for this user; none away from the site."""
+    """The user's projects, as hpcrun finds them. Away from the site there are none."""
     return UserSite(site.for_launcher(), os.environ).projects

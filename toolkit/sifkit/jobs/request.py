@@ -1,4 +1,4 @@
-"""What a user asks of a batch job, in no scheduler's words."""
+"""What a user asks of a batch job. It is the same for every scheduler."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from typing import Self
 from sifkit.core.errors import did_you_mean
 
 CONDITIONS = ("afterok", "afternotok", "afterany", "after")
-UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+CLOCK_FORM = r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])"
+UNIT_FORM = r"(?:([0-9]{1,7})d)?(?:([0-9]{1,7})h)?(?:([0-9]{1,7})m)?(?:([0-9]{1,7})s)?"
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class Dependency:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Whatever is None is chosen to suit the site."""
+    """For each value that is None, `plan` chooses one that suits the site."""
 
     image: str
     command: tuple[str, ...]
-    launcher: tuple[str, ...] = ("hpcrun",)  # With its options.
+    launcher: tuple[str, ...] = ("hpcrun",)  # The program and its options.
     name: str | None = None
     account: str | None = None
     queue: str | None = None
@@ -44,32 +45,31 @@ class Request:
     gpus_per_node: int = 0
     tasks_per_node: int | None = None
     cpus_per_task: int | None = None
-    memory_gb: int | None = None  # Of each node.
+    memory_gb: int | None = None  # Per node.
     seconds: int | None = None
-    warning_seconds: int | None = None  # Before the time limit; 0 for no warning.
-    signal: str | None = None  # That carries the warning, without its SIG.
+    warning_seconds: int | None = None  # How long before the time limit to warn; 0 for never.
+    signal: str | None = None  # The warning signal, such as "USR1".
     dependencies: tuple[Dependency, ...] = ()
     restarts: int = 0
     mpi: str | None = None
 
     @property
     def runs_torchrun(self) -> bool:
-        """Whether the command starts the processes of its node itself."""
+        """Whether the command is torchrun, which starts the processes on each node itself."""
         program = PurePath(self.command[0]).name
         return program == "torchrun" or self.command[1:3] == ("-m", "torch.distributed.run")
 
 
 def parse_duration(text: str) -> int:
-    """The seconds in `[D-]H:MM:SS` or in the likes of `90m` and `1h30m`, or raise ValueError.
+    """Read `[D-]H:MM:SS`, or a form such as `90m` or `1h30m`, as seconds. Raises ValueError.
 
     `30` and `1:30` are refused, since each scheduler reads them in its own way.
     """
-    match = re.fullmatch(
-        r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text
-    ) or re.fullmatch("".join(f"(?:([0-9]{{1,7}}){unit})?" for unit in UNITS), text)
+    match = re.fullmatch(CLOCK_FORM, text) or re.fullmatch(UNIT_FORM, text)
     if not (text and match):
         raise ValueError(f"{text!r} is not a duration such as 1:30:00, 2-00:00:00, 90m or 12h")
-    return sum(int(n) * size for n, size in zip(match.groups("0"), UNITS.values(), strict=True))
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    return days * 86400 + hours * 3600 + minutes * 60 + seconds
 
 
 def clock(seconds: int) -> str:

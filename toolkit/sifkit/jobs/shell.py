@@ -1,4 +1,4 @@
-"""Put users' text into a bash script so that it stays text."""
+"""Quote users' text for a bash script, so that bash never runs it as code."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def quote(word: str) -> str:
-    """One word for bash, always on one line: LSF and OAR obey directives anywhere in a script."""
+    """Quote a word on one line, because LSF and OAR obey a directive on any line of a script."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(map(_escape, os.fsencode(word))) + "'"

@@ -10,7 +10,7 @@
 #BSUB -wt 5
 #BSUB -o env-%J.out
 
-# Each run queues the next, which starts only if this one fails or runs out of time.
+# Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${SIFKIT_RESTART:-0}
 if ((SIFKIT_RESTART < 2)); then
     SIFKIT_RESTART=$((SIFKIT_RESTART + 1)) bsub -w "exit($LSB_JOBID)" -ti < "$0"

@@ -16,7 +16,7 @@ for rank in {0..1}; do
     tasks+=($!)
 done
 trap 'kill -USR1 "${tasks[@]}"' USR1
-while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # Each warning interrupts `wait`.
+while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # A signal ends `wait` early, so wait again.
 status=0
 for task in "${tasks[@]}"; do wait "$task" || status=$?; done
 exit $status

@@ -9,13 +9,13 @@
 #OAR -O env-%jobid%.out
 #OAR -E env-%jobid%.out
 
-# OAR does not count its resubmissions, so a file beside this script does.
+# OAR does not count restarts, so the count is kept in a file next to this script.
 export SIFKIT_RESTART=$(cat "$0.restarts" 2>/dev/null || echo 0)
 
 hpcrun --site abaca env.sif python train.py --epochs 3 &
 tasks=($!)
 trap 'kill -USR1 $!' USR1
-while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # Each warning interrupts `wait`.
+while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # A signal ends `wait` early, so wait again.
 status=0
 for task in "${tasks[@]}"; do wait "$task" || status=$?; done
 

@@ -13,7 +13,7 @@ task() {
     RANK=$1 LOCAL_RANK=$(($1 % 2)) hpcrun --site abaca env.sif python train.py --epochs 3 < /dev/null
 }
 
-# oarsh passes on neither the environment nor signals, so both are carried across by hand.
+# oarsh does not pass on the environment or signals, so this script sends both to each node.
 setup=$(unset CUDA_VISIBLE_DEVICES HOSTNAME; export -p; declare -f task; printf 'cd %q' "$PWD")
 for rank in {0..3}; do
     oarsh "${nodes[rank / 2]}" bash -s "job-$OAR_JOB_ID" <<< "$setup && task $rank" &
@@ -21,7 +21,7 @@ for rank in {0..3}; do
 done
 warn="pkill -USR1 -P \$(pgrep -d, -fx 'bash -s job-$OAR_JOB_ID')"
 trap 'for node in "${nodes[@]}"; do oarsh "$node" bash <<< "$warn"; done' USR1
-while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # Each warning interrupts `wait`.
+while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # A signal ends `wait` early, so wait again.
 status=0
 for task in "${tasks[@]}"; do wait "$task" || status=$?; done
 exit $status

@@ -14,11 +14,11 @@
 #SBATCH --kill-on-invalid-dep=yes
 #SBATCH --no-requeue
 
-# Each run queues the next, which starts only if this one fails or runs out of time.
+# Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${1:-0}
 if ((SIFKIT_RESTART < 3)); then
     next=$(sbatch --parsable --dependency="afternotok:$SLURM_JOB_ID" "$0" $((SIFKIT_RESTART + 1)))
-    # A job that is stopped for no reason of Slurm's was cancelled, and takes the next with it.
+    # If Slurm gives no reason for stopping this run, a user cancelled it: cancel the next too.
     trap '[[ $(squeue -h -j "$SLURM_JOB_ID" -o %r) != None ]] || scancel "${next%;*}"' TERM
 fi
 

@@ -1,4 +1,4 @@
-"""OAR's dialect."""
+"""Batch scripts for OAR."""
 
 from signal import Signals
 
@@ -7,12 +7,25 @@ from sifkit.jobs import tasks
 from sifkit.jobs.plan import Job
 from sifkit.jobs.request import Request, clock
 
-PREFIX = "#OAR"
-SUBMIT = ("oarsub", "-S")
-REPLY = r"^OAR_JOB_ID=(\d+)$"
+SEVERAL_NODES = """\
+nodes=($(uniq "$OAR_NODEFILE"))
+export WORLD_SIZE={size} LOCAL_WORLD_SIZE={per_node} MASTER_ADDR=${{nodes[0]}}
+task() {{
+    RANK=$1 LOCAL_RANK=$(($1 % {per_node})) {command} < /dev/null
+}}
 
-CHAIN = """\
-# OAR does not count its resubmissions, so a file beside this script does.
+# oarsh does not pass on the environment or signals, so this script sends both to each node.
+setup=$(unset CUDA_VISIBLE_DEVICES HOSTNAME; export -p; declare -f task; printf 'cd %q' "$PWD")
+for rank in {{0..{last}}}; do
+    oarsh "${{nodes[rank / {per_node}]}}" bash -s "job-$OAR_JOB_ID" <<< "$setup && task $rank" &
+    tasks+=($!)
+done
+warn="pkill -{signal} -P \\$(pgrep -d, -fx 'bash -s job-$OAR_JOB_ID')"
+trap 'for node in "${{nodes[@]}}"; do oarsh "$node" bash <<< "$warn"; done' {signal}
+"""
+
+RESTARTS = """\
+# OAR does not count restarts, so the count is kept in a file next to this script.
 export SIFKIT_RESTART=$(cat "$0.restarts" 2>/dev/null || echo 0)
 
 {tasks}
@@ -29,8 +42,8 @@ exit $((status == 99 ? 1 : status))"""
 
 def directives(job: Job) -> list[str]:
     request, batch, gpus = job.request, job.batch, job.request.gpus_per_node
-    _check(request)
-    share = f"{batch.gpu_resource}={gpus}" if gpus else f"core={job.shape.cores}"
+    _refuse_unsupported(request)
+    share = f"{batch.gpu_resource}={gpus}" if gpus else f"core={job.per_node.cores}"
     log = f"{job.label}-%jobid%.out"
     options = [
         ("--name", job.label),
@@ -49,17 +62,18 @@ def directives(job: Job) -> list[str]:
 
 
 def body(job: Job) -> str:
+    template = tasks.ONE_NODE if job.request.nodes == 1 else SEVERAL_NODES
     if restarts := job.request.restarts:
-        return CHAIN.format(tasks=tasks.supervise(job), restarts=restarts)
-    return tasks.run(job)
+        return RESTARTS.format(tasks=tasks.supervise(job, template), restarts=restarts)
+    return tasks.run(job, template)
 
 
-def _check(request: Request) -> None:
+def _refuse_unsupported(request: Request) -> None:
     for item in request.dependencies:
         if item.condition != "afterany":
             raise SifkitError(
                 f"OAR has no dependency like {item.condition}: it can only wait for a job to end",
-                hint="use afterany, and let your program check what the earlier job left",
+                hint="use afterany, and let your program check whether the earlier job succeeded",
             )
     if request.memory_gb or (request.cpus_per_task and request.gpus_per_node):
         raise SifkitError(

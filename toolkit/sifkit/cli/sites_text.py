@@ -1,10 +1,11 @@
-"""Sites as text for people."""
+"""The reports of `sifkit sites`."""
 
 import textwrap
 from collections.abc import Iterable
 
 import yaml
 
+from sifkit.cli.common import print_table
 from sifkit.sites.site import Site
 
 LEGEND = """\
@@ -12,19 +13,17 @@ LEGEND = """\
 # inferred: reasoned, but unchecked. `hpcrun --doctor` checks a recipe against the real machine."""
 
 
-def overview(sites: Iterable[Site], here: str) -> str:
-    """A table with a row for each site."""
+def print_overview(sites: Iterable[Site], here: str) -> None:
     rows = [("SITE", "SCHEDULER", "GPUS", "DESCRIPTION")]
     for site in sites:
         names = [model.name for model in site.gpus.models] if site.gpus else ["-"]
         gpus = names[0] if len(names) == 1 else f"{len(names)} kinds"
         title = f"{site.title} [detected]" if site.name == here else site.title
         rows.append((site.name, site.batch.scheduler if site.batch else "-", gpus, title))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    print_table(rows)
 
 
-def recipe(site: Site) -> str:
+def recipe_text(site: Site) -> str:
     """The merged recipe as YAML, with its evidence as comments under each section."""
     data = site.dump()
     head: dict[str, object] = {key: data.pop(key) for key in ("name", "title") if key in data}

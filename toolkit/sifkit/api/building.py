@@ -1,4 +1,4 @@
-"""The Python API, which the command line is built on."""
+"""Make an image: `lock` and `build`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from sifkit import locking
+from sifkit.api.arguments import StrPath, as_list
 from sifkit.building import receipt
 from sifkit.core import cache_size, progress
 from sifkit.core.errors import SifkitError
@@ -13,8 +14,6 @@ from sifkit.core.results import Built, Locked
 from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.spec import read_spec
-
-StrPath = str | os.PathLike[str]
 
 
 def lock(
@@ -31,9 +30,9 @@ def lock(
 ) -> list[Locked]:
     """Write one lock for each site, keeping the pins that still fit. See `sifkit lock --help`."""
     if is_lock(Path(spec)):
-        raise SifkitError(f"{spec} is a lock already", hint="name the spec that it was made from")
+        raise SifkitError(f"{spec} is already a lock", hint="name the spec that it was made from")
     options = locking.LockOptions(upgrade=upgrade, as_of=as_of, offline=offline)
-    locks = _update_locks(Path(spec), sites, output, options, extras, groups, environment)
+    locks = _update_locks(Path(spec), _recipes(sites), output, options, extras, groups, environment)
     return [
         Locked(
             path=file.path, site=file.lock.site, versions=file.lock.versions, notes=file.lock.notes
@@ -56,13 +55,16 @@ def build(
     environment: str | None = None,
 ) -> list[Built]:
     """Build one image for each site, from a spec or a lock. See `sifkit build --help`."""
-    several, cap = len(_recipes(sites)) > 1, cache_size.cap()
-    _destination(output, "", several)
+    recipes, cache_limit = _recipes(sites), cache_size.cap()
+    several = len(recipes) > 1
+    _destination(output, "", several)  # Refuse a wrong output before the slow work.
     if is_lock(Path(source)):
-        locks = [_read_lock(Path(source), sites)]
+        locks = [_read_lock(Path(source), recipes if sites else [])]
     else:
         options = locking.LockOptions(locked=locked, offline=offline, allow_unfit=allow_unfit)
-        locks = list(_update_locks(Path(source), sites, None, options, extras, groups, environment))
+        locks = list(
+            _update_locks(Path(source), recipes, None, options, extras, groups, environment)
+        )
     results = []
     for file in locks:
         path = _destination(output, f"{file.lock.name}-{file.lock.site}.sif", several)
@@ -80,28 +82,29 @@ def build(
                 file, path, offline=offline, allow_unfit=allow_unfit, require_tests=require_tests
             )
             receipt.remember(file.lock, built, allow_unfit=allow_unfit)
-            cache_size.prune(cap)
+            cache_size.prune(cache_limit)
         results.append(built)
     return results
 
 
 def _update_locks(
     path: Path,
-    sites: Sequence[str],
+    recipes: Sequence[Site],
     output: StrPath | None,
     options: locking.LockOptions,
     extras: Sequence[str],
     groups: Sequence[str],
     environment: str | None,
 ) -> Iterator[LockFile]:
-    """One site's failure does not keep the others from their locks."""
-    recipes, failures = _recipes(sites), []
+    """If one site fails, the other sites are still locked, and the error is raised at the end."""
+    failures = []
     spec = read_spec(path, extras=extras, groups=groups, environment=environment)
     for notice in spec.notices:
         progress.note(f"note: {notice}")
     for site in recipes:
         place = locking.default_path(spec, site)
-        place = _destination(output, place.name, len(recipes) > 1) if output else place
+        if output:
+            place = _destination(output, place.name, len(recipes) > 1)
         try:
             file = locking.update_lock(spec, site, place, options)
         except SifkitError as error:
@@ -119,9 +122,10 @@ def _update_locks(
         raise SifkitError(f"{spec.path} could not be locked for {', '.join(failures)}")
 
 
-def _read_lock(path: Path, sites: Sequence[str]) -> LockFile:
+def _read_lock(path: Path, recipes: Sequence[Site]) -> LockFile:
     file = read_lock(path)
-    if sites and (wanted := [site.name for site in _recipes(sites)]) != [file.lock.site]:
+    wanted = [site.name for site in recipes]
+    if wanted and wanted != [file.lock.site]:
         raise SifkitError(
             f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",
             hint="leave out --site, or build from the spec",
@@ -131,16 +135,15 @@ def _read_lock(path: Path, sites: Sequence[str]) -> LockFile:
 
 
 def _recipes(names: Sequence[str]) -> list[Site]:
-    if isinstance(names, str):
-        names = [names]
-    spelt = [
-        one for name in names for one in (cluster_names() if name.lower() == "all" else [name])
-    ]
-    return list({site.name: site for site in map(load_site, spelt or ["local"])}.values())
+    """Load each site once. "all" stands for every cluster, and no name for the local machine."""
+    expanded: list[str] = []
+    for name in as_list(names) or ["local"]:
+        expanded += cluster_names() if name.lower() == "all" else [name]
+    return list({site.name: site for site in map(load_site, expanded)}.values())
 
 
 def _destination(output: StrPath | None, name: str, several: bool) -> Path:
-    """Where a result called `name` goes. For several, `output` is a folder."""
+    """The path of the result called `name`. If there are several results, `output` is a folder."""
     if output is None:
         return Path(name)
     path = Path(output)

@@ -8,13 +8,12 @@ from typing import Annotated
 
 import typer
 
+import sifkit
+from sifkit.cli.common import Image, Json, examples, print_json
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 
 app = typer.Typer()
-
-Image = Annotated[Path, typer.Argument(metavar="IMAGE", help="An image that sifkit built.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 class Style(enum.StrEnum):
@@ -24,13 +23,11 @@ class Style(enum.StrEnum):
     CFF = "cff"
 
 
-def _examples(*commands: str) -> str:
-    return "\b\nExamples:\n" + "".join(f"  sifkit {command}\n" for command in commands)
-
-
 @app.command(
-    epilog=_examples(
-        "inspect env.sif", "inspect env.sif --sha256 --json", "inspect env.sif --spec > sifkit.yaml"
+    epilog=examples(
+        "sifkit inspect env.sif",
+        "sifkit inspect env.sif --sha256 --json",
+        "sifkit inspect env.sif --spec > sifkit.yaml",
     )
 )
 def inspect(
@@ -42,25 +39,36 @@ def inspect(
     lock: Annotated[bool, typer.Option("--lock", help="Print only its lock.")] = False,
     spec: Annotated[bool, typer.Option("--spec", help="Print its spec as a sifkit.yaml.")] = False,
 ) -> None:
-    """Show what an image holds. It needs no container runtime."""
-    if lock + spec + (as_json or sha256) > 1:
-        raise typer.BadParameter("--lock and --spec each go alone")
+    """Show what an image holds.
+
+    This needs no container runtime.
+    """
+    if [lock, spec, as_json or sha256].count(True) > 1:
+        raise typer.BadParameter("--lock and --spec cannot be combined with any other option")
+    if lock or spec:
+        _print_source(image, as_lock=lock)
+    elif as_json:
+        print_json(**vars(sifkit.inspect(image, sha256=sha256)))
+    else:
+        from sifkit.cli.provenance_text import print_summary
+
+        print_summary(sifkit.inspect(image, sha256=sha256))
+
+
+def _print_source(image: Path, *, as_lock: bool) -> None:
+    """Print the lock or the spec that an image was built from."""
     from sifkit.imagefile import open_image
     from sifkit.imagefile.index import LOCK_OBJECT
-    from sifkit.provenance import summary, text
+    from sifkit.provenance import summary
 
     with open_image(image) as file:
-        if lock or spec:
-            content = file.document(LOCK_OBJECT) if lock else summary.spec_text(file.lock).encode()
-            sys.stdout.buffer.write(content)
-            if paths := summary.local_inputs(file.lock):
-                progress.note(f"note: it refers to the author's {', '.join(paths)}")
-            return
-        facts = summary.summarise(file, with_sha256=sha256)
-    print(text.as_json(**vars(facts)) if as_json else "\n".join(text.summary_lines(facts)))
+        content = file.document(LOCK_OBJECT) if as_lock else summary.spec_text(file.lock).encode()
+        sys.stdout.buffer.write(content)
+        if paths := summary.local_inputs(file.lock):
+            progress.note(f"note: it refers to the author's {', '.join(paths)}")
 
 
-@app.command(epilog=_examples("verify env.sif", 'verify env.sif --expect "$IDENTITY"'))
+@app.command(epilog=examples("sifkit verify env.sif", 'sifkit verify env.sif --expect "$IDENTITY"'))
 def verify(
     image: Image,
     expect: Annotated[
@@ -68,73 +76,80 @@ def verify(
         typer.Option(metavar="HASH", help="The identity or file hash that it must have."),
     ] = None,
 ) -> None:
-    """Check every byte of an image against its own index, and print its identity.
+    """Check that an image is not damaged.
 
-    Exits 1, naming the package, if any is damaged. Signatures are for `apptainer verify` to check.
+    Compares every byte with the image's own index, and prints the image's identity. If a package
+    is damaged, names it and exits 1. To check a signature, use `apptainer verify`.
     """
-    from sifkit.imagefile import open_image
-    from sifkit.provenance.verify import describe, find_faults, require_hash
-
-    with open_image(image) as file:
-        if faults := find_faults(file):
-            raise describe(file, faults)
-        if expect is not None:
-            require_hash(file, expect)
-        signature = "; `apptainer verify` checks its signature" if file.is_signed else ""
-        progress.note(f"{image} is intact{signature}")
-        print(file.identity)
+    verified = sifkit.verify(image, expect=expect)
+    signature = "; `apptainer verify` checks its signature" if verified.signed else ""
+    progress.note(f"{image} is intact{signature}")
+    print(verified.identity)
 
 
-@app.command(epilog=_examples("reproduce env.sif", "reproduce env.sif -o rebuilt.sif --json"))
+@app.command(
+    epilog=examples("sifkit reproduce env.sif", "sifkit reproduce env.sif -o rebuilt.sif --json")
+)
 def reproduce(
     image: Image,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PATH", help="Keep the rebuilt image.")
     ] = None,
     folder: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where a base's Dockerfile, definition or SIF is.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="The folder with the base's Dockerfile, definition file or SIF."
+        ),
     ] = Path(),
     offline: Annotated[
         bool, typer.Option("--offline", help="Use only the downloads in the cache.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Rebuild an image from the lock inside it, trusting no cached segment, and compare.
+    """Rebuild an image from the lock inside it, and compare the two.
 
-    Exits 0 if the bytes or at least all files are the same, and 1 if not.
+    Every package is packed again, even if the cache has it packed. Exits 0 if the two images have
+    the same bytes, or at least the same files, and 1 if not.
     """
+    from sifkit.cli.provenance_text import print_reproduction
     from sifkit.imagefile import open_image
-    from sifkit.provenance import text
     from sifkit.provenance.reproduce import reproduce
 
     with open_image(image) as file:
         result = reproduce(file, folder=folder, output=output, offline=offline)
-    report = text.as_json(**vars(result)) if as_json else "\n".join(text.reproduction_lines(result))
-    print(report, flush=True)
+    if as_json:
+        print_json(**vars(result))
+    else:
+        print_reproduction(result)
     if result.verdict == "different":
         raise SifkitError(f"{image} did not reproduce", hint="the report gives the likely causes")
 
 
-@app.command(epilog=_examples("diff old.sif new.sif", "diff paper.sif sifkit.mn5.lock --json"))
+@app.command(
+    epilog=examples("sifkit diff old.sif new.sif", "sifkit diff paper.sif sifkit.mn5.lock --json")
+)
 def diff(
     first: Annotated[Path, typer.Argument(metavar="A", help="An image or a lock.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="Another of either.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="An image or a lock.")],
     as_json: Json = False,
 ) -> None:
-    """Show what changes from A to B: base, packages, files and variables."""
-    from sifkit.provenance import text
+    """Show the differences between two images or locks.
+
+    Lists what changes from A to B in the base, packages, files and variables.
+    """
+    from sifkit.cli.provenance_text import print_changes
     from sifkit.provenance.diff import compare
 
     changes = compare(first, second)
     if as_json:
-        print(text.as_json(changes=changes))
+        print_json(changes=changes)
     elif changes:
-        print("\n".join(text.change_lines(changes)))
+        print_changes(changes)
     else:
         progress.note("they have the same base, packages, files and variables")
 
 
-@app.command(epilog=_examples("sbom env.sif > env.cdx.json"))
+@app.command(epilog=examples("sifkit sbom env.sif > env.cdx.json"))
 def sbom(image: Image) -> None:
     """Print an image's bill of materials, as CycloneDX JSON."""
     from sifkit.imagefile import open_image
@@ -147,26 +162,38 @@ def sbom(image: Image) -> None:
 
 
 @app.command(
-    epilog=_examples(
-        'cite env.sif --author "Family, Given" --year 2026 --doi 10.5281/zenodo.1234567',
-        "cite env.sif --format cff > CITATION.cff",
+    epilog=examples(
+        'sifkit cite env.sif --author "Family, Given" --year 2026 --doi 10.5281/zenodo.1234567',
+        "sifkit cite env.sif --format cff > CITATION.cff",
     )
 )
 def cite(
     image: Image,
     style: Annotated[
-        Style, typer.Option("--format", help="text and latex: a paragraph, then BibTeX.")
+        Style,
+        typer.Option(
+            "--format",
+            metavar="|".join(Style),
+            help="text and latex print a paragraph and then BibTeX.",
+        ),
     ] = Style.TEXT,
     authors: Annotated[
         list[str] | None,
         typer.Option("--author", metavar="NAME", help='"Family, Given", or a group. Repeatable.'),
     ] = None,
-    title: Annotated[str | None, typer.Option(help="Default: from the image's name.")] = None,
-    year: Annotated[int | None, typer.Option(min=1, help="An image holds no date.")] = None,
+    title: Annotated[
+        str | None, typer.Option(help="The title. Default: made from the image's name.")
+    ] = None,
+    year: Annotated[
+        int | None, typer.Option(min=1, help="The year to cite, since an image holds no date.")
+    ] = None,
     url: Annotated[str | None, typer.Option(help="Where readers can download it.")] = None,
     doi: Annotated[str | None, typer.Option(help="Its DOI in an archive.")] = None,
 ) -> None:
-    """Print a methods paragraph and a BibTeX entry for an image, or a CITATION.cff."""
+    """Print text that cites an image in a paper.
+
+    Prints a paragraph for the methods section and a BibTeX entry, or else a CITATION.cff file.
+    """
     from sifkit.imagefile import open_image
     from sifkit.provenance.cite import Citation, bare_doi, public_url
     from sifkit.provenance.summary import supplied_by_base

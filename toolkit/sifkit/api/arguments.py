@@ -1,0 +1,31 @@
+"""Checks of the arguments that the public functions receive."""
+
+import os
+from collections.abc import Sequence
+
+from sifkit.core.errors import SifkitError
+
+StrPath = str | os.PathLike[str]
+
+
+class OptionError(SifkitError):
+    """An option has a value that is never valid. The command line then exits with status 2."""
+
+    def __init__(self, flag: str, reason: str) -> None:
+        super().__init__(f"invalid value for {flag}: {reason}")
+        self.flag, self.reason = flag, reason
+
+
+def as_list(values: Sequence[str]) -> list[str]:
+    """A single string counts as one value, not as a sequence of letters."""
+    return [values] if isinstance(values, str) else list(values)
+
+
+def require_number(flag: str, value: int | None, least: int, most: int = 99999) -> None:
+    if value is not None and not (isinstance(value, int) and least <= value <= most):
+        raise OptionError(flag, f"{value!r} is not a whole number from {least} to {most}")
+
+
+def require_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise OptionError(flag, f"{value!r} is not one of {', '.join(choices)}")

@@ -1,0 +1,55 @@
+"""Look at a finished image: `inspect`, `check` and `verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sifkit.api.arguments import StrPath
+from sifkit.core.errors import SifkitError
+from sifkit.core.results import ImagePackage, Inspected, Verified
+from sifkit.imagefile import open_image
+
+if TYPE_CHECKING:
+    from sifkit.checking.report import Checked
+
+
+def inspect(image: StrPath, *, sha256: bool = False) -> Inspected:
+    """Describe what an image holds. `sha256` also hashes the file, which reads all of it."""
+    from sifkit.provenance.summary import summarise
+
+    with open_image(Path(image)) as file:
+        facts = vars(summarise(file, with_sha256=sha256))
+    facts["packages"] = tuple(ImagePackage(**vars(package)) for package in facts["packages"])
+    return Inspected(**facts)
+
+
+def check(image: StrPath, *, site: str | None = None) -> "Checked":
+    """Compare an image with the GPUs of `site`, by default the site that it was built for.
+
+    An image that cannot run there raises no exception: the result lists the errors.
+    """
+    from sifkit.checking import check_image
+    from sifkit.sites import load_site, site_names
+
+    with open_image(Path(image)) as file:
+        if not site and file.index.site not in site_names():
+            raise SifkitError(
+                f"{image} was built for '{file.index.site}', which is not a built-in site",
+                hint="name its recipe file with --site",
+            )
+        recipe = load_site(site or file.index.site)
+        return check_image(file, recipe.gpus, recipe.name)
+
+
+def verify(image: StrPath, *, expect: str | None = None) -> Verified:
+    """Check every byte of an image against its index, and raise SifkitError if it is damaged.
+
+    `expect` is the identity, or the SHA-256 of the file, that the image must have.
+    """
+    from sifkit.provenance.verify import describe, find_faults, require_hash
+
+    with open_image(Path(image)) as file:
+        if faults := find_faults(file):
+            raise describe(file, faults)
+        if expect is not None:
+            require_hash(file, expect)
+        return Verified(path=Path(image), identity=file.identity, signed=file.is_signed)

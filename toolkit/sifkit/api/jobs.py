@@ -1,0 +1,125 @@
+"""Run an image on a cluster: `job`."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal
+
+from sifkit.api.arguments import OptionError, StrPath, as_list, require_choice, require_number
+from sifkit.core.results import BatchJob
+from sifkit.jobs import script
+from sifkit.jobs.launcher import find_launcher, launcher_options, site_argument
+from sifkit.jobs.plan import plan
+from sifkit.jobs.request import Dependency, Request, parse_duration
+from sifkit.sites import load_site
+
+
+def job(
+    image: StrPath,
+    command: Sequence[str],
+    *,
+    site: str,
+    account: str | None = None,
+    nodes: int = 1,
+    gpus_per_node: int = 0,
+    time: str | timedelta | None = None,
+    submit: bool = False,
+    name: str | None = None,
+    debug: bool = False,
+    queue: str | None = None,
+    tasks_per_node: int | None = None,
+    cpus_per_task: int | None = None,
+    memory_gb: int | None = None,
+    dependencies: Sequence[str] = (),
+    restarts: int = 0,
+    warn_before: str | timedelta | None = None,
+    signal: Literal["USR1", "USR2", "TERM"] | None = None,
+    mpi: Literal["pmi2", "pmix", "none"] | None = None,
+    launcher: StrPath | None = None,
+    stage: bool = False,
+    binds: Sequence[str] = (),
+    env: Sequence[str] = (),
+    data: Sequence[str] = (),
+    venv: StrPath | None = None,
+) -> BatchJob:
+    """Write a batch script for `site`, and submit it if asked to. See `sifkit job --help`."""
+    if isinstance(command, str) or not command:
+        raise OptionError("COMMAND", 'give a list of words, such as ["python", "train.py"]')
+    require_number("--nodes", nodes, 1)
+    require_number("--gpus-per-node", gpus_per_node, 0)
+    require_number("--tasks-per-node", tasks_per_node, 1)
+    require_number("--cpus-per-task", cpus_per_task, 1)
+    require_number("--memory", memory_gb, 1)
+    require_number("--restarts", restarts, 0)
+    require_choice("--signal", signal, ("USR1", "USR2", "TERM"))
+    require_choice("--mpi", mpi, ("pmi2", "pmix", "none"))
+    require_variables(env)
+    if debug and queue:
+        raise OptionError("--debug", "--queue already chooses the queue")
+    seconds = _seconds("--time", time, least=1)
+    warning_seconds = _seconds("--warn-before", warn_before, least=0)
+    try:
+        waits_for = tuple(map(Dependency.parse, as_list(dependencies)))
+    except ValueError as error:
+        raise OptionError("--dependency", str(error)) from None
+
+    recipe, program = load_site(site), os.fspath(launcher or "hpcrun")
+    options = launcher_options(
+        site=site_argument(site, recipe, built_in=bool(launcher)),
+        binds=as_list(binds),
+        env=as_list(env),
+        data=as_list(data),
+        venv=os.fspath(venv) if venv else None,
+        stage=stage,
+    )
+    request = Request(
+        image=os.fspath(image),
+        command=tuple(map(os.fspath, command)),
+        launcher=(find_launcher(program) if submit else program, *options),
+        name=name,
+        account=account,
+        queue=queue,
+        debug=debug,
+        nodes=nodes,
+        gpus_per_node=gpus_per_node,
+        tasks_per_node=tasks_per_node,
+        cpus_per_task=cpus_per_task,
+        memory_gb=memory_gb,
+        seconds=seconds,
+        warning_seconds=warning_seconds,
+        signal=signal,
+        dependencies=waits_for,
+        restarts=restarts,
+        mpi=mpi,
+    )
+    planned = plan(request, recipe)
+    text = script.render(planned)
+    return BatchJob(
+        script=text,
+        site=recipe.name,
+        queue=planned.queue.name,
+        id=script.submit(planned, text) if submit else None,
+    )
+
+
+def require_variables(settings: Sequence[str]) -> None:
+    """hpcrun would refuse a wrong one too, but only after the job has waited in the queue."""
+    for text in as_list(settings):
+        if not re.match(r"[A-Za-z_][A-Za-z0-9_]*=", text):
+            raise OptionError("--env", f"{text.partition('=')[0]!r} is not written as NAME=VALUE")
+
+
+def _seconds(flag: str, duration: str | timedelta | None, *, least: int) -> int | None:
+    if duration is None:
+        return None
+    if isinstance(duration, timedelta):
+        seconds = int(duration.total_seconds())
+    else:
+        try:
+            seconds = parse_duration(str(duration))
+        except ValueError as error:
+            raise OptionError(flag, str(error)) from None
+    if seconds < least:
+        raise OptionError(flag, f"it must be at least {least}s")
+    return seconds

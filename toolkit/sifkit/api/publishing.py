@@ -1,0 +1,79 @@
+"""Move an image between machines: `push` and `pull`."""
+
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+
+from sifkit.api.arguments import OptionError, StrPath, require_number
+from sifkit.core.results import LauncherDownload, Pulled, PushedToBucket, PushedToHost
+
+MOST_CONNECTIONS = 32
+
+
+def push(
+    image: StrPath,
+    destination: str,
+    *,
+    site: str | None = None,
+    public: bool = False,
+    link: timedelta | None = None,
+    force: bool = False,
+    jobs: int = 8,
+    ssh: str | None = None,
+) -> PushedToBucket | PushedToHost:
+    """Send an image to a bucket, or to a host over SSH. See `sifkit push --help`."""
+    require_number("--jobs", jobs, 1, MOST_CONNECTIONS)
+    if link is not None and not timedelta(seconds=1) <= link <= timedelta(days=7):
+        raise OptionError("--link", "S3 allows links from 1s to 7d")
+    if "://" not in destination:
+        from sifkit.store.ssh import push as push_to_host
+
+        if public or link or site:
+            raise OptionError("--public, --link or --site", "they need lumio:// or s3://")
+        ssh = ssh or os.environ.get("RSYNC_RSH") or "ssh"
+        return PushedToHost(**vars(push_to_host(Path(image), destination, ssh)))
+
+    from sifkit.store.push import push as push_to_bucket
+
+    receipt = push_to_bucket(
+        Path(image),
+        destination,
+        site=site,
+        public=public,
+        link_seconds=int(link.total_seconds()) if link else None,
+        force=force,
+        jobs=jobs,
+    )
+    return PushedToBucket(
+        address=str(receipt.address),
+        pinned=str(receipt.address.pinned(receipt.image.sha256)),
+        site=receipt.site,
+        size=receipt.size,
+        sent=receipt.sent,
+        launcher=LauncherDownload(**vars(receipt.launcher)),
+        **vars(receipt.image),
+    )
+
+
+def pull(
+    source: str,
+    *,
+    site: str | None = None,
+    output: StrPath | None = None,
+    sha256: str | None = None,
+    jobs: int = 8,
+) -> Pulled:
+    """Fetch an image from a bucket or a link, and check its hash. See `sifkit pull --help`."""
+    from sifkit.store.pull import pull as pull_image
+
+    require_number("--jobs", jobs, 1, MOST_CONNECTIONS)
+    if sha256 is not None:
+        sha256 = sha256.lower().removeprefix("sha256:")
+        if not re.fullmatch("[0-9a-f]{64}", sha256):
+            raise OptionError("--sha256", "a SHA-256 has 64 hexadecimal digits")
+    output = os.fspath(output or ".")
+    if output.endswith("/"):
+        Path(output).mkdir(parents=True, exist_ok=True)
+    path = pull_image(source, Path(output), site=site, sha256=sha256, jobs=jobs)
+    return Pulled(path=path, size=path.stat().st_size)

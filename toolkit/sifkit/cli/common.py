@@ -1,0 +1,46 @@
+"""What several commands share: arguments, examples, and the printing of tables and JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Image = Annotated[Path, typer.Argument(metavar="IMAGE", help="An image that sifkit built.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def examples(*lines: str) -> str:
+    """The end of a help page. The first character keeps the lines from being wrapped."""
+    return "\b\nExamples:\n" + "".join(f"  {line}\n" for line in lines)
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """Report an option that the API refuses in the same way as one that the parser refuses."""
+    from sifkit.api.arguments import OptionError
+
+    try:
+        yield
+    except OptionError as error:
+        raise typer.BadParameter(error.reason, param_hint=error.flag) from None
+
+
+def print_json(**fields: object) -> None:
+    print(json.dumps({"version": 1, **fields}, indent=2, default=asdict), flush=True)
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """Print aligned columns. Rows are never wrapped or cut, so that grep finds whole rows."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        print(indent + printable("  ".join(cells).rstrip()), flush=True)
+
+
+def printable(text: str) -> str:
+    """Escape what cannot be printed. An image may come from anyone, and hold any file name."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

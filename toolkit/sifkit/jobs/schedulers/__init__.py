@@ -1,0 +1,54 @@
+"""The batch schedulers that sifkit writes scripts for.
+
+To add one, write a file in this folder with the functions `directives` and `body`, add a row to
+SCHEDULERS, and add its name to `Batch.scheduler` in sites/batch.py so that recipes can use it.
+hpcrun learns about a running job from the scheduler's variables: see site.py, job.py and ranks.py
+in toolkit/hpcrun.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sifkit.jobs.plan import Job
+from sifkit.jobs.schedulers import lsf, oar, slurm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduler:
+    prefix: str  # Starts each line of the script's header.
+    directives: Callable[[Job], list[str]]  # The lines of the header, without the prefix.
+    body: Callable[[Job], str]  # The rest of the script.
+    submit_command: tuple[str, ...]
+    job_id_pattern: str  # Finds the job's id in the output of the submit command.
+    needs_script_file: bool = False  # Otherwise the script is passed on standard input.
+    starts_mpi: bool = False
+    # Given a script, the environment variables that would override its header.
+    overriding_variables: Callable[[str], set[str]] = lambda script: set()
+
+
+SCHEDULERS = {
+    "slurm": Scheduler(
+        prefix="#SBATCH",
+        directives=slurm.directives,
+        body=slurm.body,
+        submit_command=("sbatch", "--parsable"),
+        job_id_pattern=r"^(\d+)(?:;\S+)?$",
+        starts_mpi=True,
+        overriding_variables=slurm.overriding_variables,
+    ),
+    "lsf": Scheduler(
+        prefix="#BSUB",
+        directives=lsf.directives,
+        body=lsf.body,
+        submit_command=("bsub",),
+        job_id_pattern=r"^Job <(\d+)> is submitted",
+    ),
+    "oar": Scheduler(
+        prefix="#OAR",
+        directives=oar.directives,
+        body=oar.body,
+        submit_command=("oarsub", "-S"),
+        job_id_pattern=r"^OAR_JOB_ID=(\d+)$",
+        needs_script_file=True,
+    ),
+}
