@@ -14,7 +14,7 @@ from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import write_atomically
 from sifkit.core.model import require_version
 from sifkit.formats.text import decode
-from sifkit.lockfile.model import Lock
+from sifkit.lockfile.model import LOCK_VERSION, Lock
 
 LOCK_MARK = "# A sifkit lock."
 HEADING = f"{LOCK_MARK} To change it, edit the spec and run `sifkit lock`.\n"
@@ -85,7 +85,7 @@ def _load(content: bytes, source: object) -> dict[str, Any]:
         if b"\n<<<<<<< " in content:
             raise SifkitError(f"{source} has an unfinished merge in it", hint=HINT) from None
         raise FormatError(f"{source} is not a valid lock: {error}", hint=HINT) from None
-    require_version(data, 1, source)
+    require_version(data, LOCK_VERSION, source)
     if data.pop("end", None) != {}:
         raise FormatError(f"{source} is cut short: its last line is not [end]", hint=HINT)
     return data

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -10,8 +10,11 @@ from sifkit.core.model import Model, Sha256
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.lockfile.pins import CondaPin, PypiPin, Word
+from sifkit.sites import Site
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.spec.model import Copy, Requirements, Spec
+
+LOCK_VERSION: Final = 2
 
 
 def end_of(day: date | None) -> datetime | None:
@@ -26,13 +29,17 @@ class Target(Model):
     gpus: Gpus | None = None
     build: Build = Build()
 
+    @classmethod
+    def of(cls, site: Site) -> Self:
+        return cls(lineage=site.lineage, gpus=site.gpus, build=site.build)
+
 
 class FilePin(Copy):
     sha256: Sha256
 
 
 class Lock(Model):
-    version: Literal[1]
+    version: Literal[1, 2]  # Version 2 only adds keys.
     sifkit: str  # The release that wrote the lock.
     layout: PositiveInt  # The image layout of that release.
     python: Annotated[str, Field(pattern=r"^[23]\.[0-9]{1,2}t?$")]

@@ -8,7 +8,7 @@ from sifkit.gpu.choose import choose_builds
 from sifkit.gpu.choose_torch import second_torch_warnings
 from sifkit.gpu.drivers import newest_cuda, with_driver
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
-from sifkit.lockfile.model import Lock, Target, end_of
+from sifkit.lockfile.model import LOCK_VERSION, Lock, Target, end_of
 from sifkit.locking.options import LockOptions
 from sifkit.locking.system import source_toolchain, system_packages
 from sifkit.solver.conflict import ConflictFormatter
@@ -50,7 +50,7 @@ def resolve(
         system, notes = system_packages(solver, environment, gpus)
         toolchain = source_toolchain(solver, environment)
     return Lock(
-        version=1,
+        version=LOCK_VERSION,
         sifkit=VERSION,
         layout=LAYOUT,
         python=environment.python,

@@ -34,7 +34,7 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
         raise SifkitError(
             f"{options.as_of} is in the future", hint="give --as-of a date in the past"
         )
-    target = Target(lineage=site.lineage, gpus=site.gpus, build=site.build)
+    target = Target.of(site)
     public, secret_urls = _without_credentials(spec.spec)
     files = _pin_files(spec, public.for_site(site.lineage))
     old = _read_earlier(path, options)
@@ -43,6 +43,11 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
         why = changed_request(old, public, target, options.as_of)
         why = why or _changed_files(old, files, spec.folder)
         if not why:
+            if old.target != target:
+                progress.note(
+                    f"note: sifkit {old.sifkit} wrote {path}, and the recipe of {site.name} has "
+                    "been updated since; `sifkit lock --upgrade` applies the new recipe"
+                )
             return LockFile(old, path, spec.folder, secret_urls)
     if options.locked:
         raise SifkitError(

@@ -39,9 +39,6 @@ class PerGpuResources(Model):
     min_cores: PositiveInt | None = None  # The site refuses fewer.
 
 
-Share = PerGpuResources
-
-
 class Batch(Model):
     scheduler: Literal["slurm", "lsf", "oar"]
     needs_account: bool = False
