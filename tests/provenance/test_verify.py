@@ -103,7 +103,7 @@ def test_a_deleted_signature_is_no_damage(copy, apptainer, tmp_path):
     for number in (last - 1, last):
         run(apptainer, "sif", "del", number, copy)
         assert faults() == []
-    assert "but for the original's signature" in sifkit("reproduce", copy).stdout
+    assert "except for the original's signature" in sifkit("reproduce", copy).stdout
     copy.write_bytes(copy.read_bytes()[:-1])
     assert [fault.part for fault in faults()] == [HEADER]
 

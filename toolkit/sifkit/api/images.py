@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sifkit.api.arguments import StrPath
 from sifkit.core.errors import SifkitError
-from sifkit.core.results import ImagePackage, Inspected, Verified
+from sifkit.core.results import Inspected, Verified
 from sifkit.imagefile import open_image
 
 if TYPE_CHECKING:
@@ -17,9 +17,7 @@ def inspect(image: StrPath, *, sha256: bool = False) -> Inspected:
     from sifkit.provenance.summary import summarise
 
     with open_image(Path(image)) as file:
-        facts = vars(summarise(file, with_sha256=sha256))
-    facts["packages"] = tuple(ImagePackage(**vars(package)) for package in facts["packages"])
-    return Inspected(**facts)
+        return summarise(file, with_sha256=sha256)
 
 
 def check(image: StrPath, *, site: str | None = None) -> "Checked":

@@ -1,6 +1,6 @@
 """Whether an image fits a site: its device code, its toolkits and its shared libraries."""
 
 from sifkit.checking.image import check_image
-from sifkit.checking.report import Report
+from sifkit.checking.report import Checked
 
-__all__ = ["Report", "check_image"]
+__all__ = ["Checked", "check_image"]

@@ -2,7 +2,7 @@
 
 from sifkit.checking.libraries import describe_missing, find_missing
 from sifkit.checking.loader import Loader
-from sifkit.checking.report import GpuFit, Report
+from sifkit.checking.report import Checked, GpuFit
 from sifkit.gpu.check_messages import cpu_only_torch, describe_problems
 from sifkit.gpu.check_package import PackageGpuCheck
 from sifkit.gpu.device_code import gpu_packages
@@ -13,7 +13,7 @@ from sifkit.imagefile import ImageFile
 from sifkit.sites.gpu import GpuModel, Gpus
 
 
-def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
+def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Checked:
     """If the site has no GPUs, or the spec wants none, only shared libraries are checked."""
     run, files, packages = image.run, image.files, gpu_packages(image.inventory)
     library_path = run.variables.get("LD_LIBRARY_PATH", "")
@@ -21,7 +21,7 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     missing = tuple(find_missing(packages, loader))
     library_warnings = tuple(describe_missing(missing))
     if not gpus or run.cpu_only:
-        return Report(site=site_name, missing_libraries=missing, warnings=library_warnings)
+        return Checked(site=site_name, missing_libraries=missing, warnings=library_warnings)
 
     if run.site == site_name:
         gpus = with_driver(gpus, run.driver)
@@ -30,7 +30,7 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Report:
     errors, warnings = describe_problems(checks, site_name)
     if torch and not torch.toolkits:
         warnings.append(cpu_only_torch(torch.version, site_name))
-    return Report(
+    return Checked(
         site=site_name,
         driver=gpus.driver,
         gpus=tuple(_table(model, checks, torch) for model in gpus.models),

@@ -30,6 +30,3 @@ class Checked(Model):
     missing_libraries: tuple[MissingLibrary, ...] = ()
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-
-
-Report = Checked

@@ -2,51 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from sifkit.building.sbom import UNSEEN
 from sifkit.core.errors import redact
+from sifkit.core.results import ImagePackage, Inspected
 from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import SBOM_OBJECT
-from sifkit.imagefile.segment_info import SKELETON, PackageKind
+from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
 from sifkit.lockfile.model import FilePin
 from sifkit.lockfile.pins import DEFAULT_INDEX, CondaPin, PypiPin
 
 
-@dataclass(frozen=True)
-class Package:
-    kind: PackageKind
-    name: str
-    version: str
-    source: str
-    size: int  # Its compressed size in the image.
-
-
-@dataclass(frozen=True)
-class Summary:
-    name: str
-    site: str
-    python: str
-    base: str | None  # None for the default base.
-    identity: str
-    sha256: str | None
-    signed: bool
-    size: int
-    sifkit: str
-    layout: int
-    as_of: str | None
-    notes: tuple[str, ...]
-    variables: dict[str, str]
-    packages: list[Package]
-
-
-def summarise(image: ImageFile, *, with_sha256: bool) -> Summary:
+def summarise(image: ImageFile, *, with_sha256: bool) -> Inspected:
     lock = image.lock
-    return Summary(
+    return Inspected(
         name=lock.name,
         site=lock.site,
         python=python_version(lock, supplied_by_base(image)),
@@ -60,11 +33,11 @@ def summarise(image: ImageFile, *, with_sha256: bool) -> Summary:
         as_of=lock.as_of.isoformat() if lock.as_of else None,
         notes=lock.notes,
         variables=dict(image.run.variables),
-        packages=[
-            Package(info.package_kind, info.name, info.version, origin(info.pin), extent.size)
+        packages=tuple(
+            ImagePackage(info.package_kind, info.name, info.version, origin(info.pin), extent.size)
             for info, extent in image.segments
             if info != SKELETON
-        ],
+        ),
     )
 
 
