@@ -87,7 +87,7 @@ def test_with_no_key_nothing_at_all_is_contacted(keyless, monkeypatch, config):
     ("variables", "message"),
     [
         ({"LUMIO_S3_ACCESS": "a"}, "only one of LUMIO_S3_ACCESS and LUMIO_S3_SECRET"),
-        ({"LUMIO_S3_ACCESS": "a\nb", "LUMIO_S3_SECRET": "c"}, "odd characters"),
+        ({"LUMIO_S3_ACCESS": "a\nb", "LUMIO_S3_SECRET": "c"}, "invalid characters"),
         ({"LUMIO_S3_ACCESS": "a", "LUMIO_S3_SECRET": "b", "LUMIO_PROJECTID": "7"}, "no access key"),
         ({"AWS_PROFILE": "absent"}, "absent"),
         ({"AWS_CA_BUNDLE": "absent.pem", "LUMIO_S3_ACCESS": "a", "LUMIO_S3_SECRET": "b"}, "absent"),

@@ -148,15 +148,15 @@ def test_objects_are_private_unless_asked_for(store, small_image):
 
 @pytest.mark.parametrize(
     ("store", "options"),
-    [("ceph", {"public": True}), ("ceph", {"link_seconds": 60}), ("ceph", {}), ("minio", {})],
+    [("ceph", ["--public"]), ("ceph", ["--link", "60s"]), ("ceph", []), ("minio", [])],
     indirect=["store"],
 )
 def test_the_printed_commands_fetch_the_image_and_the_launcher(store, small_image, options):
     image = small_image()
-    receipt = push(image, f"{store.root}/train:v1", **options)
+    printed = sifkit("push", image, f"{store.root}/train:v1", *options).stdout
     store.server.write_rclone_settings(Path.home())
     path = f"{require('rclone', 'utilities').parent}:{os.environ['PATH']}"
-    script = str(receipt).partition("# Without sifkit:")[2]
+    script = printed.partition("# Without sifkit:")[2]
     run("sh", "-ec", script, env={"PATH": path, "AWS_CA_BUNDLE": None})
     assert sorted(os.listdir()) == ["hpcrun", "train-v1.sif"]
     assert Path("train-v1.sif").read_bytes() == image.read_bytes()

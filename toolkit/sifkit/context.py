@@ -16,7 +16,7 @@ from sifkit.settings import MirrorSettings, read_settings
 
 T = TypeVar("T")
 
-# Each package in progress uses some tens of megabytes. Most of its work is done in `pool`.
+# Each package in progress uses tens of megabytes of memory. Most of its work runs in `pool`.
 PACKAGES_AT_ONCE = min(CORES + 2, 8)
 
 
@@ -59,7 +59,7 @@ class BuildContext:
         return self.downloader.with_credentials(self.settings.mirror_of(index))
 
     def gather(self, jobs: Iterable[Callable[[], T]]) -> list[T]:
-        """Run jobs in parallel, so that downloads overlap packing. One failure stops them all."""
+        """Run jobs in parallel, so that some download while others pack. A failure stops all."""
         threads = ThreadPoolExecutor(PACKAGES_AT_ONCE)
         try:
             futures = [threads.submit(job) for job in jobs]

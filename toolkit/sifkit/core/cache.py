@@ -1,12 +1,12 @@
-"""The one folder that holds everything sifkit keeps between builds, and all its scratch space.
+"""The cache folder. It holds all that sifkit keeps between builds, and its temporary files.
 
-    segments/    packed packages and base layers, by the hash of what they were made from
-    downloads/   files by their SHA-256
-    memos/       small results that are slow to work out again
-    resolvers/   the resolvers' own caches
-    scratch/     one folder for each piece of work in progress
+    segments/    packed packages and base layers, named by the hash of their inputs
+    downloads/   downloaded files, named by their SHA-256
+    memos/       small results that are slow to compute
+    resolvers/   the caches of uv and rattler
+    scratch/     one folder for each running build
 
-Entries appear atomically and are checked when they are read, so any of them can be lost.
+Entries are written atomically and checked when they are read. It is safe to delete any of them.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ SCRATCH_PREFIX = "sifkit-"
 def root() -> Path:
     if chosen := os.environ.get("SIFKIT_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    if scratch := _cluster_scratch():  # A cluster's homes are small, and count files.
+    if scratch := _cluster_scratch():  # On a cluster, home folders have small size and file quotas.
         return Path(scratch, "sifkit-cache")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sifkit"
 
@@ -57,7 +57,7 @@ def folder(name: str) -> Path:
 
 
 def key(*inputs: object) -> str:
-    """The name for whatever these JSON values decide."""
+    """The cache key of a result that depends only on these JSON values."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
@@ -85,7 +85,7 @@ def remember(name: str, value: object) -> None:
 
 
 def memo(name: str, compute: Callable[[], T]) -> T:
-    """The remembered result of `compute`, which must survive a round trip through JSON."""
+    """The remembered result of `compute`, which must be a value that JSON can store."""
     value: T | None = recall(name)
     if value is None:
         value = compute()
@@ -95,27 +95,14 @@ def memo(name: str, compute: Callable[[], T]) -> T:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A private folder that is removed afterwards or, if this process is killed, by the next."""
-    with in_use():
-        path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder("scratch")))
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            lock_file(descriptor, fcntl.LOCK_EX)
-            yield path
-        finally:
-            remove(path)
-            os.close(descriptor)
-
-
-@contextmanager
-def in_use() -> Iterator[None]:
-    """Keep every other process from pruning the cache."""
-    descriptor = os.open(folder("."), os.O_RDONLY)
-    try:
+    """Yield a temporary folder. The cache cannot be pruned while it is in use."""
+    with ExitStack() as cleanup:
+        descriptor = os.open(folder("."), os.O_RDONLY)
+        cleanup.callback(os.close, descriptor)
         lock_file(descriptor, fcntl.LOCK_SH)
-        yield
-    finally:
-        os.close(descriptor)
+        path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder("scratch")))
+        cleanup.callback(remove, path)  # If this process is killed, the next pruning does it.
+        yield path
 
 
 def remove(path: Path) -> None:

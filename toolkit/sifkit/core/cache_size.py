@@ -1,4 +1,4 @@
-"""Measure the cache, and keep it within its cap."""
+"""Measure the cache, and keep it within its size limit."""
 
 import fcntl
 import os
@@ -14,8 +14,11 @@ from sifkit.core.errors import SifkitError
 
 DEFAULT_CAP = "50GB"
 ONE_BY_ONE = ("segments", "downloads", "memos")
-AS_A_WHOLE = ("resolvers/uv", "resolvers/conda")  # Only their owners know what belongs together.
-# SIFKIT_CACHE_DIR may name a folder that has a `downloads` or a `scratch` of the user's own.
+AS_A_WHOLE = (
+    "resolvers/uv",
+    "resolvers/conda",
+)  # Their files depend on each other.
+# Only these names are removed: SIFKIT_CACHE_DIR may be a folder with the user's own `downloads`.
 OUR_NAMES = re.compile(r"\.?[0-9a-f]{64}(\.resume|\.[0-9a-f]{8}\.partial)?|[0-9a-f]{12}\.log")
 
 
@@ -30,7 +33,9 @@ def parse_size(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) *([KMGT]?)(I?)B?", text.strip().upper())
     if not match:
         raise SifkitError(f"'{text}' is not a size", hint="write one like 500MB or 20GB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+    number, prefix, binary = match.groups()
+    power = ("", "K", "M", "G", "T").index(prefix)
+    return int(float(number) * (1024 if binary else 1000) ** power)
 
 
 def cap() -> int:
@@ -55,30 +60,29 @@ def entries() -> Iterator[CacheEntry]:
 def prune(max_size: int) -> int | None:
     """Remove what killed builds left, and the least recently used entries beyond `max_size`.
 
-    Return the bytes freed; None if a build is using the cache, and so nothing was done.
+    Return how many bytes were freed. If a build is using the cache, do nothing and return None.
     """
     descriptor = os.open(cache.folder("."), os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return None
-        except OSError:  # Without locks, only its age shows that work is abandoned.
-            return _evict(max_size, spare_seconds=24 * 3600)
-        return _evict(max_size, spare_seconds=0)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return None
+    except OSError:  # This file system has no locks, so anything recent may still be in use.
+        return _evict(max_size, used_before=time.time() - 24 * 3600)
+    else:
+        return _evict(max_size, used_before=float("inf"))
     finally:
         os.close(descriptor)
 
 
-def _evict(max_size: int, spare_seconds: float) -> int:
-    limit = time.time() - spare_seconds if spare_seconds else float("inf")
+def _evict(max_size: int, used_before: float) -> int:
     for folder in (cache.root() / "scratch").glob(f"{cache.SCRATCH_PREFIX}*"):
-        if folder.lstat().st_mtime < limit:
+        if folder.lstat().st_mtime < used_before:
             cache.remove(folder)
     found = sorted(entries())
     total = before = sum(entry.size for entry in found)
     for entry in found:
-        if entry.last_used < limit and (total > max_size or entry.path.suffix == ".partial"):
+        if entry.last_used < used_before and (total > max_size or entry.path.suffix == ".partial"):
             cache.remove(entry.path)
             total -= entry.size
     return before - total

@@ -1,4 +1,4 @@
-"""The failures that users are meant to see."""
+"""The errors that are shown to users as messages, without a traceback."""
 
 import difflib
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class SifkitError(Exception):
-    """A failure that names the thing and the cause; `hint` is the next step."""
+    """The message says what failed and why. `hint` says what the user can do next."""
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
         super().__init__(message)
@@ -14,7 +14,7 @@ class SifkitError(Exception):
 
 
 class FormatError(SifkitError):
-    """A file does not hold what its format requires."""
+    """A file is not valid in its format."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

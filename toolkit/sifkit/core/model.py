@@ -1,4 +1,4 @@
-"""The base of every document that sifkit reads and writes."""
+"""The base class of every document that sifkit reads and writes."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -18,7 +18,7 @@ class Model(BaseModel):
 
     @classmethod
     def parse(cls, data: object, source: object, *, hint: str | None = None) -> Self:
-        """Validate `data`, reporting all of its faults together under the name of `source`."""
+        """Validate `data`. The error lists all problems, each on a line that names `source`."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -27,7 +27,7 @@ class Model(BaseModel):
 
     @classmethod
     def explain(cls, fault: ErrorDetails) -> str:
-        """Word one validation fault for a user."""
+        """Describe one validation error for the user."""
         key = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
             schema = cls.model_json_schema()
@@ -43,7 +43,7 @@ class Model(BaseModel):
 
 
 def require_version(data: object, newest: int, source: object) -> None:
-    """Refuse a document from a later sifkit before its unknown keys confuse the reader."""
+    """Refuse a document from a newer sifkit. Call this before `parse` reports its new keys."""
     version = data.get("version") if isinstance(data, Mapping) else None
     if isinstance(version, int) and version > newest:
         raise FormatError(

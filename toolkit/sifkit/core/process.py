@@ -1,4 +1,4 @@
-"""The one door to other programs."""
+"""Run other programs."""
 
 import os
 import shlex
@@ -9,11 +9,12 @@ from pathlib import Path
 from sifkit.core.errors import SifkitError, redact
 
 CORES = len(os.sched_getaffinity(0))
-IMAGE_UMASK, USERS_UMASK = 0o022, -1  # What a program creates may end up in an image.
+IMAGE_UMASK = 0o022  # The default, because files that a program creates may go into an image.
+USERS_UMASK = -1  # Leaves the umask unchanged.
 
 
 class CommandError(SifkitError):
-    """A program failed. `output` is what it said, for callers that can explain it better."""
+    """A program failed. `output` is what it printed, for callers that can explain it better."""
 
     def __init__(self, command: str, status: int, output: str) -> None:
         self.status, self.output = status, redact(output.strip())
@@ -28,7 +29,7 @@ def run(
     stdin: str = "",
     umask: int = IMAGE_UMASK,
 ) -> str:
-    """Run a program quietly and return its standard output; a failure replays all it said."""
+    """Run a program and return its standard output. If it fails, the error has all its output."""
     given = stdin.encode("utf-8", "surrogateescape")
     output = run_binary(argv, env=env, cwd=cwd, stdin=given, umask=umask)
     return output.decode("utf-8", "surrogateescape")
@@ -45,12 +46,7 @@ def run_binary(
     words = [os.fspath(word) for word in argv]
     try:
         result = subprocess.run(
-            words,
-            env=env,
-            cwd=cwd,
-            input=stdin,
-            capture_output=True,
-            umask=umask,
+            words, env=env, cwd=cwd, input=stdin, capture_output=True, umask=umask
         )
     except OSError as error:
         raise SifkitError(
@@ -58,6 +54,6 @@ def run_binary(
             hint="check that it is installed, and on a file system that allows programs to run",
         ) from None
     if result.returncode:
-        said = (result.stdout + result.stderr).decode(errors="replace")
-        raise CommandError(shlex.join(words), result.returncode, said)
+        printed = (result.stdout + result.stderr).decode(errors="replace")
+        raise CommandError(shlex.join(words), result.returncode, printed)
     return result.stdout

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from sifkit.core.errors import redact
 
@@ -31,12 +31,10 @@ def human_size(size: float) -> str:
     return f"{size:.1f} TB"
 
 
-@contextmanager
-def task(description: str, total: int | None = None) -> Iterator[Advance]:
-    """Show work in progress. Any thread may call the yielded function with an amount done."""
+def task(description: str, total: int | None = None) -> AbstractContextManager[Advance]:
+    """Show work in progress. Any thread may call the yielded function to add an amount."""
     interactive = sys.stderr.isatty() and not os.environ.get("CI")
-    with (_bar if interactive else _lines)(description, total) as advance:
-        yield advance
+    return _bar(description, total) if interactive else _lines(description, total)
 
 
 @contextmanager

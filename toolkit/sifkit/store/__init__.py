@@ -1,1 +1,1 @@
-"""Publish images to S3 stores and SSH hosts and fetch them back, moving only what changed."""
+"""Push images to S3 stores and SSH hosts, and pull them. Only changed parts are transferred."""

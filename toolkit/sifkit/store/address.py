@@ -1,10 +1,10 @@
-"""Addresses in a store, and the objects behind them.
+"""Addresses in a store, and the keys of the objects that they refer to.
 
     NAME/sha256/HASH.sif          an image, exactly as it is on disk
     NAME/tags/TAG/SITE.json       which image a tag means at one site
     NAME/launcher/HASH/hpcrun     the one-file launcher
 
-Each site's share of a tag is an object of its own, so that writers never have to merge.
+A tag has a separate object for each site, so pushes for different sites cannot conflict.
 """
 
 import json
@@ -54,13 +54,15 @@ class StoreReference:
         name, colon, tag = rest.partition(":")
         if at and not re.fullmatch("sha256:[0-9a-f]{64}", pin):
             raise SifkitError(
-                f"the pin of '{name}' is not a whole SHA-256",
+                f"the hash after '{name}@' is not a whole SHA-256",
                 hint="write NAME@sha256: and the 64 digits that `sifkit push` printed",
             )
         name = name.rstrip("/")
-        for word in name.split("/") if name or colon or at else ():
-            require_word("name", word)
-        return cls(name, require_word("tag", tag) if colon else None, pin[7:] or None)
+        if name or colon or at:
+            for word in name.split("/"):
+                require_word("name", word)
+        sha256 = pin.removeprefix("sha256:") or None
+        return cls(name, require_word("tag", tag) if colon else None, sha256)
 
     def __str__(self) -> str:
         tag = f":{self.tag}" if self.tag else ""
@@ -72,7 +74,7 @@ class StoreReference:
 
     @property
     def file_name(self) -> str:
-        """What the image is called on disk unless the user says otherwise."""
+        """The default name of the pulled file."""
         version = self.tag or (self.sha256 or "")[:12] or DEFAULT_TAG
         return f"{self.name.rpartition('/')[2]}-{version}.sif"
 

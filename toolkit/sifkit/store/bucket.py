@@ -26,7 +26,7 @@ from sifkit.net.failures import TRANSIENT_STATUSES, parse_retry_after
 from sifkit.net.retry import ATTEMPTS, LONG_ATTEMPTS, retry
 from sifkit.store.address import Address
 from sifkit.store.credentials import find_credentials, how_to_get_key
-from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session
+from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session, ignore_refusal
 from sifkit.store.transfer import cancellation
 
 T = TypeVar("T")
@@ -157,11 +157,8 @@ class Bucket:
 
     def make_public(self, key: str) -> None:
         """Also reads the object without a key, because some stores accept but ignore the ACL."""
-        try:
+        with ignore_refusal(*NO_ACLS):  # Without ACLs, the bucket's policy may allow the read.
             self.call("put_object_acl", Key=key, ACL="public-read")
-        except RefusedError as error:
-            if error.code not in NO_ACLS:  # Without ACLs, the bucket's policy may allow it.
-                raise
         try:
             RemoteFile(self._http, self.public_link(key))
         except RefusedError as error:

@@ -1,4 +1,4 @@
-"""What a bucket holds: its tags, and the parts that unfinished pushes left."""
+"""List the tagged images in a bucket, and delete unfinished uploads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sifkit.core import progress
 from sifkit.core.errors import FormatError
 from sifkit.store.address import IMAGE_KEY, TAG_KEY, Address, Tag
 from sifkit.store.bucket import Bucket
-from sifkit.store.remote_file import RefusedError
+from sifkit.store.remote_file import ignore_refusal
 from sifkit.store.transfer import JOBS, in_parallel
 from sifkit.store.upload import UPLOAD_GONE, Upload
 
@@ -27,7 +27,7 @@ class PublishedImage:
 
 
 @dataclass(frozen=True)
-class Leftover:
+class UnfinishedUpload:
     key: str
     size: int
 
@@ -37,7 +37,7 @@ def read_tag(bucket: Bucket, key: str) -> Tag:
 
 
 def list_images(location: str) -> list[PublishedImage]:
-    """Every tagged image in a bucket, under a name or folder, or with one tag or hash."""
+    """The tagged images in a bucket. `location` may also name a folder, image, tag or hash."""
     address = Address.parse(location)
     reference = address.reference
 
@@ -51,9 +51,7 @@ def list_images(location: str) -> list[PublishedImage]:
             progress.warn(str(error))
             return None
         pushed = f"{item['LastModified'].astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return PublishedImage(
-            match["name"], match["tag"], match["site"], tag.size, tag.sha256, pushed
-        )
+        return PublishedImage(**match.groupdict(), size=tag.size, sha256=tag.sha256, pushed=pushed)
 
     with (
         Bucket(address) as bucket,
@@ -62,25 +60,22 @@ def list_images(location: str) -> list[PublishedImage]:
         return sorted(e for e in entries if e and reference.sha256 in (None, e.sha256))
 
 
-def clean(location: str, idle: timedelta, *, dry_run: bool = False) -> Sequence[Leftover]:
-    """Drop the pushes that have made no progress for `idle`. Other tools' uploads are left."""
-    address, dropped = Address.parse(location), []
+def clean(location: str, idle: timedelta, *, dry_run: bool = False) -> Sequence[UnfinishedUpload]:
+    """Delete sifkit's uploads that have made no progress for `idle`. Other tools' uploads stay."""
+    address, deleted = Address.parse(location), []
     with Bucket(address) as bucket:
-        # MinIO finds uploads by a whole key or none, so the prefix is applied here.
+        # MinIO cannot list uploads by prefix, so they are filtered here.
         for item in bucket.collect("list_multipart_uploads", "Uploads"):
             key = item["Key"]
             if not (key.startswith(address.reference.folder) and IMAGE_KEY.fullmatch(key)):
                 continue
             upload = Upload(bucket, key, item["UploadId"])
-            try:
+            # The upload may just have finished. MinIO also lists those of other buckets.
+            with ignore_refusal(*UPLOAD_GONE):
                 parts = upload.parts()
-            except RefusedError as error:
-                if error.code not in UPLOAD_GONE:
-                    raise
-                continue  # It has just finished or, on MinIO, belongs to another bucket.
-            active = max([item["Initiated"], *(part["LastModified"] for part in parts)])
-            if datetime.now(UTC) - active >= idle:
-                if not dry_run:
-                    upload.abort()
-                dropped.append(Leftover(key, sum(part["Size"] for part in parts)))
-    return dropped
+                active = max([item["Initiated"], *(part["LastModified"] for part in parts)])
+                if datetime.now(UTC) - active >= idle:
+                    if not dry_run:
+                        upload.abort()
+                    deleted.append(UnfinishedUpload(key, sum(part["Size"] for part in parts)))
+    return deleted

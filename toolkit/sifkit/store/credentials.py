@@ -13,6 +13,7 @@ from botocore.session import Session
 
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
+from sifkit.formats.text import decode
 from sifkit.store.address import Address
 
 API_MODELS = create_loader()  # Slow to read, so sessions share them.
@@ -31,7 +32,7 @@ GET_S3_KEY = (
 class Credentials:
     origin: str  # Where they were found, for messages.
     session: Session = field(repr=False)
-    endpoint: str | None  # None leaves it to the AWS settings.
+    endpoint: str | None  # If None, the AWS settings decide.
     project: str | None
 
 
@@ -45,7 +46,7 @@ class SavedKey:
 
 
 def find_credentials(address: Address) -> Credentials:
-    """A key made for the project wins over a general one; a key's own endpoint goes with it."""
+    """Prefers the project's key to a general one. A key that names an endpoint is used there."""
     _forbid_metadata_services()
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
     endpoint = endpoint.rstrip("/")
@@ -68,7 +69,7 @@ def how_to_get_key(address: Address) -> str:
 
 
 def _forbid_metadata_services() -> None:
-    """A profile can send botocore to one by several routes, and only these variables close all."""
+    """An AWS profile can make botocore ask one in several ways. Only these variables stop all."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     for kind in ("RELATIVE", "FULL"):
         os.environ.pop(f"AWS_CONTAINER_CREDENTIALS_{kind}_URI", None)
@@ -95,7 +96,7 @@ def _for_endpoint(endpoint: str) -> Credentials | None:
 
 def _use(key: SavedKey, endpoint: str | None, project: str | None) -> Credentials:
     if not all(text.isascii() and text.isprintable() for text in (key.access, key.secret)):
-        raise SifkitError(f"the key in {key.origin} holds odd characters", hint="paste it again")
+        raise SifkitError(f"the key in {key.origin} has invalid characters", hint="paste it again")
     session = _session()
     session.set_credentials(key.access, key.secret)
     return Credentials(key.origin, session, endpoint, project)
@@ -145,10 +146,10 @@ def read_keys(path: Path) -> Iterator[SavedKey]:
     """The keys in an rclone, s3cmd or AWS file that say which project or server they are for."""
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        parser.read_string(path.read_text("utf-8-sig", errors="replace"))
+        parser.read_string(decode(path.read_bytes(), path))
     except FileNotFoundError:
         return
-    except (OSError, configparser.Error):  # The parser's own words would quote a secret.
+    except (OSError, configparser.Error):  # The parser's message could quote a secret.
         progress.warn(f"ignoring {path}: it is unreadable, encrypted or not in INI format")
         return
     for name, section in parser.items():
@@ -164,4 +165,5 @@ def read_keys(path: Path) -> Iterator[SavedKey]:
 
 
 def _first(section: configparser.SectionProxy, *options: str) -> str | None:
-    return next(filter(None, (section.get(option, "").strip("\"'") for option in options)), None)
+    values = (section.get(option, "").strip("\"'") for option in options)
+    return next((value for value in values if value), None)

@@ -1,9 +1,10 @@
-"""Work out which bytes of an image can come from earlier images. Nothing here does a transfer.
+"""Plan which bytes of an image can be copied from earlier images, which are called seeds.
 
-A plan only saves traffic: whoever follows it checks the bytes, so a wrong index does no harm.
+A wrong index cannot cause a wrong image, because the push or pull checks the copied bytes.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -13,10 +14,10 @@ from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import Extent
 from sifkit.store.transfer import MIB
 
-MIN_PART = 5 * MIB  # S3's rule for every part but the last.
-MAX_PARTS = 1000  # What LUMI-O's own client settings allow.
+MIN_PART = 5 * MIB  # S3 requires this size of every part except the last.
+MAX_PARTS = 1000  # The limit in LUMI-O's own client settings.
 PART_SIZE = 16 * MIB
-MAX_COPIES = 400  # With the gaps between them, these leave 199 parts for splitting long spans.
+MAX_COPIES = 400  # 400 copies and 401 gaps leave 199 parts for splitting long spans.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Span:
 
 
 def extents_of(file: BinaryIO) -> Sequence[Extent]:
-    """An image's extents; none if it has no index that can be read."""
+    """An image's extents. The result is empty if the image has no readable index."""
     try:
         return ImageFile(file, "image").index.extents
     except FormatError:
@@ -45,10 +46,11 @@ def extents_of(file: BinaryIO) -> Sequence[Extent]:
 
 
 def shared_runs(wanted: Sequence[Extent], seeds: Mapping[str, Sequence[Extent]]) -> list[Span]:
-    """The runs of `wanted` that the seeds hold, in order, each as long as it can be."""
+    """The ranges of `wanted` that the seeds also have, in order. Adjacent ones are joined."""
     hashes = {extent.sha256 for extent in wanted}
     places: dict[tuple[str, int], list[tuple[str, int]]] = {}
-    for seed in sorted(seeds, key=lambda s: -sum(e.size for e in seeds[s] if e.sha256 in hashes)):
+    shared = {seed: sum(e.size for e in seeds[seed] if e.sha256 in hashes) for seed in seeds}
+    for seed in sorted(seeds, key=lambda seed: -shared[seed]):
         for extent in seeds[seed]:
             places.setdefault((extent.sha256, extent.size), []).append((seed, extent.offset))
 
@@ -71,13 +73,13 @@ def plan_parts(runs: Sequence[Span], size: int) -> list[Span]:
     longest = sorted(runs, key=lambda run: -run.size)[:MAX_COPIES]
     copies, position = [], 0
     for run in sorted(longest, key=lambda run: run.offset):
-        # A gap that is too short to be a part borrows from the run that follows it.
+        # A gap that is too short to be a part is extended into the next run.
         start = max(run.offset, position + MIN_PART) if run.offset > position else run.offset
         if run.end - start >= MIN_PART:
             copies.append(run.cut(start, run.end))
             position = run.end
     spans = list(_with_gaps(copies, size))
-    step = max(PART_SIZE, -(-size // (MAX_PARTS - len(spans))))
+    step = max(PART_SIZE, math.ceil(size / (MAX_PARTS - len(spans))))
     return [part for span in spans for part in _split(span, step)]
 
 
@@ -102,6 +104,6 @@ def _with_gaps(runs: Sequence[Span], size: int) -> Iterator[Span]:
 
 
 def _split(span: Span, step: int) -> Iterator[Span]:
-    """Pieces of `step` bytes; the last takes the remainder too, so that none is short."""
+    """Pieces of `step` bytes. The last one includes the remainder, so that none is too short."""
     starts = range(span.offset, span.end - step + 1, step) or [span.offset]
     return itertools.starmap(span.cut, itertools.pairwise([*starts, span.end]))

@@ -26,7 +26,7 @@ from sifkit.store.address import (
 from sifkit.store.bucket import Bucket
 from sifkit.store.catalog import read_tag
 from sifkit.store.download import download
-from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session
+from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session, ignore_refusal
 from sifkit.store.transfer import JOBS
 
 LOCAL_SITE = "local"
@@ -46,7 +46,7 @@ def pull(
         if sha256 and known and sha256 != known:
             raise SifkitError(
                 f"{source} has SHA-256 {known}, not {sha256}",
-                hint="the tag may have moved; pull NAME@sha256:HASH for the older image",
+                hint="the tag may have changed; pull NAME@sha256:HASH for the older image",
             )
         target = output / name if output.is_dir() else output
         download(remote, sha256 or known, target, jobs)
@@ -59,20 +59,17 @@ def pull(
     address = Address.of_image(source)
     with Bucket(address) as bucket:
         known = address.reference.sha256 or _resolve_tag(bucket, site).sha256
-        try:
+        with ignore_refusal("NoSuchKey"):
             remote = bucket.open(address.reference.image_key(known))
-        except RefusedError as error:
-            if error.code != "NoSuchKey":
-                raise
-            raise SifkitError(
-                f"there is no image {address.pinned(known)}",
-                hint=f"push it again; `sifkit ls {address.root}` lists what is there",
-            ) from None
-        return save(remote, address.reference.file_name, known)
+            return save(remote, address.reference.file_name, known)
+    raise SifkitError(
+        f"there is no image {address.pinned(known)}",
+        hint=f"push it again; `sifkit ls {address.root}` lists what is there",
+    )
 
 
 def _acceptable_sites(site: str | None) -> Sequence[str]:
-    """The sites whose image serves, best first."""
+    """The sites whose image can be used here, best first."""
     site = site or os.environ.get("HPCRUN_SITE") or site_name()
     try:
         lineage = load_site(site).lineage
@@ -101,7 +98,7 @@ def _resolve_tag(bucket: Bucket, site: str | None) -> Tag:
         )
     acceptable = _acceptable_sites(site)
     chosen = next((name for name in acceptable if name in offered), None)
-    # One cluster's image on another would have the wrong GPU code, so that takes --site.
+    # Another cluster's image would have the wrong GPU code, so it is pulled only with --site.
     if not (chosen or site) and len(offered) == 1 and LOCAL_SITE in (acceptable[0], offered[0]):
         chosen = offered[0]
         progress.note(f"Taking the only image of {address}, which was built for {chosen}")
@@ -116,7 +113,7 @@ def _resolve_tag(bucket: Bucket, site: str | None) -> Tag:
 def _resolve_link(
     session: requests.Session, link: str, site: str | None
 ) -> tuple[str, str, str | None]:
-    """The image's own link, a file name for it, and its hash if the link tells."""
+    """The URL of the image file, a name to save it under, and its hash if that is known."""
     url, _, fragment = link.partition("#")
     path, query, _ = url.partition("?")
     folder, _, last = path.rpartition("/")

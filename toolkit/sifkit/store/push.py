@@ -16,12 +16,12 @@ from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
 from sifkit.store.bucket import Bucket
 from sifkit.store.receipt import Download, Receipt
-from sifkit.store.remote_file import RefusedError
+from sifkit.store.remote_file import RefusedError, ignore_refusal
 from sifkit.store.transfer import JOBS, format_share, in_parallel
 from sifkit.store.upload import UPLOAD_GONE, Upload
 
-SEEDS = 12  # Two versions' worth of images for every site.
-NEIGHBOURS = 2000  # How many objects to look through for seeds under other names.
+MAX_SEEDS = 12  # Enough for two versions of the image for every site.
+MAX_LISTED = 2000  # How many objects to list when looking for seeds with other names.
 
 
 def push(
@@ -41,17 +41,17 @@ def push(
     with open_image(path) as image, Bucket(address) as bucket:
         built_for = image.index.site if image.find(INDEX_OBJECT) else ANY_SITE
         site = require_word("site", (site or built_for).lower())
-        bucket.objects(reference.folder, limit=1)  # Meet a bad key or bucket before the slow work.
+        bucket.objects(reference.folder, limit=1)  # Fail early if the key or the bucket is wrong.
         sha256, sent = _put_image(bucket, image, force, jobs)
 
-        def offer(key: str, file_name: str, checksum: str) -> Download:
+        def publish(key: str, file_name: str, checksum: str) -> Download:
             if public:
                 bucket.make_public(key)
             return Download.of(bucket, key, file_name, checksum, public, link_seconds)
 
-        download = offer(reference.image_key(sha256), reference.file_name, sha256)
+        download = publish(reference.image_key(sha256), reference.file_name, sha256)
         launcher_hash = _put_launcher(bucket, force)
-        launcher = offer(reference.launcher_key(launcher_hash), "hpcrun", launcher_hash)
+        launcher = publish(reference.launcher_key(launcher_hash), "hpcrun", launcher_hash)
         tag = Tag(version=1, sha256=sha256, size=image.size)
         bucket.write(reference.tag_key(site), json.dumps(tag.dump()).encode(), "application/json")
         if public:
@@ -77,7 +77,7 @@ def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tupl
         if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
             upload.abort()
             raise SifkitError(f"{image.name} changed during the push", hint="push it again")
-        if is_stored():  # By another push; to replace it would undo that one's --public.
+        if is_stored():  # Another push finished first. Replacing its object would undo --public.
             upload.abort()
         else:
             upload.complete(etags)
@@ -88,22 +88,18 @@ def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tupl
     extents = delta.extents_of(image.file)
     seeds = _seeds(bucket, jobs) if extents and image.size > 2 * delta.MIN_PART else {}
     plan = delta.plan_parts(delta.shared_runs(extents, seeds), image.size)
-    try:
-        sent = finish(Upload.unfinished(bucket, key) or Upload.start(bucket, key, sha256))
-    except RefusedError as error:
-        if error.code not in UPLOAD_GONE:
-            raise
-        # A push of the same image shared the upload, or it was cleaned away.
-        sent = 0 if is_stored() else finish(Upload.start(bucket, key, sha256))
-    return sha256, sent
+    with ignore_refusal(*UPLOAD_GONE):
+        return sha256, finish(Upload.unfinished(bucket, key) or Upload.start(bucket, key, sha256))
+    # Another push of the same image finished this upload, or `sifkit clean` deleted it.
+    return sha256, 0 if is_stored() else finish(Upload.start(bucket, key, sha256))
 
 
 def _seeds(bucket: Bucket, jobs: int) -> dict[str, tuple[Extent, ...]]:
-    """The indexes of the newest images of this name or, for a new name, of those around it."""
+    """The extents of the newest images with this name or, if it has none, in the same folder."""
 
     def newest(prefix: str, limit: int | None = None) -> list[str]:
         found = sorted(bucket.objects(prefix, limit=limit), key=lambda item: item["LastModified"])
-        return [item["Key"] for item in found if IMAGE_KEY.fullmatch(item["Key"])][-SEEDS:]
+        return [item["Key"] for item in found if IMAGE_KEY.fullmatch(item["Key"])][-MAX_SEEDS:]
 
     def extents(key: str) -> tuple[Extent, ...]:
         with suppress(SifkitError):
@@ -113,7 +109,7 @@ def _seeds(bucket: Bucket, jobs: int) -> dict[str, tuple[Extent, ...]]:
     name = bucket.address.reference.name
     keys = newest(f"{name}/sha256/")
     with suppress(RefusedError):
-        keys = keys or newest(name[: name.rfind("/") + 1], NEIGHBOURS)
+        keys = keys or newest(name[: name.rfind("/") + 1], MAX_LISTED)
     with in_parallel(extents, keys, jobs) as indexes:
         return dict(zip(keys, indexes, strict=True))
 

@@ -1,4 +1,4 @@
-"""What a push reports: where the image is, and commands that fetch it without sifkit."""
+"""The result of a push: where the image is, and commands that fetch it without sifkit."""
 
 import shlex
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from sifkit.store.bucket import Bucket
 @dataclass(frozen=True)
 class Download:
     sha256: str
-    link: str | None  # None if it takes a key to read the object.
+    link: str | None  # None if the object can only be read with a key.
     command: str
 
     @classmethod

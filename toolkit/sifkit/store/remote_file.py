@@ -1,7 +1,5 @@
 """Read ranges of a remote file over HTTP: by a public link, a presigned link or with a key."""
 
-import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +15,7 @@ from sifkit.net import NetworkSettings, TransientError
 from sifkit.net.download import send_once
 from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.store import delta
-from sifkit.store.transfer import cancellation
+from sifkit.store.transfer import RangeReader, cancellation
 
 CHUNK = 1 << 18  # Small enough to stay in the CPU's cache between decryption and write.
 Explain = Callable[[int, str], SifkitError]  # Takes the HTTP status and S3's error code.
@@ -29,6 +27,16 @@ class RefusedError(SifkitError):
     def __init__(self, code: str, message: str, *, hint: str | None = None) -> None:
         super().__init__(message, hint=hint)
         self.code = code
+
+
+@contextmanager
+def ignore_refusal(*codes: str) -> Iterator[None]:
+    """Like `suppress`, for a RefusedError with one of these codes."""
+    try:
+        yield
+    except RefusedError as error:
+        if error.code not in codes:
+            raise
 
 
 class RemoteFile:
@@ -54,9 +62,8 @@ class RemoteFile:
     @cached_property
     def extents(self) -> tuple[Extent, ...]:
         """The extents in the image's index. Reading them takes one small request."""
-        return (
-            tuple(delta.extents_of(cast(BinaryIO, _Reader(self)))) if self.supports_ranges else ()
-        )
+        file = cast(BinaryIO, RangeReader(self.size, self._read))
+        return tuple(delta.extents_of(file)) if self.supports_ranges else ()
 
     def fetch(self, offset: int, size: int, write: Callable[[bytes, int], object]) -> None:
         """Pass each piece of a range to `write`, with its offset. Resumes a lost connection."""
@@ -75,6 +82,13 @@ class RemoteFile:
                 raise TransientError(f"{self.name} ended early")
 
         retry(fetch_rest, LONG_ATTEMPTS, received=lambda: position, cancelled=cancellation())
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if offset + size <= len(self.head):
+            return self.head[offset : offset + size]
+        pieces: list[bytes] = []
+        self.fetch(offset, size, lambda data, _: pieces.append(data))
+        return b"".join(pieces)
 
     @contextmanager
     def _get(self, start: int, end: int) -> Iterator[requests.Response]:
@@ -107,22 +121,3 @@ def anonymous_session() -> requests.Session:
     session = NetworkSettings().session()
     session.auth = lambda request: request
     return session
-
-
-class _Reader(io.RawIOBase):
-    """A remote file with the `seek` and `read` that the SIF reader needs."""
-
-    def __init__(self, remote: RemoteFile) -> None:
-        self.remote, self.position = remote, 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (self.remote.size if whence == os.SEEK_END else 0)
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start, self.position = self.position, min(self.position + size, self.remote.size)
-        if self.position <= max(start, len(self.remote.head)):
-            return self.remote.head[start : self.position]
-        pieces: list[bytes] = []
-        self.remote.fetch(start, self.position - start, lambda data, _: pieces.append(data))
-        return b"".join(pieces)

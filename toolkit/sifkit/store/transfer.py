@@ -1,5 +1,7 @@
-"""What pushes and pulls share: worker threads and a few settings."""
+"""What pushes and pulls share: worker threads, a file adapter and a few settings."""
 
+import io
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,25 @@ JOBS = 8
 SET_STRIPES = ("lfs", "setstripe", "--stripe-count", "8", "--stripe-size", "4M")
 
 _worker = threading.local()
+
+
+class RangeReader(io.RawIOBase):
+    """A seekable file of `size` bytes, whose content comes from `read_at(offset, size)`."""
+
+    def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
+        self._size, self._read_at, self._position = size, read_at, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origin[whence] + offset
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        size = left if size < 0 else min(size, left)
+        data = self._read_at(self._position, size) if size > 0 else b""
+        self._position += len(data)
+        return data
 
 
 def cancellation() -> threading.Event | None:

@@ -1,11 +1,10 @@
-"""Send a file as a multipart upload that resumes, and that copies what the server already has.
+"""Send a file as a multipart upload. Parts that the server already has are copied there.
 
-The server's list of parts is the only state, so any machine can finish what another began.
+The server's list of parts is the only state, so any machine can resume an upload.
 """
 
 import base64
 import hashlib
-import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,10 +15,10 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import read_range
 from sifkit.store.bucket import Bucket
 from sifkit.store.delta import Span
-from sifkit.store.remote_file import RefusedError
-from sifkit.store.transfer import in_parallel
+from sifkit.store.remote_file import RefusedError, ignore_refusal
+from sifkit.store.transfer import RangeReader, in_parallel
 
-UPLOAD_GONE = ("NoSuchUpload", "InvalidPart")
+UPLOAD_GONE = ("NoSuchUpload", "InvalidPart")  # Another process finished or deleted the upload.
 
 
 class Upload:
@@ -52,7 +51,7 @@ class Upload:
         return self.bucket.collect("list_parts", "Parts", Key=self.key, UploadId=self.identifier)
 
     def send(self, descriptor: int, plan: Sequence[Span], jobs: int) -> tuple[list[str], int]:
-        """Put every part in place. Return their ETags and the number of bytes that were sent."""
+        """Upload or copy every part. Return their ETags and the number of bytes that were sent."""
         present = {part["PartNumber"]: part["ETag"] for part in self.parts()}
 
         def place(number: int) -> tuple[str, int]:
@@ -60,13 +59,14 @@ class Upload:
             md5 = hashlib.md5(usedforsecurity=False)
             for data in read_range(descriptor, span.offset, span.size):
                 md5.update(data)
-            # A part's ETag is its MD5, which proves an old or copied part without reading it.
+            # A part's ETag is its MD5, so an old or copied part is checked without reading it.
             etag, sent = f'"{md5.hexdigest()}"', 0
-            if not (_same(present.get(number), etag) or _same(self._copy(number, span), etag)):
+            is_present = _same_etag(present.get(number), etag)
+            if not (is_present or _same_etag(self._copy(number, span), etag)):
                 etag = self._call(
                     "upload_part",
                     PartNumber=number,
-                    Body=_Slice(descriptor, span),
+                    Body=_stream(descriptor, span),
                     ContentLength=span.size,
                     ContentMD5=base64.b64encode(md5.digest()).decode(),
                 )["ETag"]
@@ -86,11 +86,8 @@ class Upload:
         self._call("complete_multipart_upload", MultipartUpload={"Parts": parts})
 
     def abort(self) -> None:
-        try:
+        with ignore_refusal(*UPLOAD_GONE):
             self._call("abort_multipart_upload")
-        except RefusedError as error:
-            if error.code not in UPLOAD_GONE:
-                raise
 
     def _copy(self, number: int, span: Span) -> str | None:
         if span.seed:
@@ -108,25 +105,17 @@ class Upload:
         return self.bucket.call(operation, Key=self.key, UploadId=self.identifier, **arguments)
 
 
-def _same(theirs: str | None, ours: str) -> bool:
+def _same_etag(theirs: str | None, ours: str) -> bool:
     return theirs is not None and theirs.strip('"') == ours.strip('"')  # Ceph may omit the quotes.
 
 
-class _Slice(io.RawIOBase):
-    """A range of an open file, so that a part is streamed and never held in memory."""
+def _stream(descriptor: int, span: Span) -> RangeReader:
+    """A span of an open file, read in pieces so that a whole part is never in memory."""
 
-    def __init__(self, descriptor: int, span: Span) -> None:
-        self.descriptor, self.span, self.position = descriptor, span, 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.span.size)[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        left = self.span.size - self.position
-        size = left if size < 0 else min(size, left)
-        data = os.pread(self.descriptor, size, self.span.offset + self.position)
+    def read_at(offset: int, size: int) -> bytes:
+        data = os.pread(descriptor, size, span.offset + offset)
         if len(data) < size:
             raise SifkitError("the image shrank while it was being pushed", hint="push it again")
-        self.position += size
         return data
+
+    return RangeReader(span.size, read_at)
