@@ -21,7 +21,7 @@ def test_ls_follows_the_pages_of_a_listing(store, small_image):
     header, *rows = map(str.split, sifkit("ls", store.root).stdout.splitlines())
     assert header[:4] == ["NAME", "TAG", "SITE", "SIZE"]
     assert [tuple(row[:3]) for row in rows] == wanted
-    assert [row[-1] for row in rows] == [receipt.image.sha256 for receipt in receipts]
+    assert [row[-1] for row in rows] == [receipt.sha256 for receipt in receipts]
 
     listed = json.loads(sifkit("ls", f"{store.root}/a:v2", "--json").stdout)
     assert [(item["tag"], item["size"]) for item in listed["images"]] == [("v2", receipts[2].size)]

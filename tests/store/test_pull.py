@@ -46,7 +46,7 @@ def test_a_killed_pull_leaves_the_old_image_and_resumes(store, image, kill_midwa
 @pytest.mark.parametrize("keep_metadata", [False, True])
 def test_a_corrupt_object_is_refused_until_a_push_repairs_it(store, small_image, keep_metadata):
     image, address = small_image(), f"{store.root}/train:v1"
-    sha256 = push(image, address).image.sha256
+    sha256 = push(image, address).sha256
     content = bytearray(image.read_bytes())
     content[250_000] ^= 1
     store.server.client.put_object(
@@ -72,7 +72,7 @@ def test_a_damaged_neighbour_costs_only_the_damaged_package(store, small_image):
 
 
 def test_concurrent_pulls_of_one_file_both_succeed(store, small_image):
-    sha256 = push(small_image(), f"{store.root}/train").image.sha256
+    sha256 = push(small_image(), f"{store.root}/train").sha256
     with ThreadPoolExecutor() as pool:
         paths = list(pool.map(pull, [f"{store.root}/train"] * 3))
     assert {sha256_file(path) for path in paths} == {sha256}
@@ -81,14 +81,14 @@ def test_concurrent_pulls_of_one_file_both_succeed(store, small_image):
 
 def test_a_tag_gives_each_site_its_own_image_and_a_pin_never_moves(store, small_image, monkeypatch):
     address = f"{store.root}/train:v1"
-    hashes = {site: push(small_image(site), address).image.sha256 for site in ("lumi", "mn5")}
+    hashes = {site: push(small_image(site), address).sha256 for site in ("lumi", "mn5")}
     assert sha256_file(pull(address)) == hashes["lumi"]
     assert sha256_file(pull(address, site="MN5")) == hashes["mn5"]
     monkeypatch.delenv("HPCRUN_SITE")
     monkeypatch.setenv("SLURM_CLUSTER_NAME", "marenostrum5")
     assert sha256_file(pull(address)) == hashes["mn5"]
 
-    moved = push(small_image("mn5", "idna"), address).image.sha256
+    moved = push(small_image("mn5", "idna"), address).sha256
     assert sha256_file(pull(address)) == moved
     assert sha256_file(pull(f"{store.root}/train@sha256:{hashes['mn5']}")) == hashes["mn5"]
     with pytest.raises(SifkitError, match=f"has SHA-256 {moved}"):
@@ -129,8 +129,8 @@ def test_what_is_missing_is_named(store, small_image):
 
 def test_public_and_presigned_links_need_no_key(store, small_image, monkeypatch):
     first, second = small_image(), small_image(package="idna")
-    public = push(first, f"{store.root}/train:v1", public=True).image.link
-    signed = push(second, f"{store.root}/train:v2", link_seconds=60).image.link
+    public = push(first, f"{store.root}/train:v1", public=True).link
+    signed = push(second, f"{store.root}/train:v2", link_seconds=60).link
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     Path.home().joinpath(".netrc").write_text("default login me password unrelated")

@@ -175,7 +175,7 @@ def test_public_is_proven_by_a_read_and_not_taken_on_trust(store, small_image):
     store.server.client.put_bucket_policy(
         Bucket=store.bucket, Policy=json.dumps({"Version": "2012-10-17", **policy})
     )
-    assert pull(push(small_image(), f"{store.root}/train:v1", public=True).image.link).is_file()
+    assert pull(push(small_image(), f"{store.root}/train:v1", public=True).link).is_file()
 
 
 def test_a_full_quota_has_its_own_message(store, image):

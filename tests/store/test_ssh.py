@@ -59,10 +59,10 @@ def test_a_push_resumes_and_then_moves_only_what_changed(server, relay, tmp_path
 def test_an_odd_path_stays_text_and_a_lost_connection_is_retried(server, relay, small_image):
     image, name = small_image(), "it's $(id) [a]*/-x `y`.sif"
     relay.cuts = [200_000]
-    delivery = push(image, f"{server.host}:~/{name}", server.command(relay.port))
+    pushed = push(image, f"{server.host}:~/{name}", server.command(relay.port))
     assert relay.cuts == []
-    assert delivery.path == str(server.folder / name)
-    assert Path(delivery.path).read_bytes() == image.read_bytes()
+    assert pushed.path == str(server.folder / name)
+    assert Path(pushed.path).read_bytes() == image.read_bytes()
 
 
 def test_the_far_end_checks_the_hash(server, small_image, tmp_path):

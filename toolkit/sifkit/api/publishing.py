@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from sifkit.api.arguments import OptionError, StrPath, require_number
-from sifkit.core.results import LauncherDownload, Pulled, PushedToBucket, PushedToHost
+from sifkit.core.results import Pulled, PushedToBucket, PushedToHost
 
 MOST_CONNECTIONS = 32
 
@@ -32,11 +32,11 @@ def push(
         if public or link or site:
             raise OptionError("--public, --link or --site", "they need lumio:// or s3://")
         ssh = ssh or os.environ.get("RSYNC_RSH") or "ssh"
-        return PushedToHost(**vars(push_to_host(Path(image), destination, ssh)))
+        return push_to_host(Path(image), destination, ssh)
 
     from sifkit.store.push import push as push_to_bucket
 
-    receipt = push_to_bucket(
+    return push_to_bucket(
         Path(image),
         destination,
         site=site,
@@ -44,15 +44,6 @@ def push(
         link_seconds=int(link.total_seconds()) if link else None,
         force=force,
         jobs=jobs,
-    )
-    return PushedToBucket(
-        address=str(receipt.address),
-        pinned=str(receipt.address.pinned(receipt.image.sha256)),
-        site=receipt.site,
-        size=receipt.size,
-        sent=receipt.sent,
-        launcher=LauncherDownload(**vars(receipt.launcher)),
-        **vars(receipt.image),
     )
 
 

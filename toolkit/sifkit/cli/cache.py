@@ -32,9 +32,9 @@ def info() -> None:
         sizes[entry.area] += entry.size
         counts[entry.area] += 1
     rows = [("folder", str(cache.root()))]
-    for area in cache_size.ONE_BY_ONE:
+    for area in cache_size.FILE_AREAS:
         rows.append((area, f"{human_size(sizes[area])} in {counts[area]:,} files"))
-    rows.append(("resolvers", human_size(sum(sizes[area] for area in cache_size.AS_A_WHOLE))))
+    rows.append(("resolvers", human_size(sum(sizes[area] for area in cache_size.FOLDER_AREAS))))
     rows.append(("total", f"{human_size(sizes.total())} of at most {human_size(cache_size.cap())}"))
     print_table(rows)
 

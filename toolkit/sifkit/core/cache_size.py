@@ -13,11 +13,11 @@ from sifkit.core import cache
 from sifkit.core.errors import SifkitError
 
 DEFAULT_CAP = "50GB"
-ONE_BY_ONE = ("segments", "downloads", "memos")
-AS_A_WHOLE = (
+FILE_AREAS = ("segments", "downloads", "memos")
+FOLDER_AREAS = (
     "resolvers/uv",
     "resolvers/conda",
-)  # Their files depend on each other.
+)  # Each is removed as a whole.
 # Only these names are removed: SIFKIT_CACHE_DIR may be a folder with the user's own `downloads`.
 OUR_NAMES = re.compile(r"\.?[0-9a-f]{64}(\.resume|\.[0-9a-f]{8}\.partial)?|[0-9a-f]{12}\.log")
 
@@ -43,10 +43,10 @@ def cap() -> int:
 
 
 def entries() -> Iterator[CacheEntry]:
-    for area in (*ONE_BY_ONE, *AS_A_WHOLE):
+    for area in (*FILE_AREAS, *FOLDER_AREAS):
         folder = cache.root() / area
         statuses = list(_files(folder))
-        if area in ONE_BY_ONE:
+        if area in FILE_AREAS:
             yield from (
                 CacheEntry(status.st_mtime, status.st_size, area, path)
                 for path, status in statuses

@@ -3,19 +3,20 @@
 import hashlib
 import json
 import os
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_range
+from sifkit.core.results import LauncherDownload, PushedToBucket
 from sifkit.imagefile import ImageFile, open_image
 from sifkit.imagefile.index import INDEX_OBJECT, Extent
 from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
 from sifkit.store.bucket import Bucket
-from sifkit.store.receipt import Download, Receipt
 from sifkit.store.remote_file import RefusedError, ignore_refusal
 from sifkit.store.transfer import JOBS, format_share, in_parallel
 from sifkit.store.upload import UPLOAD_GONE, Upload
@@ -33,7 +34,7 @@ def push(
     link_seconds: int | None = None,
     force: bool = False,
     jobs: int = JOBS,
-) -> Receipt:
+) -> PushedToBucket:
     address = Address.of_image(destination)
     reference = address.reference
     if reference.sha256:
@@ -44,20 +45,36 @@ def push(
         bucket.objects(reference.folder, limit=1)  # Fail early if the key or the bucket is wrong.
         sha256, sent = _put_image(bucket, image, force, jobs)
 
-        def publish(key: str, file_name: str, checksum: str) -> Download:
+        def publish(key: str) -> str | None:
+            """Return the link to an object, if one was asked for."""
             if public:
                 bucket.make_public(key)
-            return Download.of(bucket, key, file_name, checksum, public, link_seconds)
+            if link_seconds:
+                return bucket.signed_link(key, link_seconds)
+            return bucket.public_link(key) if public else None
 
-        download = publish(reference.image_key(sha256), reference.file_name, sha256)
+        key = reference.image_key(sha256)
+        link = publish(key)
         launcher_hash = _put_launcher(bucket, force)
-        launcher = publish(reference.launcher_key(launcher_hash), "hpcrun", launcher_hash)
+        launcher_key = reference.launcher_key(launcher_hash)
+        launcher_link = publish(launcher_key)
         tag = Tag(version=1, sha256=sha256, size=image.size)
         bucket.write(reference.tag_key(site), json.dumps(tag.dump()).encode(), "application/json")
         if public:
             bucket.make_public(reference.tag_key(site))
     progress.note(f"Sent {format_share(sent, image.size)} to {bucket.endpoint}")
-    return Receipt(address, site, image.size, sent, download, launcher)
+    launcher_command = _fetch_command(bucket, launcher_key, launcher_link, "hpcrun", launcher_hash)
+    return PushedToBucket(
+        address=str(address),
+        pinned=str(address.pinned(sha256)),
+        site=site,
+        size=image.size,
+        sent=sent,
+        sha256=sha256,
+        link=link,
+        command=_fetch_command(bucket, key, link, reference.file_name, sha256),
+        launcher=LauncherDownload(launcher_hash, launcher_link, launcher_command),
+    )
 
 
 def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tuple[str, int]:
@@ -121,3 +138,17 @@ def _put_launcher(bucket: Bucket, force: bool) -> str:
     if force or not bucket.holds(key, sha256, len(script)):
         bucket.write(key, script, "text/plain")
     return sha256
+
+
+def _fetch_command(bucket: Bucket, key: str, link: str | None, name: str, sha256: str) -> str:
+    """A shell command that fetches an object without sifkit, checks it and saves it as `name`."""
+    partial = f"{name}.part"  # A job may have mounted an earlier file of that name.
+    if link:
+        fetch = ["curl", "-fL", "--retry", "5", "-o", partial, link]
+    elif project := bucket.credentials.project:
+        fetch = ["rclone", "copyto", f"lumi-{project}-private:{bucket.name}/{key}", partial]
+    else:
+        remote = f':s3,provider=Other,env_auth,endpoint="{bucket.endpoint}"'
+        fetch = ["rclone", "copyto", f"{remote}:{bucket.name}/{key}", partial]
+    check = f"echo '{sha256}  {partial}' | sha256sum -c"
+    return f"{shlex.join(fetch)} && {check} && mv {partial} {name}"

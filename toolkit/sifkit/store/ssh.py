@@ -10,13 +10,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_range
+from sifkit.core.results import PushedToHost
 from sifkit.imagefile import open_image
 from sifkit.net.failures import TransientError
 from sifkit.net.retry import LONG_ATTEMPTS, retry
@@ -62,26 +63,7 @@ fi
 """
 
 
-@dataclass(frozen=True)
-class Delivery:
-    host: str
-    path: str
-    size: int
-    sha256: str
-
-    def __str__(self) -> str:
-        """A shell script, for that host."""
-        return (
-            f"# {self.host}:{self.path}, {progress.human_size(self.size)}\n"
-            f"# SHA-256 {self.sha256}\n"
-            + shlex.join([str(Path(self.path).with_name("hpcrun")), self.path, "python"])
-        )
-
-    def dump(self) -> dict[str, object]:
-        return {"version": 1, **asdict(self)}
-
-
-def push(path: Path, destination: str, ssh: str = "ssh") -> Delivery:
+def push(path: Path, destination: str, ssh: str = "ssh") -> PushedToHost:
     """Copy an image to `[user@]host:path`; `ssh` is a command line, as for rsync's --rsh."""
     if not (match := DESTINATION.fullmatch(destination)):
         raise SifkitError(
@@ -105,7 +87,7 @@ def push(path: Path, destination: str, ssh: str = "ssh") -> Delivery:
         with progress.task(f"Checking the copy on {host.name}"):
             sent = "" if current else "yes"
             host.run(FINISH, path=target, sent=sent, launcher=launcher_script(), **facts)
-    return Delivery(host.name, target, size, sha256)
+    return PushedToHost(host=host.name, path=target, size=size, sha256=sha256)
 
 
 @dataclass(frozen=True)
