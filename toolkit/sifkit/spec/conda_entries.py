@@ -31,6 +31,8 @@ PACKAGE_URL = re.compile(
     r"(?:#(?:md5:)?(?P<md5>[0-9a-f]{32})|#(?:sha256:)?(?P<sha256>[0-9a-f]{64}))?",
     re.IGNORECASE,
 )
+PYTHON_FILE = re.compile(r"/python-(\d[\w.]*)-[^-/]+$")
+NAMES_PYTHON = re.compile(r"(\S+::)?python(_abi)?(?![\w.-])")
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,23 @@ def set_python(draft: SpecDraft, text: Text, *, pep440: bool = False) -> None:
     draft.values["python"] = version
 
 
+def replace_python(draft: SpecDraft, text: Text) -> None:
+    """Use this version of Python in place of every one that the spec's files name."""
+    version = python_version(text, pep440=True)
+    for part in (draft, *draft.sites.values()):
+        for url in part.values.get("explicit", ()):
+            listed = PYTHON_FILE.search(unquote(url))
+            if listed and not f"{listed[1]}.".startswith(f"{version}."):
+                raise text.at.error(
+                    f"lists exact packages for Python {listed[1]}, so it cannot use {version}",
+                    hint="leave out --python, or name the file that this list was made from",
+                )
+        part.values.pop("python", None)
+        specs = part.values.get("conda", ())
+        part.values["conda"] = [spec for spec in specs if not NAMES_PYTHON.match(spec)]
+    draft.values["python"] = version
+
+
 def add_explicit(draft: SpecDraft, text: Text) -> None:
     check_length(text, text.at)
     found = PACKAGE_URL.fullmatch(expand_variables(text))
@@ -110,7 +129,7 @@ def add_explicit(draft: SpecDraft, text: Text) -> None:
         )
     digest = f"#sha256:{found['sha256']}" if found["sha256"] else f"#{found['md5'] or ''}"
     draft.add_package("explicit", found["url"] + digest.lower().rstrip("#"), text.at)
-    if python := re.fullmatch(r"python-(\d[\w.]*)-[^-]+", unquote(found["file"])):
+    if python := PYTHON_FILE.search(unquote(found["url"])):
         draft.values["python"] = python[1]
 
 

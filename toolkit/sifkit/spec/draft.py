@@ -40,6 +40,7 @@ class SharedState:
     notices: list[str] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)
     open_files: list[Path] = field(default_factory=list)
+    spec_folders: list[Path] = field(default_factory=list)  # Of the spec and each `from` file.
     entries: int = 0
 
 
@@ -50,6 +51,7 @@ class SpecDraft:
     values: dict[str, Any] = field(default_factory=dict)  # By field of `Requirements`.
     sites: dict[str, "SpecDraft"] = field(default_factory=dict)
     pinned: set[str] = field(default_factory=set)  # Pip entries whose dependencies are all listed.
+    expanded: set[str] = field(default_factory=set)  # Those whose direct dependencies are listed.
     included: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, key: str, value: object) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 from sifkit.core.errors import FormatError
 from sifkit.formats.text import SourceLocation, Text
 from sifkit.spec import formats
-from sifkit.spec.conda_entries import normalize_channels
+from sifkit.spec.conda_entries import normalize_channels, replace_python
 from sifkit.spec.draft import SelectedExtras, SharedState, SpecDraft, existing_path, normalize
 from sifkit.spec.model import Spec, SpecFile
+from sifkit.spec.own_project import leave_out_own_project
 from sifkit.spec.readers import installed
 
 # These parts of a file name only tell its format, so they are not used as the image's name.
@@ -24,10 +25,14 @@ def read_spec(
     extras: Iterable[str] = (),
     groups: Iterable[str] = (),
     environment: str | None = None,
+    python: str | None = None,
+    install_project: bool = True,
 ) -> SpecFile:
     """Read a spec file, a project folder or an installed environment.
 
     `extras` and `groups` add optional dependencies, and `environment` picks one of a pixi.lock.
+    `python` replaces the file's version of Python. Without `install_project`, the spec has only
+    the dependencies of the user's own project.
     Raises one `FormatError` that lists every mistake with its file and line.
     """
     choice = SelectedExtras(
@@ -41,6 +46,10 @@ def read_spec(
     shared.folder = path.parent
     with draft.entry(SourceLocation(path)):
         _read(draft, path, SourceLocation(path), choice)
+        if python:
+            replace_python(draft, Text(python, SourceLocation(path)))
+        for part in () if install_project else (draft, *draft.sites.values()):
+            leave_out_own_project(part)
     if shared.errors:
         messages = dict.fromkeys(str(error) for error in shared.errors)
         hints = dict.fromkeys(error.hint for error in shared.errors if error.hint)
@@ -69,6 +78,7 @@ def _read_included(draft: SpecDraft, name: Text, choice: SelectedExtras) -> None
 
 
 def _read(draft: SpecDraft, path: Path, at: SourceLocation, choice: SelectedExtras) -> None:
+    draft.shared.spec_folders.append(path.parent.resolve())
     if formats.is_environment(path):
         _check_choice(choice, (), path)
         installed.read(draft, path)

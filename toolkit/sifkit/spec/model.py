@@ -56,6 +56,9 @@ class Requirements(Model):
     pip: tuple[str, ...] = ()  # PEP 508; a local path is "name @ file:PATH" or "file:PATH".
     constraints: tuple[str, ...] = ()
     hashes: Mapping[str, tuple[str, ...]] = {}  # Project name to the SHA-256s it may have.
+    # Folders in `pip` that are resolved but not installed. Each maps to a hash of the files that
+    # list its dependencies, so that the lock goes out of date when they change.
+    dependencies_only: Mapping[str, str] = {}
     no_deps: bool = False  # The pip list is complete, as it is when it comes from a lock.
     pre: bool = False
     no_index: bool = False  # Take pip packages from `find_links` alone.

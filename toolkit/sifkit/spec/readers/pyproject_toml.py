@@ -27,23 +27,33 @@ def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     draft.name = normalize(name)
     read_python(draft, document.text("project.requires-python"))
 
-    lists = Dependencies(draft, document)
-    lists.add_required()
-    for kind, names in (("extra", choice.extras), ("group", choice.groups)):
-        for chosen in names:
-            with draft.entry(source.at):
-                lists.add_optional(kind, chosen)
-
+    complete = add_dependencies(draft, document, choice)
     if name and has_source(document):
         itself = parse_entry(draft, Text(f"{name} @ file:.", name.at))
-        add_entry(draft, replace(itself, extras=choice.extras), name.at)
-    elif lists.incomplete:
+        itself = replace(itself, extras=choice.extras)
+        add_entry(draft, itself, name.at)
+        if complete:
+            draft.expanded.add(str(itself))
+    elif not complete and "project" in document:
         raise source.at.error(
             "its dependencies are known only once it is built, and its source is not here",
             hint="build from the project's folder, or from a requirements.txt",
         )
     elif name:
         note_missing_source(draft, name)
+
+
+def add_dependencies(draft: SpecDraft, document: Table, choice: SelectedExtras) -> bool:
+    """Add the packages that the file lists. False if the build backend may know of more."""
+    if "project" not in document and not choice.groups and choice.extras:
+        return False
+    lists = Dependencies(draft, document)
+    lists.add_required()
+    for kind, names in (("extra", choice.extras), ("group", choice.groups)):
+        for chosen in names:
+            with draft.entry(document.source.at):
+                lists.add_optional(kind, chosen)
+    return "project" in document and not lists.incomplete
 
 
 def _refuse_other_tools(draft: SpecDraft, document: Table) -> None:

@@ -127,6 +127,9 @@ def _read_key(draft: SpecDraft, key: Text, value: object) -> None:
             for name, listed in expect(value, dict, key).items():
                 digests = (scalar(digest, name) for digest in items(listed))
                 draft.add_hashes(normalize(name), map(requirements_txt.sha256, digests))
+        case "dependencies_only":
+            for name, digest in expect(value, dict, key).items():
+                draft.put(key, draft.relative(existing_path(name)), scalar(digest, name))
         case "package_indexes":
             for name, url in expect(value, dict, key).items():
                 index = requirements_txt.index_url(expand_variables(scalar(url, name)))
