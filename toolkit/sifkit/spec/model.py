@@ -75,6 +75,9 @@ class Requirements(Model):
     gpu: bool | None = None  # False asks for CPU builds at a GPU site.
     driver: str | None = None  # The site's NVIDIA driver, if it is newer than the recipe says.
     allow_unfit: bool | None = None  # Build even if a package cannot run on the site's GPUs.
+    additions: bool | None = None  # False stops sifkit from adding what the packages need to run.
+    minimal_base: bool | None = None  # True leaves git, ssh and other tools out of the base.
+    runtime_compilers: bool | None = None  # True adds compilers, for code that compiles as it runs.
 
 
 class Spec(Requirements):

@@ -21,6 +21,11 @@ SITE_KEYS = (*FROM_KEYS, *Requirements.model_fields)
 TOP_KEYS = ("version", "name", "sites", *SITE_KEYS)
 OTHER_TOOLS_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SWITCHES = [
+    key
+    for key, field in Requirements.model_fields.items()
+    if field.annotation in (bool, bool | None)
+]
 PIP_OPTIONS = {
     "index_url": "--index-url",
     "extra_index_urls": "--extra-index-url",
@@ -119,7 +124,7 @@ def _read_key(draft: SpecDraft, key: Text, value: object) -> None:
             if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", driver := scalar(value, key)):
                 raise driver.at.error(f"'{driver}' is not a driver version, such as 570.86")
             draft.values["driver"] = driver
-        case "gpu" | "allow_unfit" | "no_deps" | "no_index" | "pre":
+        case _ if key in SWITCHES:
             if (word := scalar(value, key).lower()) not in BOOLEANS:
                 raise key.at.error(f"'{key}' must be true or false")
             draft.values[str(key)] = BOOLEANS[word]
