@@ -16,6 +16,13 @@ HASHES = {
         "gpu_packages": "d6bbe07175b793938365e239df2b19ecf8f4c71f8865d71cce531f78e91c69bb",
         "only_vendors": "25b7b0e3e9ffb14534b8430839236747fb372843d8def99314f4e87211d4bb9b",
     },
+    2: {
+        "default_base": "cbadc451ed87b33eaf09b271cd4725c1c08bb54239f0fa11cdd20b552bae2519",
+        "image_base": "be9dbc066ec6b1895119a4bd7fe60c599ea4330a9dac1711173a131a7c1c6f02",
+        "base_python": "3fc7805b6a0640d9f223cd678c5f390b35bc994fabf6ccbf73d3304956889385",
+        "gpu_packages": "3e73a66e3e38ae457fc33644791f62a4a1c704034b22f558a0d692bee65cbef0",
+        "only_vendors": "2c73166344eb058f191493fdc35fe750ba66e3b55da29c70a08381aee7ca7a1d",
+    },
 }
 
 
@@ -24,5 +31,6 @@ def test_a_fixed_lock_gives_the_bytes_of_its_layout(tmp_path, layout, name):
     cache = tmp_path / "cache"
     lock = fixed_locks.write(getattr(fixed_locks, name), layout, tmp_path / "project", cache)
     for image in (tmp_path / "packed.sif", tmp_path / "from-cached-segments.sif"):
-        sifkit("build", lock, "--offline", "-o", image, env={"SIFKIT_CACHE_DIR": cache})
+        result = sifkit("build", lock, "--offline", "-o", image, env={"SIFKIT_CACHE_DIR": cache})
+        assert "layout" not in result.stderr.replace(str(tmp_path), "")
         assert hashlib.sha256(image.read_bytes()).hexdigest() == HASHES[layout][name]

@@ -55,3 +55,18 @@ def test_odd_metadata_does_not_spoil_it(study, tmp_path):
         ("pkg:pypi/b@1", None),
         ("pkg:pypi/c@1", [{"expression": "MIT OR Zlib"}]),
     ]
+
+
+def test_irregular_headers_are_read_as_every_release_has_read_them(study, tmp_path):
+    folder = f"lib/python{PYTHON}/site-packages"
+    files = {
+        f"{folder}/a.egg-info": "Name: a\nLicense: one\rtwo\nnot indented\nVersion: 1\nVersion: 2",
+        f"{folder}/b.egg-info": "Name: b\nVersion: 1\nLicense:\tMIT\n",
+        f"{folder}/c.egg-info": "Name:\tc\nVersion: 1\n",
+    }
+    study.conda("odd", "1", files)
+    [_, package] = bill(study.build(tmp_path / "a.sif"))["components"]
+    assert [(item["purl"], item.get("licenses")) for item in package["components"]] == [
+        ("pkg:pypi/a@1", [{"license": {"name": "one\rtwo"}}]),
+        ("pkg:pypi/b@1", None),
+    ]

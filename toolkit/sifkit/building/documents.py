@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 
+from sifkit.building.networking import find_networking
 from sifkit.building.sbom import bill_of_materials
 from sifkit.formats.squashfs import layout
 from sifkit.gpu.device_code import gpu_summary
@@ -11,8 +12,10 @@ from sifkit.imagefile import index
 from sifkit.imagefile.index import to_json
 from sifkit.imagefile.inventory import Inventory, PackageBinaries
 from sifkit.imagefile.run import RunDocument
+from sifkit.imagefile.sbom import with_serial_number
 from sifkit.lockfile import Lock
 from sifkit.lockfile.file import render
+from sifkit.lockfile.layouts import layout_of
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Tree
 
@@ -32,13 +35,28 @@ def runtime_files(lock: Lock, variables: Mapping[str, str]) -> dict[str, str]:
 
 def documents(lock: Lock, variables: Mapping[str, str], tree: Tree) -> dict[str, bytes]:
     """The documents that follow the partition, by name and in order."""
-    inventory = _inventory(tree)
+    inventory, lock_text = _inventory(tree), layout.encode(render(lock))
+    sbom = bill_of_materials(lock, tree)
+    if layout_of(lock.layout).numbers_sbom:
+        sbom = with_serial_number(sbom, lock_text)
     attributes = {
         "labels": _labels(lock),
         "environment": {f"/.singularity.d/{ENVIRONMENT_SCRIPT}": _exports(variables)},
         "runscript": RUNSCRIPT,
         "helpfile": _help(lock),
     }
+    return {
+        index.LOCK_OBJECT: lock_text,
+        index.INSPECT_OBJECT: to_json({"type": "container", "data": {"attributes": attributes}}),
+        index.RUN_OBJECT: to_json(_run_document(lock, variables, tree, inventory)),
+        index.BINARIES_OBJECT: to_json(inventory.dump()),
+        index.SBOM_OBJECT: to_json(sbom),
+    }
+
+
+def _run_document(
+    lock: Lock, variables: Mapping[str, str], tree: Tree, inventory: Inventory
+) -> dict[str, object]:
     run = RunDocument(
         version=1,
         name=lock.name,
@@ -50,13 +68,9 @@ def documents(lock: Lock, variables: Mapping[str, str], tree: Tree) -> dict[str,
         cpu_only=lock.requirements.gpu is False,
         driver=lock.requirements.driver,
     )
-    return {
-        index.LOCK_OBJECT: layout.encode(render(lock)),
-        index.INSPECT_OBJECT: to_json({"type": "container", "data": {"attributes": attributes}}),
-        index.RUN_OBJECT: to_json(run.model_dump()),
-        index.BINARIES_OBJECT: to_json(inventory.dump()),
-        index.SBOM_OBJECT: to_json(bill_of_materials(lock, tree)),
-    }
+    if layout_of(lock.layout).records_networking:
+        run = run.model_copy(update=find_networking(tree, inventory, variables)._asdict())
+    return run.model_dump(exclude_unset=True)
 
 
 def _inventory(tree: Tree) -> Inventory:

@@ -38,7 +38,7 @@ def build_image(
     require_tests: bool = False,
 ) -> Built:
     """`output` appears only when the image is complete, fits its site and passes its tests."""
-    lock = _with_current_layout(source)
+    lock = _with_known_layout(source)
     with (
         atomic_output(output) as file,
         BuildContext.open(
@@ -108,6 +108,8 @@ def _pack(parts: Sequence[Part], title: str, context: BuildContext) -> list[Segm
 
         def pack(part: Part) -> Segment:
             segment = context.segments.get(part.info, part.inputs, part.write)
+            if correction := part.correction(segment):
+                segment = context.segments.get(part.info, correction.inputs, correction.write)
             advance(part.size)
             return segment
 
@@ -117,14 +119,14 @@ def _pack(parts: Sequence[Part], title: str, context: BuildContext) -> list[Segm
     return [segments[part] for part in parts]
 
 
-def _with_current_layout(source: LockFile) -> Lock:
+def _with_known_layout(source: LockFile) -> Lock:
     """The lock to store in the image. It must name a release that can rebuild the same bytes."""
     lock = source.lock
-    if lock.layout == LAYOUT:
+    if lock.layout <= LAYOUT:
         return lock
     progress.warn(
         f"{source.path} is for image layout {lock.layout}, and this sifkit writes {LAYOUT}: "
-        f"the content will be the same, but sifkit {lock.sifkit} gives the original bytes"
+        f"the packages will be the same, but sifkit {lock.sifkit} gives the original bytes"
     )
     return lock.model_copy(update={"layout": LAYOUT, "sifkit": VERSION})
 

@@ -1,7 +1,7 @@
 """Plan a segment for each pin of a lock: its key in the cache, and how to write its files."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,18 +11,19 @@ from sifkit.context import BuildContext
 from sifkit.core.releases import release
 from sifkit.imagefile.segment_info import SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock
+from sifkit.lockfile.layouts import layout_of
 from sifkit.lockfile.model import FilePin, end_of
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.lockfile.staleness import require_unchanged
 from sifkit.packages import local
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
-from sifkit.packages.conda import install_conda
+from sifkit.packages.conda import install_conda, source_of
 from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.packages.staging import INTERPRETER_PACKAGES, stage_interpreter
-from sifkit.packages.wheel import install_wheel
-from sifkit.segments import Sink
+from sifkit.packages.wheel import DATA_FOLDER, install_wheel
+from sifkit.segments import Segment, Sink
 from sifkit.segments.cache import WriteFiles
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Part:
     size: int  # The size of the download, or 0 if that is unknown.
     inputs: object  # Everything that decides the segment's bytes.
     write: WriteFiles
+    # Looks at the packed segment, and returns the part to use instead if the segment will not do.
+    correction: Callable[[Segment], "Part | None"] = lambda _: None
 
 
 class Parts:
@@ -46,7 +49,7 @@ class Parts:
 
     def __init__(self, lock: Lock, context: BuildContext) -> None:
         self._lock, self._context, self._fetcher = lock, context, PackageFetcher(context)
-        self._prefix = Prefix(ENVIRONMENT, lock.python)
+        self._layout, self._prefix = layout_of(lock.layout), Prefix(ENVIRONMENT, lock.python)
         self._pythons = lock.interpreter or lock.conda
         self._compiler = [p.sha256 for p in self._pythons if p.name in INTERPRETER_PACKAGES]
         self._staging, self._staged = threading.Lock(), list[Path]()
@@ -60,12 +63,15 @@ class Parts:
                 case CondaPin():
                     python = [self._lock.python, *self._compiler] if pin.uses_python else []
                     inputs = [ENVIRONMENT, pin.sha256, python]
+                    if self._layout.records_conda_sources:
+                        inputs = [inputs, pin.channel, pin.subdir, pin.file, pin.size]
                     yield Part(info, pin.size, inputs, partial(self._conda, pin))
                 case PypiPin():
                     inputs = [ENVIRONMENT, pin.sha256, pin.file, self._lock.python, self._compiler]
                     if not pin.is_wheel:
                         inputs = [inputs, self._builder.inputs(pin)]
-                    yield Part(info, pin.size, inputs, partial(self._wheel, pin))
+                    correction = partial(self._with_data_folder, pin, inputs)
+                    yield Part(info, pin.size, inputs, partial(self._wheel, pin), correction)
                 case FilePin():
                     yield Part(info, 0, [self._target(pin), pin.sha256], partial(self._files, pin))
 
@@ -74,17 +80,33 @@ class Parts:
 
     def _conda(self, pin: CondaPin, sink: Sink) -> None:
         bytecode = self._bytecode(sink) if pin.uses_python else None
-        install_conda(CondaArchive(self._fetcher.conda(pin)), self._prefix, sink, bytecode)
+        source = source_of(pin) if self._layout.records_conda_sources else None
+        archive = CondaArchive(self._fetcher.conda(pin))
+        install_conda(archive, self._prefix, sink, bytecode, source=source)
         if bytecode:
             bytecode.finish()
 
-    def _wheel(self, pin: PypiPin, sink: Sink) -> None:
+    def _wheel(self, pin: PypiPin, sink: Sink, any_data_folder: bool = False) -> None:
         built = None if pin.is_wheel else self._builder.build(pin)
         path, name = (built.path, built.file) if built else (self._fetcher.pypi(pin), pin.file)
         bytecode = self._bytecode(sink)
-        install_wheel(path, name or "", self._prefix, sink, bytecode)
+        install_wheel(
+            path, name or "", self._prefix, sink, bytecode, any_data_folder=any_data_folder
+        )
         if bytecode:
             bytecode.finish()
+
+    def _with_data_folder(self, pin: PypiPin, inputs: object, segment: Segment) -> Part | None:
+        """Pack a wheel again if its .data folder was left in site-packages, as layout 1 does.
+
+        Such wheels are rare, and all others then have one segment in the cache for all layouts.
+        """
+        start = len(self._prefix.site_packages)
+        left = (DATA_FOLDER.match(entry.path, start) for entry in segment.entries())
+        if not (self._layout.finds_any_data_folder and any(left)):
+            return None
+        write = partial(self._wheel, pin, any_data_folder=True)
+        return Part(segment.info, pin.size, [inputs, "any data folder"], write)
 
     @cached_property
     def _builder(self) -> "SourceBuilder":

@@ -13,7 +13,6 @@ from urllib.parse import quote
 from packaging.utils import canonicalize_name
 
 from sifkit import bases
-from sifkit.formats.metadata import PackageMetadata
 from sifkit.formats.squashfs import InodeKind
 from sifkit.lockfile import Lock
 from sifkit.lockfile.base import BasePin
@@ -26,7 +25,8 @@ Component = dict[str, Any]
 UNSEEN = "sifkit:unseen"
 MAX_HEADERS = 1 << 17  # Some projects put a whole licence text in the headers of METADATA.
 MAX_LICENCE_NAME = 100
-# Only this exact spelling counts. To accept other spacing or case would change existing images.
+# These patterns are stricter than formats/metadata.py. To accept more would change existing images.
+FIELD = re.compile(r"^([\w-]+): *(\S(?:.*\S)?)", re.ASCII | re.MULTILINE)
 LICENCE_CLASSIFIER = re.compile(r"^Classifier: License :: (?:.* :: )?(.+)", re.MULTILINE)
 
 
@@ -149,16 +149,16 @@ def _projects_by_segment(tree: Tree, prefix: Prefix) -> dict[Segment, list[Compo
 
 def _project(text: str, location: str) -> list[Component]:
     """The project that a METADATA file describes, or nothing if it has no name or version."""
-    metadata = PackageMetadata(text)
-    name, version = metadata.name, metadata.version
+    header = text.replace("\r\n", "\n").partition("\n\n")[0]
+    fields = {key.lower(): value for key, value in reversed(FIELD.findall(header))}
+    name, version = canonicalize_name(fields.get("name", "")), fields.get("version")
     if not (name and version):
         return []
-    licences: list[dict[str, Any]] = [{"expression": metadata.get("License-Expression")}]
-    if not metadata.get("License-Expression"):
+    licences: list[dict[str, Any]] = [{"expression": fields.get("license-expression")}]
+    if "license-expression" not in fields:
         # Prefer the classifiers, because `License` often holds a whole licence text.
-        header = text.replace("\r\n", "\n").partition("\n\n")[0]
         names = [n for n in LICENCE_CLASSIFIER.findall(header) if n != "OSI Approved"]
-        names = [n for n in names or [metadata.get("License")] if n not in ("", "UNKNOWN")]
+        names = [n for n in names or [fields.get("license", "")] if n not in ("", "UNKNOWN")]
         licences = [{"license": {"name": n[:MAX_LICENCE_NAME]}} for n in names]
     purl, facts = _purl("pypi", name, version, {}), _properties(location=location)
     return [_component(name, version, purl=purl, licenses=licences, properties=facts)]

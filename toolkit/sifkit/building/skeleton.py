@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from importlib import resources
 
 from sifkit.bases import BasePython
 from sifkit.building.parts import Part
@@ -10,6 +11,7 @@ from sifkit.formats import ldcache
 from sifkit.formats.squashfs import InodeKind, layout
 from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
+from sifkit.lockfile.layouts import layout_of
 from sifkit.packages.prefix import ENVIRONMENT, SYSROOT, SYSTEM, SYSTEM_FOLDERS, Prefix
 from sifkit.segments import Tree
 from sifkit.segments.writer import SegmentWriter
@@ -41,6 +43,12 @@ DEFAULT_BASE_LINKS = {
     "/etc/ssl/certs/ca-certificates.crt": CA_BUNDLE,
     "/etc/pki/tls/certs/ca-bundle.crt": CA_BUNDLE,
 }
+OS_RELEASE = """\
+NAME="sifkit base"
+ID=sifkit
+VERSION_ID="{glibc}"
+PRETTY_NAME="sifkit base (glibc {glibc})"
+"""
 MAX_LINKER_SCRIPT = 1024
 # Runtimes apply `--env` just after this script, and put a GPU driver's libraries in this folder.
 BASE_SCRIPT = """\
@@ -53,7 +61,8 @@ def skeleton(
     lock: Lock, tree: Tree, python: BasePython | None, own_files: Mapping[str, str]
 ) -> Part:
     """`python` is the base's Python, if the image uses it. `own_files` go under /.singularity.d."""
-    files = {path: text for path, text in IF_MISSING.items() if not tree.lookup(path, follow=False)}
+    defaults = IF_MISSING | _default_base_files(lock, tree)
+    files = {path: text for path, text in defaults.items() if not tree.lookup(path, follow=False)}
     files |= {f"/.singularity.d/{name}": text for name, text in own_files.items()}
     files |= {"/.singularity.d/env/99-base.sh": BASE_SCRIPT}
     links = {} if lock.base else _default_base_links(tree)
@@ -77,6 +86,16 @@ def skeleton(
         sink.add_bytes("/etc/ld.so.cache", ldcache.render(libraries))
 
     return Part(SKELETON, 0, [folders, files, links, libraries], write)
+
+
+def _default_base_files(lock: Lock, tree: Tree) -> dict[str, str]:
+    """Files that every distribution has, and that no conda package supplies."""
+    if lock.base or not layout_of(lock.layout).completes_default_base:
+        return {}
+    files = {"/etc/os-release": OS_RELEASE.format(glibc=lock.target.build.glibc)}
+    if not tree.lookup(f"{SYSTEM}/bin/hostname"):
+        files["/usr/bin/hostname"] = (resources.files(__package__) / "hostname.sh").read_text()
+    return files
 
 
 def _default_base_links(tree: Tree) -> dict[str, str]:

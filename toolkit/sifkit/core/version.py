@@ -1,6 +1,4 @@
-"""The release, and the image layouts that releases write."""
+"""The release, and the image layout that it gives to new locks."""
 
-VERSION = "0.2.0"
-
-# Any change to the bytes that a lock gives is a new layout.
-LAYOUT = 1
+VERSION = "0.1.0"
+LAYOUT = 2  # lockfile/layouts.py describes this layout and the earlier ones.

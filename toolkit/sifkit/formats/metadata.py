@@ -1,8 +1,6 @@
-"""The header of a Python package's METADATA or PKG-INFO file.
+"""The header of a Python package's METADATA or PKG-INFO file."""
 
-An image's bill of materials is made from these values, so a change here can change an image.
-"""
-
+import re
 import string
 from email.parser import HeaderParser
 
@@ -16,7 +14,7 @@ class PackageMetadata:
         header = text.replace("\r\n", "\n").partition("\n\n")[0]
         # Old tools did not indent the later lines of a long value. The parser would stop at such
         # a line and lose the fields after it, so those lines are dropped.
-        lines = filter(_is_header_line, header.split("\n"))
+        lines = filter(_is_header_line, re.split("[\r\n]", header))
         self._fields = HeaderParser().parsestr("\n".join(lines))
         self.name: str = canonicalize_name(self.get("Name"))
         self.version = self.get("Version")

@@ -8,8 +8,15 @@ from pydantic import ConfigDict
 from sifkit.core.model import Model
 
 
+class Mpi(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str  # "openmpi", or "mpich" for MPICH and for those based on it, such as Intel's.
+    version: str  # Empty if the image does not tell.
+
+
 class RunDocument(Model):
-    """Images hold every field, in this order. Keys that a later release adds are ignored."""
+    """Images hold the fields in this order. Keys that a later release adds are ignored."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -22,3 +29,6 @@ class RunDocument(Model):
     gpu: tuple[Mapping[str, Any], ...] = ()  # Packages with GPU code, and the targets of each.
     cpu_only: bool = False
     driver: str | None = None
+    # Layout 1 lacks these two. `building.networking.networking_of` gives them for any layout.
+    mpi: Mpi | None = None
+    libibverbs: bool | None = None  # Whether the loader finds libibverbs.so.1.

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from installer.scripts import Script
 
 from sifkit.core.errors import FormatError
+from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive, Placeholder
 from sifkit.packages.bytecode import Bytecode
 from sifkit.packages.prefix import Prefix
 from sifkit.packages.stream import stream
 from sifkit.segments.sink import Sink, plain_mode
+from sifkit.settings import MirrorSettings
 
 # The sysroot that compilers require has 440 MB of locales. C.UTF-8 is in other files, which stay.
 UNWANTED = re.compile(r".*/sysroot/usr/lib(64)?/locale/locale-archive.*")
@@ -24,7 +26,9 @@ def install_conda(
     sink: Sink,
     bytecode: Bytecode | None = None,
     unwanted: re.Pattern[str] = UNWANTED,
+    source: Mapping[str, object] | None = None,
 ) -> None:
+    """`source` holds more keys for the conda-meta record, which say where the package is from."""
     files = []
     for member, content in archive.members():
         name, path = member.name, _install_path(archive, prefix, member.name)
@@ -38,8 +42,8 @@ def install_conda(
             if not (unwanted.fullmatch(original) or _is_bytecode(original)):
                 sink.add_hard_link(path, _install_path(archive, prefix, original))
         elif content and bytecode and _is_bytecode(name):
-            if (source := bytecode.source_of(name)) and _ships_bytecode(archive, source, bytecode):
-                bytecode.adopt(path, content.read(), archive.sizes[source])
+            if (module := bytecode.source_of(name)) and _ships_bytecode(archive, module, bytecode):
+                bytecode.adopt(path, content.read(), archive.sizes[module])
         elif content and not _is_bytecode(name):
             if placeholder := archive.placeholders.get(name):
                 content = stream(relocate(content, placeholder, prefix.path.encode()))
@@ -51,7 +55,19 @@ def install_conda(
         script = Script(command, module, function, "console")
         files.append(f"{prefix.path}/bin/{command}")
         sink.add_bytes(files[-1], script.generate(prefix.executable, "posix")[1], 0o755)
-    _write_record(archive.index, files, prefix, sink)
+    _write_record({**archive.index, **(source or {})}, files, prefix, sink)
+
+
+def source_of(pin: CondaPin) -> dict[str, object]:
+    """The keys that `conda list` needs. The address is the public one, whatever mirror is used."""
+    channel = MirrorSettings().channel_url(pin.channel)
+    return {
+        "channel": channel.removesuffix("/"),
+        "url": f"{channel}{pin.subdir}/{pin.file}",
+        "fn": pin.file,
+        "sha256": pin.sha256,
+        "size": pin.size,
+    }
 
 
 def _install_path(archive: CondaArchive, prefix: Prefix, name: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import posixpath
+import re
 import struct
 import zipfile
 from base64 import urlsafe_b64encode
@@ -28,16 +29,24 @@ from sifkit.packages.stream import stream
 from sifkit.segments.sink import Sink
 
 LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of a zip member's name and extra field.
+DATA_FOLDER = re.compile(r"([^/]+\.data)/(?:purelib|platlib|headers|scripts|data)/")
 READ_ERRORS = (zipfile.BadZipFile, InstallerError, InvalidRecordEntry, KeyError, ValueError)
 
 
 def install_wheel(
-    path: Path, file_name: str, prefix: Prefix, sink: Sink, bytecode: Bytecode | None = None
+    path: Path,
+    file_name: str,
+    prefix: Prefix,
+    sink: Sink,
+    bytecode: Bytecode | None = None,
+    *,
+    any_data_folder: bool = True,
 ) -> None:
+    """Without `any_data_folder`, a .data folder counts only if it is named exactly as the wheel."""
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             archive.filename = file_name
-            wheel = _Wheel(archive, file.fileno())
+            wheel = _Wheel(archive, file.fileno(), any_data_folder)
             destination = _Destination(wheel, prefix, sink, bytecode)
             installer.install(wheel, destination, {"INSTALLER": b"sifkit\n"})
     except READ_ERRORS as error:
@@ -47,10 +56,16 @@ def install_wheel(
 class _Wheel(WheelFile):
     """Inflates with ISA-L, three times as fast as zlib. Skips CRCs, as the lock has a hash."""
 
-    def __init__(self, archive: zipfile.ZipFile, descriptor: int) -> None:
+    def __init__(self, archive: zipfile.ZipFile, descriptor: int, any_data_folder: bool) -> None:
         super().__init__(archive)
         self._archive, self._descriptor = archive, descriptor
         self.current: tuple[BinaryIO, RecordEntry] | None = None
+        found = map(DATA_FOLDER.match, archive.namelist() if any_data_folder else ())
+        self._data_dir = next((match[1] for match in found if match), None)
+
+    @property
+    def data_dir(self) -> str:
+        return self._data_dir or super().data_dir
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         rows = parse_record_file(filter(None, self.read_dist_info("RECORD").splitlines()))

@@ -57,7 +57,7 @@ def reproduce(
     lock, faults = image.lock, verify.find_faults(image)
     if output and output.exists() and output.samefile(str(image.name)):
         raise SifkitError(f"the rebuilt image would replace {output}", hint="name another with -o")
-    if lock.layout != LAYOUT:
+    if lock.layout > LAYOUT:
         progress.warn(f"{_other_layout(lock)}; the content can still be compared")
     _require_base(lock, folder)
     with ExitStack() as stack:
@@ -146,7 +146,7 @@ def _differences(
     if not damage.keys() & {SUPERBLOCK, TABLES}:
         for package, path, how in differing_files(image, tree):
             by_package[package][path] = how
-    if image.lock.layout == LAYOUT:  # Another layout has other documents for the same content.
+    if image.lock.layout <= LAYOUT:  # A later layout has other documents for the same content.
         ours = {extent.name: extent.sha256 for extent in writer.index.documents}
         theirs = {extent.name: extent.sha256 for extent in image.index.documents}
         changed = sorted({name for name, _ in ours.items() ^ theirs.items()})
@@ -163,7 +163,7 @@ def _differences(
 def _likely_cause(lock: Lock, package: str, files: dict[str, str]) -> str:
     if lock.base and not lock.base.reproducible and package.endswith(lock.base.source):
         return f"the commands in {lock.base.source} ran again, and gave another result"
-    if lock.layout != LAYOUT:
+    if lock.layout > LAYOUT:
         return _other_layout(lock)
     if all(path.endswith(".pyc") for path in files):
         return "Python compiled the same sources to other bytecode"

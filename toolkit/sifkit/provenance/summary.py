@@ -10,7 +10,8 @@ from sifkit.building.sbom import UNSEEN
 from sifkit.core.errors import redact
 from sifkit.core.results import ImagePackage, Inspected
 from sifkit.imagefile import ImageFile
-from sifkit.imagefile.index import SBOM_OBJECT
+from sifkit.imagefile.index import LOCK_OBJECT, SBOM_OBJECT
+from sifkit.imagefile.sbom import with_serial_number
 from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
 from sifkit.lockfile.model import FilePin
@@ -86,6 +87,12 @@ def supplied_by_base(image: ImageFile) -> dict[str, str]:
             for item in (*base.get("components", ()), *others)
             if item["name"] == "python" or item.get("purl", "").startswith("pkg:pypi/")
         }
+
+
+def numbered_sbom(image: ImageFile) -> dict[str, Any]:
+    """The image's SBOM. In layout 1 it is stored without a serial number, so this adds one."""
+    with _sbom(image) as sbom:
+        return with_serial_number(sbom, image.document(LOCK_OBJECT)) | dict(sbom)
 
 
 @contextmanager

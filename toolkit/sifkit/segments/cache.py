@@ -10,13 +10,16 @@ from sifkit.core import cache
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.progress import human_size
-from sifkit.core.version import LAYOUT
 from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.segments.segment import Segment, write_description
 from sifkit.segments.writer import SegmentWriter
 
 WriteFiles = Callable[[SegmentWriter], None]
+
+# Raise this if equal files are packed into other bytes. A layout that changes only which files a
+# segment has must show that in the segment's inputs, so that layouts share all other segments.
+SEGMENT_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class SegmentCache:
     pool: Executor
 
     def path_for(self, inputs: object) -> Path:
-        return self.folder / cache.key(LAYOUT, self.compression.dump(), inputs)
+        return self.folder / cache.key(SEGMENT_FORMAT, self.compression.dump(), inputs)
 
     def has(self, inputs: object) -> bool:
         return self.path_for(inputs).exists()

@@ -1,10 +1,9 @@
-"""A guard on the promise that a lock gives the same bytes in every release of one layout."""
+"""A guard on the promise that equal files are packed into the same bytes in every release."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 from sifkit.building.link import ImageWriter
-from sifkit.core.version import LAYOUT
 from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.packages.archive import CondaArchive
@@ -14,11 +13,11 @@ from sifkit.packages.wheel import install_wheel
 from sifkit.segments import SegmentCache, Tree
 from tests.support.wheels import make_conda_package, make_wheel
 
-# Never change an entry. If the bytes must change, raise LAYOUT and add one.
-HASHES = {1: "4cad5875b16f8890896ac5dfdafd201dd69588655df9419c79cc6443dfe88480"}
+# Never change this hash. Every layout so far packs files in the same way.
+HASH = "4cad5875b16f8890896ac5dfdafd201dd69588655df9419c79cc6443dfe88480"
 
 
-def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
+def test_known_packages_give_the_known_bytes(tmp_path):
     noise = hashlib.shake_128().digest(300_000)
     files = {f"a/{n}.txt": noise[:n].hex() for n in range(0, 200_000, 997)} | {"a/noise": noise}
     wheel = make_wheel(tmp_path, "a", "1", files=files, scripts={"a": "a:main"})
@@ -42,4 +41,4 @@ def test_known_packages_give_the_bytes_of_this_layout(tmp_path):
             ),
         ]
     writer = ImageWriter("name", "site", Tree(packer.block_size, segments), {"d": b"{}"})
-    assert writer.sha256() == HASHES[LAYOUT]
+    assert writer.sha256() == HASH

@@ -1,0 +1,42 @@
+"""All that differs between image layouts.
+
+A lock names its layout, and gives the same bytes in every release that knows that layout. So a
+released layout never changes. A change to the bytes is a new field here, and a new layout.
+"""
+
+from dataclasses import dataclass
+
+from sifkit.core.version import LAYOUT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The defaults describe layout 1."""
+
+    # sifkit-run.json names the image's MPI, and says whether the image has libibverbs.
+    records_networking: bool = False
+    # The environment's conda-meta records have the channel, address and hash of each package.
+    records_conda_sources: bool = False
+    # A wheel's .data folder is installed even if it is not named exactly as the wheel is.
+    finds_any_data_folder: bool = False
+    # The SBOM has a serial number.
+    numbers_sbom: bool = False
+    # The default base has /etc/os-release and a `hostname` command.
+    completes_default_base: bool = False
+
+
+LAYOUTS = {
+    1: Layout(),
+    2: Layout(
+        records_networking=True,
+        records_conda_sources=True,
+        finds_any_data_folder=True,
+        numbers_sbom=True,
+        completes_default_base=True,
+    ),
+}
+
+
+def layout_of(number: int) -> Layout:
+    """A lock from a later release may name an unknown layout. It gets the newest one here."""
+    return LAYOUTS[min(number, LAYOUT)]
