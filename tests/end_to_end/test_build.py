@@ -125,7 +125,7 @@ def test_a_lock_elsewhere_finds_the_specs_files_and_notices_a_change(project, tm
     assert (tmp_path / "env-local.sif").exists()
     note.write_text("third")
     result = sifkit("build", tmp_path / "other.lock", cwd=tmp_path, status=1)
-    assert "note is missing, or has changed since it was locked" in result.stderr
+    assert "is out of date: note changed after it was locked" in result.stderr
 
 
 def test_several_sites_go_to_a_folder(project):

@@ -28,7 +28,7 @@ def test_a_changed_spec_keeps_the_pins_that_still_fit(project):
     project.write(pip=["kept", "added"], conda=["c-kept", "c-added"])
     before = project.lock_path().read_text()
     refusal = project.build("--locked", status=1).stderr
-    assert "is not current: the spec's conda, pip changed" in refusal
+    assert "is out of date: the spec's conda, pip changed" in refusal
     assert project.lock_path().read_text() == before
 
     [locked] = api.lock(project.spec)
@@ -127,7 +127,7 @@ def test_an_edited_local_file_makes_the_lock_stale_but_our_own_results_do_not(pr
     api.lock(project.spec)
     assert project.lock_path().read_text() == first
     (project.folder / "train.py").touch()
-    assert "is not current: . changed" in project.build("--locked", status=1).stderr
+    assert "is out of date: train.py changed" in project.build("--locked", status=1).stderr
 
 
 def test_another_file_is_never_overwritten_by_a_lock(project):

@@ -44,7 +44,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_the_hash_of_copied_files(folder):
-    assert copy_digest(folder) == "1ce00bf81e13ceade8a027ef7c81c54b793d956d31e2af4c8e1aa88542cc3e6c"
+    assert (
+        copy_digest(folder, rules=1)
+        == "1ce00bf81e13ceade8a027ef7c81c54b793d956d31e2af4c8e1aa88542cc3e6c"
+    )
     assert (
         copy_digest(folder / "alias.py")
         == "ba71db2b9d82d34cae4d09af90ac21a2f41b8eba7fb840ceab77177be9445dca"

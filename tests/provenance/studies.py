@@ -63,7 +63,7 @@ class Study:
                 path.mkdir()
             else:
                 path.write_bytes(content)
-        sha256 = copy_digest(self.folder / source)
+        sha256 = copy_digest(self.folder / source, rules=1)
         self.data["files"].append({"source": source, "target": target, "sha256": sha256})
 
     @property

@@ -47,7 +47,7 @@ def test_an_editable_project_becomes_a_copy_and_its_folder_stays_clean(project, 
     assert "is up to date" in project.build("--locked").stderr
 
     write(project.folder, {"mine.py": "EDITION = 2\n"})
-    assert ". changed" in project.build("--locked", status=1).stderr
+    assert "is out of date: mine.py changed" in project.build("--locked", status=1).stderr
     project.build()
     assert installed(project.image)["mine.py"] == b"EDITION = 2\n"
 
@@ -60,7 +60,7 @@ def test_a_project_that_changed_since_its_lock_is_not_built_from_it(project, ind
     project.lock()
     write(project.folder, {"lib/drifting.py": "EDITION = 2\n"})
     result = sifkit("build", project.lock_path(), "-o", project.image, status=1)
-    assert "lib is missing, or has changed since it was locked" in result.stderr
+    assert "lib/drifting.py changed after it was locked" in result.stderr
 
 
 def test_a_project_with_a_broken_pyproject_is_named(project):

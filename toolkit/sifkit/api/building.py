@@ -13,7 +13,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.results import Built, Locked
 from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.sites import Site, cluster_names, load_site
-from sifkit.spec import read_spec
+from sifkit.spec import SpecFile, read_spec
 
 
 def lock(
@@ -32,7 +32,9 @@ def lock(
     if is_lock(Path(spec)):
         raise SifkitError(f"{spec} is already a lock", hint="name the spec that it was made from")
     options = locking.LockOptions(upgrade=upgrade, as_of=as_of, offline=offline)
-    locks = _update_locks(Path(spec), _recipes(sites), output, options, extras, groups, environment)
+    recipes = _recipes(sites)
+    spec_file = read_spec(Path(spec), extras=extras, groups=groups, environment=environment)
+    locks = _update_locks(spec_file, recipes, output, options)
     return [
         Locked(
             path=file.path, site=file.lock.site, versions=file.lock.versions, notes=file.lock.notes
@@ -47,6 +49,7 @@ def build(
     sites: Sequence[str] = (),
     output: StrPath | None = None,
     locked: bool = False,
+    refresh_local: bool = False,
     offline: bool = False,
     allow_unfit: bool = False,
     require_tests: bool = False,
@@ -58,13 +61,19 @@ def build(
     recipes, cache_limit = _recipes(sites), cache_size.cap()
     several = len(recipes) > 1
     _destination(output, "", several)  # Refuse a wrong output before the slow work.
-    if is_lock(Path(source)):
-        locks = [_read_lock(Path(source), recipes if sites else [])]
-    else:
-        options = locking.LockOptions(locked=locked, offline=offline, allow_unfit=allow_unfit)
-        locks = list(
-            _update_locks(Path(source), recipes, None, options, extras, groups, environment)
+    options = locking.LockOptions(
+        locked=locked, refresh_local=refresh_local, offline=offline, allow_unfit=allow_unfit
+    )
+    if not is_lock(Path(source)):
+        spec = read_spec(Path(source), extras=extras, groups=groups, environment=environment)
+        locks = list(_update_locks(spec, recipes, None, options))
+    elif extras or groups or environment:
+        raise SifkitError(
+            f"{source} is a lock, so --extra, --group and --environment cannot change it",
+            hint="leave them out, or build from the spec",
         )
+    else:
+        locks = [_read_lock(Path(source), recipes if sites else [], options)]
     results = []
     for file in locks:
         path = _destination(output, f"{file.lock.name}-{file.lock.site}.sif", several)
@@ -88,17 +97,10 @@ def build(
 
 
 def _update_locks(
-    path: Path,
-    recipes: Sequence[Site],
-    output: StrPath | None,
-    options: locking.LockOptions,
-    extras: Sequence[str],
-    groups: Sequence[str],
-    environment: str | None,
+    spec: SpecFile, recipes: Sequence[Site], output: StrPath | None, options: locking.LockOptions
 ) -> Iterator[LockFile]:
     """If one site fails, the other sites are still locked, and the error is raised at the end."""
     failures = []
-    spec = read_spec(path, extras=extras, groups=groups, environment=environment)
     for notice in spec.notices:
         progress.note(f"note: {notice}")
     for site in recipes:
@@ -122,7 +124,7 @@ def _update_locks(
         raise SifkitError(f"{spec.path} could not be locked for {', '.join(failures)}")
 
 
-def _read_lock(path: Path, recipes: Sequence[Site]) -> LockFile:
+def _read_lock(path: Path, recipes: Sequence[Site], options: locking.LockOptions) -> LockFile:
     file = read_lock(path)
     wanted = [site.name for site in recipes]
     if wanted and wanted != [file.lock.site]:
@@ -130,6 +132,8 @@ def _read_lock(path: Path, recipes: Sequence[Site]) -> LockFile:
             f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",
             hint="leave out --site, or build from the spec",
         )
+    if options.refresh_local:
+        return locking.refresh_local(file, options)
     locking.require_local_inputs(file)
     return file
 

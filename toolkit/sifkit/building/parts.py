@@ -121,7 +121,7 @@ class Parts:
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source
         if source.exists():
-            local.copy(source, self._target(copy), sink)
+            local.copy(source, self._target(copy), copy.rules, sink)
         require_unchanged(copy, self._context.folder)  # After the copy, to catch edits during it.
 
     def _target(self, copy: FilePin) -> str:

@@ -47,7 +47,7 @@ LOCK_EXAMPLES = examples(
 BUILD_EXAMPLES = examples(
     "sifkit build environment.yml --site lumi -o env.sif",
     "sifkit build environment.lumi.lock -o env.sif",
-    "sifkit build . --site lumi --site mn5 --locked -o images/",
+    "sifkit build . --site lumi --site mn5 --locked --refresh-local -o images/",
 )
 
 
@@ -103,6 +103,14 @@ def build(
     locked: Annotated[
         bool, typer.Option("--locked", help="Fail if the lock is missing or out of date.")
     ] = False,
+    refresh_local: Annotated[
+        bool,
+        typer.Option(
+            "--refresh-local",
+            help="With --locked, or with a lock: build your own project and files as they are now, "
+            "and keep the locked versions of all other packages.",
+        ),
+    ] = False,
     offline: Offline = False,
     allow_unfit: Annotated[
         bool,
@@ -127,6 +135,7 @@ def build(
         sites=sites or (),
         output=output,
         locked=locked,
+        refresh_local=refresh_local,
         offline=offline,
         allow_unfit=allow_unfit,
         require_tests=require_tests,

@@ -4,6 +4,13 @@ import difflib
 import re
 from collections.abc import Iterable
 
+QUERY = re.compile(r"(https?://[^\s?#]+)\?([^\s#'\"`)]*)")
+# A credential can have any name, so a parameter is kept only if it is known to be harmless.
+HARMLESS_PARAMETER = re.compile(
+    r"(?i)(raw|download|dl|inline|export|format|file|filename|name|path|at|ref|ref_type|rev|revision"
+    r"|branch|tag|sha|job|v|version|versionid|api-version)(=.*)?"
+)
+
 
 class SifkitError(Exception):
     """The message says what failed and why. `hint` says what the user can do next."""
@@ -26,7 +33,20 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def redact(text: str) -> str:
-    """Remove the credentials from every URL in `text`: user, password, token and signature."""
+    """Make `text` safe to show: remove the login and the whole query string of every URL."""
+    return QUERY.sub(r"\1", _without_logins(text))
+
+
+def without_credentials(text: str) -> str:
+    """Make `text` safe to store: like `redact`, but keep the parameters that only select a file."""
+
+    def clean(match: re.Match[str]) -> str:
+        kept = [part for part in match[2].split("&") if HARMLESS_PARAMETER.fullmatch(part)]
+        return f"{match[1]}?{'&'.join(kept)}" if kept else match[1]
+
+    return QUERY.sub(clean, _without_logins(text))
+
+
+def _without_logins(text: str) -> str:
     text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
-    text = re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", text)  # A conda channel's token.
-    return re.sub(r"(https?://[^\s?#]+)\?[^\s#'\"`)]*", r"\1", text)
+    return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", text)  # A conda channel's token.

@@ -1,7 +1,8 @@
 """Walk and hash the user's own files and folders.
 
 Locks hold hashes of three things: `files` (below), a project (project.py) and what a base copies
-(bases/local.py). Each has its own rule for what to skip. Changing a rule makes old locks stale.
+(bases/local.py). Each has its own rule for what to skip. Changing a rule makes old locks stale,
+so each entry of `files` records the version of its rules.
 """
 
 import hashlib
@@ -12,6 +13,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Final
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
@@ -24,13 +26,18 @@ WalkEntry = tuple[str, Path, os.stat_result]
 
 # Git data, caches and sifkit's output. Builds and commits change them, which would make the lock
 # stale.
-GENERATED = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial|[^.]+(\.[^.]+)+\.lock")
+GENERATED = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial")
+# Version 1 of the rules also skips every NAME.WORD.lock, and keeps all symlinks as they are.
+GENERATED_1 = re.compile(rf"{GENERATED.pattern}|[^.]+(\.[^.]+)+\.lock")
+COPY_RULES: Final = 2
 WORTH_REMEMBERING = 1 << 22  # Fewer bytes than this are simply read again.
 SETTLED_SECONDS = 2  # Lustre and NFS may keep times in whole seconds.
 
 
-def walk(top: Path, skip: Callable[[Path], bool], *, follow: bool = False) -> Iterator[WalkEntry]:
-    """Yield `top` and everything in it, in a fixed order. `follow` applies to symlinks in it."""
+def walk(
+    top: Path, skip: Callable[[Path], bool], follow: Callable[[Path], bool] = lambda link: False
+) -> Iterator[WalkEntry]:
+    """Yield `top` and everything in it, in a fixed order. `follow` is asked about each symlink."""
     pending = [("", top, top.stat())]
     while pending:
         suffix, path, status = pending.pop()
@@ -39,7 +46,10 @@ def walk(top: Path, skip: Callable[[Path], bool], *, follow: bool = False) -> It
             for name in sorted(os.listdir(os.fsencode(path)), reverse=True):
                 child, child_suffix = path / os.fsdecode(name), f"{suffix}/{layout.decode(name)}"
                 if not skip(child):
-                    pending.append((child_suffix, child, child.stat(follow_symlinks=follow)))
+                    status = child.lstat()
+                    if stat.S_ISLNK(status.st_mode) and follow(child):
+                        status = child.stat()
+                    pending.append((child_suffix, child, status))
 
 
 def file_hashes(paths: Sequence[Path]) -> list[str]:
@@ -62,18 +72,24 @@ def file_hash(path: Path) -> str:
     return file_hashes([path])[0]
 
 
-def files_to_copy(source: Path, *, everything: bool = False) -> Iterator[WalkEntry]:
+def files_to_copy(
+    source: Path, rules: int = COPY_RULES, *, everything: bool = False
+) -> Iterator[WalkEntry]:
     """Yield what a copy of `source` holds. Generated files are skipped, unless `everything`."""
-    own_cache = cache.root().resolve()
+    own_cache, generated = cache.root().resolve(), GENERATED_1 if rules == 1 else GENERATED
 
     def is_generated(path: Path) -> bool:
         return (
-            bool(GENERATED.fullmatch(path.name))
+            bool(generated.fullmatch(path.name))
             or (path.name.endswith(".lock") and has_lock_heading(path))
             or (path.name == own_cache.name and path.resolve() == own_cache)
         )
 
-    for suffix, path, status in walk(source, lambda path: not everything and is_generated(path)):
+    for suffix, path, status in walk(
+        source,
+        skip=lambda path: not everything and is_generated(path),
+        follow=lambda link: rules > 1 and _must_copy_target(link, source),
+    ):
         if stat.S_IFMT(status.st_mode) not in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
             raise SifkitError(
                 f"cannot copy {path}: it is a device, pipe or socket", hint="move it elsewhere"
@@ -81,10 +97,21 @@ def files_to_copy(source: Path, *, everything: bool = False) -> Iterator[WalkEnt
         yield suffix, path, status
 
 
-def copy_digest(source: Path) -> str:
+def _must_copy_target(link: Path, top: Path) -> bool:
+    """Whether `link` works here, but would not work in a copy of `top`."""
+    if not os.path.exists(link):
+        return False
+    real, name = link.resolve(), link.relative_to(top)
+    in_copy = Path(os.path.normpath(name.parent / link.readlink()))
+    stays_inside = not in_copy.is_absolute() and ".." not in in_copy.parts
+    is_loop = any((top / parent).resolve().is_relative_to(real) for parent in name.parents)
+    return not is_loop and not (stays_inside and (top / in_copy).resolve() == real)
+
+
+def copy_digest(source: Path, rules: int = COPY_RULES) -> str:
     """The hash that a lock holds for one entry of `files`."""
     total = hashlib.sha256()
-    for suffix, path, status in files_to_copy(source):
+    for suffix, path, status in files_to_copy(source, rules):
         facts: list[object] = [suffix]
         if stat.S_ISREG(status.st_mode):
             facts += [hashed_mode(status.st_mode), file_hash(path)]

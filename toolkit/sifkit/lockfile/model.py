@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Final, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from sifkit.core.model import Model, Sha256
 from sifkit.lockfile.base import BasePin
@@ -12,7 +12,7 @@ from sifkit.lockfile.compression import CompressionSettings
 from sifkit.lockfile.pins import CondaPin, PypiPin, Word
 from sifkit.sites import Site
 from sifkit.sites.gpu import Build, Gpus
-from sifkit.spec.model import Copy, Requirements, Spec
+from sifkit.spec.model import Copy, Requirements, Spec, check_variable_name
 
 LOCK_VERSION: Final = 2
 
@@ -36,6 +36,7 @@ class Target(Model):
 
 class FilePin(Copy):
     sha256: Sha256
+    rules: Literal[1, 2] = 1  # The version of the rules for what is copied; see local.py.
 
 
 class Lock(Model):
@@ -47,6 +48,9 @@ class Lock(Model):
     notes: tuple[str, ...] = ()  # What was chosen for the site, and why.
     warnings: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
+    # For the tools that sifkit adds, such as CUDA_HOME. The spec's variables replace them.
+    variables: Mapping[Annotated[str, AfterValidator(check_variable_name)], str] = {}
+    local_files: tuple[str, ...] = ()  # Serves only to name what changed; see file_list.py.
     spec: Spec
     target: Target
     packer: CompressionSettings

@@ -60,7 +60,11 @@ def source_files(folder: Path) -> list[str]:
             return False
         return not os.path.isfile(path)
 
-    paths = (path for _, path, _ in local.walk(folder, skip, follow=True) if path not in accepted)
+    paths = (
+        path
+        for _, path, _ in local.walk(folder, skip, follow=os.path.exists)
+        if path not in accepted
+    )
     found = {str(path.relative_to(folder)) for path in paths}
     found |= {name for name in tracked if name not in found and (folder / name).is_file()}
     return sorted(name for name in found if not _is_generated(folder / name))
@@ -69,7 +73,7 @@ def source_files(folder: Path) -> list[str]:
 def _may_hold_source(folder: Path, ancestors: Sequence[Path]) -> bool:
     real = folder.resolve()
     is_loop = any(path.is_relative_to(real) for path in ancestors)
-    if is_loop or local.GENERATED.fullmatch(folder.name) or real == cache.root().resolve():
+    if is_loop or local.GENERATED_1.fullmatch(folder.name) or real == cache.root().resolve():
         return False
     if folder.is_symlink() and folder.readlink().is_absolute():
         return False  # People link shared code by a relative path, and data by an absolute one.
@@ -102,4 +106,4 @@ def _is_generated(path: Path) -> bool:
     """A lock holds the project's hash, so the hash must skip the lock even if git tracks it."""
     if path.name.endswith((".lock", ".toml")):
         return has_lock_heading(path)
-    return bool(local.GENERATED.fullmatch(path.name))
+    return bool(local.GENERATED_1.fullmatch(path.name))

@@ -4,8 +4,10 @@ from datetime import date
 from pathlib import Path
 
 from sifkit.core.errors import SifkitError
+from sifkit.core.prose import join
 from sifkit.core.version import VERSION
 from sifkit.lockfile.file import LockFile
+from sifkit.lockfile.file_list import changed_names
 from sifkit.lockfile.local import copy_digest
 from sifkit.lockfile.model import FilePin, Lock, Target
 from sifkit.lockfile.pins import PypiPin
@@ -40,27 +42,41 @@ def _facts(target: Target) -> dict[str, object]:
     }
 
 
-def changed_sources(lock: Lock, folder: Path) -> list[str]:
-    """The local projects and package files that are missing, or changed since they were locked."""
-    return [pin.path for pin in lock.pypi if pin.path and _has_changed(pin, folder / pin.path)]
+def changed_files(lock: Lock, folder: Path) -> str | None:
+    """Say which local files are missing, or changed since they were locked. None if none did."""
+    pins = [pin for pin in lock.files + lock.pypi if has_changed(pin, folder)]
+    if not pins:
+        return None
+    names = changed_names(lock, folder) or [str(folder.absolute() / _path(pin)) for pin in pins]
+    return f"{join(names, most=5)} changed after it was locked"
 
 
 def require_local_inputs(file: LockFile) -> None:
     """Refuse a lock whose local files have changed, even if the cache has their old content."""
-    for pin in file.lock.files + file.lock.pypi:
-        require_unchanged(pin, file.folder)
+    if why := changed_files(file.lock, file.folder):
+        raise SifkitError(
+            f"{file.path} is out of date: {why}",
+            hint="restore the files, or pass --refresh-local to build them as they are now",
+        )
 
 
 def require_unchanged(pin: FilePin | PypiPin, folder: Path) -> None:
     """Fail if `pin` names a local file or folder that is missing or has changed."""
-    name = pin.source if isinstance(pin, FilePin) else pin.path
-    if name is not None and _has_changed(pin, folder / name):
+    if has_changed(pin, folder):
         raise SifkitError(
-            f"{folder / name} is missing, or has changed since it was locked",
+            f"{folder / _path(pin)} is missing, or has changed since it was locked",
             hint="restore it, or build from the spec, which updates the lock",
         )
 
 
-def _has_changed(pin: FilePin | PypiPin, path: Path) -> bool:
-    digest = copy_digest if isinstance(pin, FilePin) else source_digest
-    return not path.exists() or digest(path) != pin.sha256
+def has_changed(pin: FilePin | PypiPin, folder: Path) -> bool:
+    if not _path(pin):
+        return False
+    path = folder / _path(pin)
+    if isinstance(pin, FilePin):
+        return not path.exists() or copy_digest(path, pin.rules) != pin.sha256
+    return source_digest(path) != pin.sha256
+
+
+def _path(pin: FilePin | PypiPin) -> str:
+    return pin.source if isinstance(pin, FilePin) else pin.path or ""

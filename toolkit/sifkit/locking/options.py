@@ -8,6 +8,7 @@ from datetime import date
 class LockOptions:
     upgrade: bool = False  # Forget the earlier pins.
     locked: bool = False  # Fail rather than change the lock.
+    refresh_local: bool = False  # With `locked`: take the user's own files as they are now.
     offline: bool = False
     allow_unfit: bool = False
     as_of: date | None = None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from sifkit.core import cache
-from sifkit.core.errors import SifkitError, redact
+from sifkit.core.errors import SifkitError, redact, without_credentials
 from sifkit.core.files import open_locked, sha256_file
 from sifkit.net import failures
 from sifkit.net.retry import retry
@@ -61,9 +61,9 @@ class Downloader:
 
     def with_credentials(self, url: str) -> str:
         """Add the credentials of the secret URL that `url` starts with, or else of its host."""
-        if redact(url) == url:
+        if without_credentials(url) == url:
             for public, secret in self._secrets:
-                if url == public:
+                if url in (public, without_credentials(secret)):
                     return secret
                 # A token directly after the host is for conda. A Python index there cannot use it.
                 is_prefix = urlsplit(public).path.strip("/") and "?" not in secret

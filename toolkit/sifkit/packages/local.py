@@ -4,6 +4,7 @@ import os
 import stat
 from pathlib import Path
 
+from sifkit.core import progress
 from sifkit.formats.squashfs import EPOCH
 from sifkit.lockfile.local import files_to_copy, link_target
 from sifkit.segments.sink import Sink, plain_mode
@@ -12,9 +13,9 @@ from sifkit.segments.sink import Sink, plain_mode
 COPY_DATE = EPOCH + 2
 
 
-def copy(source: Path, target: str, sink: Sink) -> None:
-    """Symlinks inside `source` stay symlinks. Hard links become copies, which are stored once."""
-    for suffix, path, status in files_to_copy(source):
+def copy(source: Path, target: str, rules: int, sink: Sink) -> None:
+    """Hard links become copies, which are stored once."""
+    for suffix, path, status in files_to_copy(source, rules):
         # Add the top folder only if it is empty: `target` may be a symlink in the base, like /bin.
         if suffix or not stat.S_ISDIR(status.st_mode) or not any(path.iterdir()):
             store(path, status, target + suffix, sink)
@@ -23,6 +24,8 @@ def copy(source: Path, target: str, sink: Sink) -> None:
 def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
     """Add one file, folder or symlink to `sink`."""
     if stat.S_ISLNK(status.st_mode):
+        if not os.path.exists(path):
+            progress.warn(f"{path} is a link to {path.readlink()}, which does not exist here")
         sink.add_symlink(target, link_target(path))
     elif stat.S_ISDIR(status.st_mode):
         sink.add_directory(target)

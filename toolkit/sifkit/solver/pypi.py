@@ -11,7 +11,7 @@ from packaging.utils import parse_wheel_filename
 
 from sifkit import net
 from sifkit.core import cache
-from sifkit.core.errors import SifkitError, redact
+from sifkit.core.errors import SifkitError, redact, without_credentials
 from sifkit.core.files import sha256_file
 from sifkit.core.process import CommandError
 from sifkit.lockfile.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
@@ -110,7 +110,9 @@ class PypiResolver:
         # A local file of the default index is in a folder from the user's settings, not the spec.
         if path and index != DEFAULT_INDEX:
             return PypiPin.parse(pin | self._local_fields(path), name)
-        pin |= {"size": file.get("size", 0)} | ({"index": index} if index else {"url": redact(url)})
+        pin |= {"size": file.get("size", 0)} | (
+            {"index": index} if index else {"url": without_credentials(url)}
+        )
         PackageFetcher(self._context).note_address(pinned := PypiPin.parse(pin, name), url)
         return pinned
 

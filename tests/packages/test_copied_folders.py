@@ -1,0 +1,62 @@
+"""What a copy of the user's folder holds, under `files` and in `sifkit pack`."""
+
+import stat
+
+import pytest
+
+from sifkit.formats.squashfs import Squashfs
+from sifkit.lockfile.local import copy_digest, files_to_copy
+from tests.sources.making import write
+from tests.support.in_process import sifkit
+
+
+@pytest.fixture
+def snapshot(tmp_path):
+    """Like a Hugging Face snapshot, whose files are links into a folder beside it."""
+    write(tmp_path, {"blobs/1": "weights", "shared/code.py": "", "snapshot/config": ""})
+    links = {
+        "snapshot/weights": "../blobs/1",
+        "snapshot/absolute": tmp_path / "snapshot/config",
+        "snapshot/shared": "../shared",
+        "shared/alias.py": "code.py",
+        "shared/blob": "../blobs/1",
+        "shared/back": "../snapshot",
+        "snapshot/inside": "config",
+        "snapshot/dangling": "../nowhere",
+    }
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    return tmp_path / "snapshot"
+
+
+def links_in(folder, *rules):
+    return {
+        name for name, _, status in files_to_copy(folder, *rules) if stat.S_ISLNK(status.st_mode)
+    }
+
+
+def test_links_that_lead_out_give_their_content(snapshot):
+    assert links_in(snapshot) == {"/inside", "/dangling", "/shared/alias.py", "/shared/back"}
+    before = copy_digest(snapshot)
+    (snapshot / "weights").write_text("other weights")
+    assert copy_digest(snapshot) != before
+
+
+def test_pack_stores_that_content_and_reports_a_dangling_link(snapshot, tmp_path):
+    result = sifkit("pack", snapshot, "-o", packed := tmp_path / "data.sqsh")
+    assert "dangling is a link to ../nowhere, which does not exist here" in result.stderr
+    with packed.open("rb") as file:
+        files = Squashfs(file.fileno(), 0, packed.stat().st_size, packed.name)
+        assert files.read_bytes("/weights") == files.read_bytes("/shared/blob") == b"weights"
+
+
+def test_only_sifkits_own_locks_are_left_out(tmp_path):
+    theirs = ["Gemfile.next.lock", "requirements.dev.lock"]
+    write(tmp_path, dict.fromkeys(theirs, "") | {"env.mn5.lock": "# A sifkit lock."})
+    assert [path.name for _, path, _ in files_to_copy(tmp_path)][1:] == theirs
+
+
+def test_older_locks_keep_their_rules(snapshot):
+    (snapshot / "requirements.dev.lock").touch()
+    assert "/weights" in links_in(snapshot, 1)
+    assert not [name for name, _, _ in files_to_copy(snapshot, 1) if name.endswith(".lock")]

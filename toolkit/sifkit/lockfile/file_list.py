@@ -1,0 +1,64 @@
+"""A short list of the user's files, with which a stale lock can name the one that changed.
+
+Each line is the start of a hash, and a path relative to the spec. Where there are too many files,
+one line stands for a whole folder.
+"""
+
+import stat
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path, PurePath
+
+from sifkit.core import cache
+from sifkit.lockfile import local
+from sifkit.lockfile.model import Lock
+from sifkit.lockfile.project import source_files
+
+MAX_LINES = 60
+MAX_FILES = 5000  # A larger folder is left out, because it would have to be read once more.
+
+
+def list_files(lock: Lock, folder: Path) -> tuple[str, ...]:
+    hashes = _hash_files(lock, folder)
+    for depth in range(max((len(name.parts) for name in hashes), default=0), 0, -1):
+        if len(groups := _group(hashes, depth)) <= MAX_LINES:
+            return tuple(f"{digest} {name}" for name, digest in groups.items())
+    return ()
+
+
+def changed_names(lock: Lock, folder: Path) -> list[str]:
+    """The files and folders that were edited, added or removed since the lock listed them."""
+    old = {line.partition(" ")[2]: line.partition(" ")[0] for line in lock.local_files}
+    if not old:
+        return []
+    new = _group(_hash_files(lock, folder), max(len(PurePath(name).parts) for name in old))
+    return sorted(name for name in old | new if old.get(name) != new.get(name))
+
+
+def _hash_files(lock: Lock, folder: Path) -> dict[PurePath, str]:
+    lists = [
+        [folder / pin.path / name for name in source_files((folder / pin.path).resolve())]
+        for pin in lock.pypi
+        if pin.path and (folder / pin.path).is_dir()
+    ]
+    for copy in lock.files:
+        if (folder / copy.source).exists():
+            entries = local.files_to_copy(folder / copy.source, copy.rules)
+            files = (path for _, path, status in entries if stat.S_ISREG(status.st_mode))
+            lists.append(list(islice(files, MAX_FILES + 1)))
+    return {
+        path.relative_to(folder) if path.is_relative_to(folder) else path: digest
+        for paths in lists
+        if len(paths) <= MAX_FILES
+        for path, digest in zip(paths, local.file_hashes(paths), strict=True)
+    }
+
+
+def _group(hashes: Mapping[PurePath, str], depth: int) -> dict[str, str]:
+    """One short hash for each file, or for each folder that lies `depth` levels down."""
+    groups = defaultdict(list)
+    for path in sorted(hashes):
+        name = bytes(PurePath(*path.parts[:depth])).decode(errors="replace")
+        groups[name].append([str(path), hashes[path]])
+    return {name: cache.key(files)[:8] for name, files in groups.items()}

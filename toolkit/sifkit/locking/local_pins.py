@@ -1,0 +1,71 @@
+"""Pin the user's own files as they are now."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.prose import join
+from sifkit.lockfile import Lock, LockFile
+from sifkit.lockfile.file_list import list_files
+from sifkit.lockfile.local import COPY_RULES, copy_digest
+from sifkit.lockfile.model import LOCK_VERSION, FilePin
+from sifkit.lockfile.pins import PypiPin
+from sifkit.lockfile.staleness import changed_files, has_changed
+from sifkit.locking.options import LockOptions
+from sifkit.spec import Requirements, SpecFile
+
+
+def pin_files(spec: SpecFile, requirements: Requirements) -> tuple[FilePin, ...]:
+    for copy in requirements.files:
+        if not (spec.folder / copy.source).exists():
+            raise SifkitError(
+                f"{spec.path}: cannot copy {copy.source}: there is no {spec.folder / copy.source}",
+                hint="paths under `files` are relative to the spec",
+            )
+    return tuple(
+        FilePin(**copy.dump(), sha256=copy_digest(spec.folder / copy.source), rules=COPY_RULES)
+        for copy in requirements.files
+    )
+
+
+def with_file_list(lock: Lock, folder: Path) -> Lock:
+    return lock.model_copy(update={"local_files": list_files(lock, folder)})
+
+
+def refresh_local(file: LockFile, options: LockOptions, spec: SpecFile | None = None) -> LockFile:
+    """The same lock, but with the local files as they are now. The lock's file is not changed."""
+    lock = file.lock
+    if not (why := changed_files(lock, file.folder)):
+        return file
+    progress.note(f"note: in {file.path}, only the local files are refreshed: {why}")
+    spec = spec or SpecFile(lock.spec, file.path, file.folder)
+    update = {"version": LOCK_VERSION, "files": pin_files(spec, lock.requirements)}
+    if any(has_changed(pin, file.folder) for pin in lock.pypi):
+        update["pypi"] = _refresh_projects(file, spec, options)
+    return replace(file, lock=with_file_list(lock.model_copy(update=update), file.folder))
+
+
+def _refresh_projects(file: LockFile, spec: SpecFile, options: LockOptions) -> tuple[PypiPin, ...]:
+    """An edit can change a project's version and dependencies, so the resolver must read it."""
+    from sifkit.locking.resolve import resolve
+
+    old = file.lock
+    new = resolve(spec, old.target, old, options, file.secret_urls)
+    projects = {pin.name for pin in old.pypi if pin.path}
+    if unlocked := [
+        pin.label
+        for pin in new.pypi
+        if pin.name not in projects and old.versions.get(pin.name) != pin.version
+    ]:
+        raise SifkitError(
+            f"{file.path} is out of date: your project now needs {join(unlocked, most=5)}",
+            hint="run `sifkit lock` on the spec, and commit the lock",
+        )
+    now = {pin.name: pin for pin in new.pypi if pin.name in projects}
+    return tuple(
+        pin.model_copy(update=now[pin.name].model_dump(include={"version", "sha256"}))
+        if pin.name in now
+        else pin
+        for pin in old.pypi
+    )
