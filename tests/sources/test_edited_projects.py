@@ -1,6 +1,7 @@
 """CI keeps building while people edit their own project."""
 
 import tomllib
+from pathlib import Path
 
 from sifkit.imagefile import open_image
 from sifkit.lockfile.project import source_digest
@@ -46,6 +47,25 @@ def test_refresh_local_takes_the_source_as_it_is_and_holds_the_other_pins(projec
     assert project.versions() == {"mine": "1.2", "needed": "2"}
 
 
+def test_without_the_project_an_edit_leaves_the_lock_current(project, index):
+    index.add("needed", "1")
+    mine(project, "1.0", "needed")
+    lock = "lock", project.folder / "pyproject.toml", "--no-install-project", "--python", "3.11"
+    path = Path(sifkit(*lock, env={"PIP_INDEX_URL": index.url}).stdout.strip())
+    written = tomllib.loads(path.read_text())
+    assert (written["python"], [pin["name"] for pin in written["pypi"]]) == ("3.11", ["needed"])
+    write(project.folder, {"mine.py": "EDITION = 2\n"})
+    assert "Locking" not in sifkit(*lock).stderr
+
+
+def test_an_image_never_replaces_another_kind_of_file(project):
+    project.write()
+    for path in (project.spec, write(project.folder, {"train.py": "print()"}) / "train.py"):
+        before = path.read_text()
+        assert "is not an image" in sifkit("build", project.spec, "-o", path, status=1).stderr
+        assert path.read_text() == before
+
+
 def test_a_lock_of_many_files_names_the_folder_that_changed(project):
     write(project.folder, {f"app/{part}/{n}.py": "" for part in "ab" for n in range(50)})
     project.write(files={"app": "/app"})
@@ -58,9 +78,15 @@ def test_a_lock_of_many_files_names_the_folder_that_changed(project):
 def test_a_lock_refuses_the_flags_that_only_a_spec_can_follow(project):
     project.write()
     sifkit("lock", project.spec)
-    for flag in ("--extra", "--group", "--environment"):
-        result = sifkit("build", project.lock_path(), flag, "nope", status=1)
-        assert flag in result.stderr
+    for flag in (
+        "--extra=a",
+        "--group=a",
+        "--environment=a",
+        "--python=3.11",
+        "--no-install-project",
+    ):
+        result = sifkit("build", project.lock_path(), flag, status=1)
+        assert flag.partition("=")[0] in result.stderr
         assert "cannot change it" in result.stderr
 
 

@@ -14,7 +14,7 @@ ENVIRONMENTS = {
     "apptainer": ["apptainer>=1.4"],
     "singularityce": ["singularityce"],
     "python36": ["python=3.6"],
-    "utilities": ["actionlint", "minio-server", "rclone"],
+    "utilities": ["actionlint", "micromamba", "minio-server", "rclone"],
 }
 
 

@@ -11,6 +11,7 @@ from sifkit.building import receipt
 from sifkit.core import cache_size, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import Built, Locked
+from sifkit.formats import sif
 from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.spec import SpecFile, read_spec
@@ -27,13 +28,22 @@ def lock(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     environment: str | None = None,
+    python: str | None = None,
+    install_project: bool = True,
 ) -> list[Locked]:
     """Write one lock for each site, keeping the pins that still fit. See `sifkit lock --help`."""
     if is_lock(Path(spec)):
         raise SifkitError(f"{spec} is already a lock", hint="name the spec that it was made from")
     options = locking.LockOptions(upgrade=upgrade, as_of=as_of, offline=offline)
     recipes = _recipes(sites)
-    spec_file = read_spec(Path(spec), extras=extras, groups=groups, environment=environment)
+    spec_file = read_spec(
+        Path(spec),
+        extras=extras,
+        groups=groups,
+        environment=environment,
+        python=python,
+        install_project=install_project,
+    )
     locks = _update_locks(spec_file, recipes, output, options)
     return [
         Locked(
@@ -56,29 +66,37 @@ def build(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     environment: str | None = None,
+    python: str | None = None,
+    install_project: bool = True,
 ) -> list[Built]:
     """Build one image for each site, from a spec or a lock. See `sifkit build --help`."""
     recipes, cache_limit = _recipes(sites), cache_size.cap()
     several = len(recipes) > 1
-    _destination(output, "", several)  # Refuse a wrong output before the slow work.
+    _image_path(output, "", several)  # Refuse a wrong output before the slow work.
     options = locking.LockOptions(
         locked=locked, refresh_local=refresh_local, offline=offline, allow_unfit=allow_unfit
     )
     if not is_lock(Path(source)):
-        spec = read_spec(Path(source), extras=extras, groups=groups, environment=environment)
+        spec = read_spec(
+            Path(source),
+            extras=extras,
+            groups=groups,
+            environment=environment,
+            python=python,
+            install_project=install_project,
+        )
         locks = list(_update_locks(spec, recipes, None, options))
-    elif extras or groups or environment:
+    elif extras or groups or environment or python or not install_project:
         raise SifkitError(
-            f"{source} is a lock, so --extra, --group and --environment cannot change it",
+            f"{source} is a lock, so --extra, --group, --environment, --python and "
+            "--no-install-project cannot change it",
             hint="leave them out, or build from the spec",
         )
     else:
         locks = [_read_lock(Path(source), recipes if sites else [], options)]
     results = []
     for file in locks:
-        path = _destination(output, f"{file.lock.name}-{file.lock.site}.sif", several)
-        if path.resolve() in (Path(source).resolve(), file.path.resolve()):
-            raise SifkitError(f"the image would replace {path}", hint="name another file with -o")
+        path = _image_path(output, f"{file.lock.name}-{file.lock.site}.sif", several)
         built = receipt.recall(file.lock, path, allow_unfit=allow_unfit)
         if built and built.tested:
             for warning in built.warnings:
@@ -144,6 +162,20 @@ def _recipes(names: Sequence[str]) -> list[Site]:
     for name in as_list(names) or ["local"]:
         expanded += cluster_names() if name.lower() == "all" else [name]
     return list({site.name: site for site in map(load_site, expanded)}.values())
+
+
+def _image_path(output: StrPath | None, name: str, several: bool) -> Path:
+    """An image may replace another image, however damaged, but none of the user's other files."""
+    path = _destination(output, name, several)
+    if path.suffix != ".sif" and path.is_file():
+        with path.open("rb") as file:
+            head = file.read(64)
+        if head and sif.MAGIC not in head:
+            raise SifkitError(
+                f"the image would replace {path}, which is not an image",
+                hint="name another file with -o",
+            )
+    return path
 
 
 def _destination(output: StrPath | None, name: str, several: bool) -> Path:

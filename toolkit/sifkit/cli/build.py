@@ -36,7 +36,15 @@ Groups = Annotated[
 ]
 Environment = Annotated[
     str | None,
-    typer.Option("--environment", metavar="NAME", help="Which environment of a pixi.lock to use."),
+    typer.Option("--environment", metavar="NAME", help="Which pixi environment to use."),
+]
+Python = Annotated[
+    str | None,
+    typer.Option("--python", metavar="X.Y", help="Use this Python, whatever the spec says."),
+]
+NoInstallProject = Annotated[
+    bool,
+    typer.Option("--no-install-project", help="Install only the dependencies of your own project."),
 ]
 
 LOCK_EXAMPLES = examples(
@@ -73,6 +81,8 @@ def lock(
     extras: Extras = None,
     groups: Groups = None,
     environment: Environment = None,
+    python: Python = None,
+    no_install_project: NoInstallProject = False,
 ) -> None:
     """Choose exact package versions for each site.
 
@@ -89,6 +99,8 @@ def lock(
         extras=extras or (),
         groups=groups or (),
         environment=environment,
+        python=python,
+        install_project=not no_install_project,
     ):
         print(locked.path)
 
@@ -124,6 +136,8 @@ def build(
     extras: Extras = None,
     groups: Groups = None,
     environment: Environment = None,
+    python: Python = None,
+    no_install_project: NoInstallProject = False,
 ) -> None:
     """Build one image for each site.
 
@@ -142,6 +156,8 @@ def build(
         extras=extras or (),
         groups=groups or (),
         environment=environment,
+        python=python,
+        install_project=not no_install_project,
     ):
         progress.note(f"the image holds {built.files:,} files in {progress.human_size(built.size)}")
         print(f"{built.sha256}  {built.path}")

@@ -153,12 +153,11 @@ def diff(
 def sbom(image: Image) -> None:
     """Print an image's bill of materials, as CycloneDX JSON."""
     from sifkit.imagefile import open_image
-    from sifkit.imagefile.index import SBOM_OBJECT
-    from sifkit.provenance.summary import unseen
+    from sifkit.provenance.summary import numbered_sbom, unseen
 
     with open_image(image) as file:
         progress.note(f"note: it does not cover {'; '.join(unseen(file))}")
-        print(json.dumps(file.json(SBOM_OBJECT), indent=2))
+        print(json.dumps(numbered_sbom(file), indent=2))
 
 
 @app.command(
