@@ -93,4 +93,6 @@ def _load(content: bytes, source: object) -> dict[str, Any]:
 
 def _uses_local_files(lock: Lock) -> bool:
     local_base = lock.base is not None and lock.base.kind != "image"
-    return bool(lock.files) or local_base or any(pin.path for pin in lock.pypi)
+    return (
+        bool(lock.files) or local_base or any(pin.path for pin in lock.pypi_with_build_requirements)
+    )

@@ -10,6 +10,7 @@ from sifkit.core.model import Model, Sha256
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.lockfile.pins import CondaPin, PypiPin, Word
+from sifkit.lockfile.sources import SourceBuild
 from sifkit.sites import Site
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.spec.model import Copy, Requirements, Spec, check_variable_name
@@ -60,6 +61,7 @@ class Lock(Model):
     toolchain: tuple[CondaPin, ...] = ()  # Compilers. Fetched only if needed; not in the image.
     conda: tuple[CondaPin, ...] = ()
     pypi: tuple[PypiPin, ...] = ()
+    source_builds: tuple[SourceBuild, ...] = ()  # One for each pin that is not a wheel.
     files: tuple[FilePin, ...] = ()
 
     @model_validator(mode="after")
@@ -87,6 +89,10 @@ class Lock(Model):
     @property
     def uses_base_python(self) -> bool:
         return bool(self.interpreter)
+
+    @property
+    def pypi_with_build_requirements(self) -> tuple[PypiPin, ...]:
+        return (*self.pypi, *(pin for build in self.source_builds for pin in build.requires))
 
     @property
     def versions(self) -> Mapping[str, str]:

@@ -44,7 +44,8 @@ def _facts(target: Target) -> dict[str, object]:
 
 def changed_files(lock: Lock, folder: Path) -> str | None:
     """Say which local files are missing, or changed since they were locked. None if none did."""
-    pins = [pin for pin in lock.files + lock.pypi if has_changed(pin, folder)]
+    all_pins = lock.files + lock.pypi_with_build_requirements
+    pins = [pin for pin in all_pins if has_changed(pin, folder)]
     if not pins:
         return None
     names = changed_names(lock, folder) or [str(folder.absolute() / _path(pin)) for pin in pins]
