@@ -83,10 +83,10 @@ def test_a_science_stack_raises_no_alarm(build):
 
 
 def test_the_packages_named_for_opencv_make_it_import(build, python):
-    image, said = build("local", pip=["opencv-python"])
+    image, said = build("local", pip=["opencv-python"], additions=False)
     assert "needs libGL.so.1" in said
     lacks = check(image, "local")["missing_libraries"]
     advice = sorted({lack["conda_package"] for lack in lacks if lack["required"]})
-    build("local", pip=["opencv-python"], conda=advice)
+    build("local", pip=["opencv-python"], conda=advice, additions=False)
     assert check(image, "local")["warnings"] == []
     assert python(image, "import cv2; print(cv2.__name__)") == "cv2"

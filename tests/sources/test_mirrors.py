@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sifkit.locking.system import DEFAULT_BASE
+from sifkit.checking.package_facts import package_facts
 from tests.sources.making import (
     commit,
     git,
@@ -48,7 +48,7 @@ def mirror(project, index, tmp_path, monkeypatch):
     channel = index.folder / "conda/conda-forge"
     for name, version in {"python": "3.12.1", "sysroot_linux-64": "2.34"}.items():
         make_conda_package(channel, name, version, {})
-    for name in DEFAULT_BASE:
+    for name in (*package_facts().minimal_base, *package_facts().base_tools):
         make_conda_package(channel, name, "1", {})
     make_conda_package(channel, "pip", "1", {}, depends=["python"])
     index.add("wanted", "1.0")

@@ -18,7 +18,7 @@ def check_image(image: ImageFile, gpus: Gpus | None, site_name: str) -> Checked:
     run, files, packages = image.run, image.files, gpu_packages(image.inventory)
     library_path = run.variables.get("LD_LIBRARY_PATH", "")
     loader = Loader(files, packages, f"{run.prefix}/bin/python", library_path)
-    missing = tuple(find_missing(packages, loader))
+    missing = tuple(find_missing(packages, loader.find))
     library_warnings = tuple(describe_missing(missing))
     if not gpus or run.cpu_only:
         return Checked(site=site_name, missing_libraries=missing, warnings=library_warnings)

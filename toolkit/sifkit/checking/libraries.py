@@ -5,15 +5,16 @@ directly or not. If only a plugin needs it, it is optional, unless no binary of 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from posixpath import basename, dirname
 from typing import NamedTuple
 
-from sifkit.checking.library_packages import PACKAGE_FOR_LIBRARY, remedy
-from sifkit.checking.loader import Loader
+from sifkit.checking.advice import remedy
+from sifkit.checking.package_facts import package_facts
 from sifkit.checking.report import MissingLibrary
 from sifkit.core.prose import join
+from sifkit.formats.elf import Binary
 from sifkit.imagefile.inventory import PackageBinaries
 
 DRIVER_LIBRARIES = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-.*|.*_nvidia)\.so")
@@ -25,17 +26,20 @@ OPTIONAL_MODULES = re.compile(
     r"/numba/np/ufunc/(tbb|omp)pool\.|/cupy(_backends|x)/.*(cudnn|cusparselt|cutensor|nccl)\."
 )
 
+# Takes the name of a library, and the path and description of a binary. Like `Loader.find`.
+FindLibrary = Callable[[str, str, Binary], str | None]
+
 
 class _Links(NamedTuple):
     loads: list[str]  # The paths of the libraries that a binary gets.
     lacks: list[str]  # The names of those that are not found.
 
 
-def find_missing(packages: Sequence[PackageBinaries], loader: Loader) -> list[MissingLibrary]:
+def find_missing(packages: Sequence[PackageBinaries], find: FindLibrary) -> list[MissingLibrary]:
     """One entry for each package and library, the required ones first. The base is skipped."""
-    of_python = _by_name(packages, within=PYTHON_FOLDER)
+    of_python = binaries_by_name(packages, within=PYTHON_FOLDER)
     packages = [package for package in packages if package.kind != "base"]
-    links = {path: found for p in packages for path, found in _link(p, loader, of_python)}
+    links = {path: found for p in packages for path, found in _link(p, find, of_python)}
     required = _reachable((path for p in packages for path in _entry_points(p, links)), links)
 
     missing: dict[tuple[str, str], MissingLibrary] = {}
@@ -47,7 +51,7 @@ def find_missing(packages: Sequence[PackageBinaries], loader: Loader) -> list[Mi
                     package=package.label,
                     needed_by=path,
                     required=path in required,
-                    conda_package=PACKAGE_FOR_LIBRARY.get(name),
+                    conda_package=package_facts().supplied_by.get(name),
                 )
                 missing.setdefault((package.label, name), entry)
     return sorted(missing.values(), key=lambda m: (not m.required, m.package, m.library))
@@ -65,23 +69,24 @@ def describe_missing(missing: Sequence[MissingLibrary]) -> Iterator[str]:
 
 
 def _link(
-    package: PackageBinaries, loader: Loader, of_python: Mapping[str, str]
+    package: PackageBinaries, find: FindLibrary, of_python: Mapping[str, str]
 ) -> Iterator[tuple[str, _Links]]:
     """Find what each binary loads. A package may load libraries that the loader would not find.
 
     torchvision gets libtorch in that way. Another wheel's private copy of a system library counts
     only if the binary links to that wheel, or else the result would depend on the order of imports.
     """
-    own = _by_name([package]) if package.kind != "files" else {}
+    own = binaries_by_name([package]) if package.kind != "files" else {}
+    of_system = package_facts().supplied_by
     for path, binary in package.binaries.items():
         links = _Links([], [])
         names = filter(None, (binary.interpreter, *binary.needed))
         # System libraries come last, so that we know by then which wheels the binary links to.
-        for name in sorted(names, key=lambda name: name in PACKAGE_FOR_LIBRARY):
-            found = loader.find(name, path, binary) or own.get(name)
+        for name in sorted(names, key=lambda name: name in of_system):
+            found = find(name, path, binary) or own.get(name)
             if not found and (other := of_python.get(name)):
                 is_linked = dirname(other) in map(dirname, links.loads)
-                found = other if is_linked or name not in PACKAGE_FOR_LIBRARY else None
+                found = other if is_linked or name not in of_system else None
             if found:
                 links.loads.append(found)
             elif not DRIVER_LIBRARIES.match(name):
@@ -89,7 +94,7 @@ def _link(
         yield path, links
 
 
-def _by_name(
+def binaries_by_name(
     packages: Iterable[PackageBinaries], within: re.Pattern[str] | None = None
 ) -> dict[str, str]:
     return {

@@ -9,8 +9,10 @@ from sifkit.gpu.choose_torch import second_torch_warnings
 from sifkit.gpu.drivers import newest_cuda, with_driver
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.model import LOCK_VERSION, Lock, Target, end_of
+from sifkit.locking.additions import choose_additions
 from sifkit.locking.options import LockOptions
-from sifkit.locking.system import source_toolchain, system_packages
+from sifkit.locking.sources import plan_sources
+from sifkit.locking.system import lock_system
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.solver.environment import SolverInputs
 from sifkit.solver.solver import Solver
@@ -46,25 +48,28 @@ def resolve(
         )
         solver = Solver(inputs)
         choice = choose_builds(solver, gpus, allow_unfit=options.allow_unfit)
+        choice, toolchain, source_builds = plan_sources(solver, choice, gpus)
         environment = choice.environment
-        system, notes = system_packages(solver, environment, gpus)
-        toolchain = source_toolchain(solver, environment)
+        additions = list(choose_additions(inputs, environment, gpus))
+        system = lock_system(solver, environment, additions)
     return Lock(
         version=LOCK_VERSION,
         sifkit=VERSION,
         layout=LAYOUT,
         python=environment.python,
         as_of=as_of,
-        notes=(*choice.notes, *notes),
-        warnings=(*choice.warnings, *second_torch_warnings(environment)),
+        notes=(*choice.notes, *system.notes),
+        warnings=(*choice.warnings, *system.warnings, *second_torch_warnings(environment)),
         preload=choice.preload,
+        variables=system.variables,
         spec=spec.spec,
         target=target,
         packer=packer,
         base=environment.base,
-        system=system,
+        system=system.pins,
         interpreter=environment.interpreter,
         toolchain=toolchain,
+        source_builds=source_builds,
         conda=environment.conda,
         pypi=environment.pypi,
     )

@@ -1,0 +1,133 @@
+"""What sifkit adds to a lock by itself. The wheels are ours, and the added packages are real."""
+
+import pytest
+
+from tests.checking.samples import link
+from tests.support.in_process import sifkit
+
+MODULE = "_core.cpython-312-x86_64-linux-gnu.so"
+
+
+@pytest.fixture
+def add_wheel(project, tmp_path):
+    """Publish a wheel for Linux. `binaries` maps each of its files to the libraries it needs."""
+
+    def add(name, binaries, version="1"):
+        files = {
+            path: link(tmp_path / "binary", needs=needs).read_bytes()
+            for path, needs in binaries.items()
+        }
+        wheel = project.index.add(name, version, files=files)
+        wheel.rename(str(wheel).replace("none-any", "none-manylinux_2_17_x86_64"))
+        project.index.list(wheel.parent)
+
+    return add
+
+
+@pytest.fixture
+def lock(project):
+    """Lock a spec. Return the names of its system packages, and the messages."""
+
+    def lock(*pip, site="local", **keys):
+        for name in pip:
+            if name.replace("-", "").isalnum() and not any(project.index.folder.glob(f"*/{name}")):
+                project.index.add(name, "1")
+        project.write(pip=list(pip), **keys)
+        said = sifkit("lock", project.spec, "--site", site).stderr
+        return project.versions("system", site).keys(), said
+
+    return lock
+
+
+@pytest.fixture
+def torch(project):
+    project.index.add("nvidia-cublas-cu12", "12.8.4")
+    project.index.add("torch", "2.9.1", requires=["nvidia-cublas-cu12"])
+    return "torch==2.9.1"
+
+
+def test_a_required_library_is_added_and_a_plugins_is_not(lock, add_wheel):
+    add_wheel(
+        "viewer",
+        {
+            f"viewer/{MODULE}": ["libQt-1a.so", "libc.so.6"],
+            "viewer.libs/libQt-1a.so": ["libGL.so.1", "libunknown.so.1"],
+            "viewer/plugins/libaudio.so": ["libasound.so.2"],
+        },
+    )
+    system, said = lock("viewer")
+    assert "local: added libgl, which viewer needs\n" in said
+    assert "libgl" in system
+    assert "alsa-lib" not in system
+
+
+def test_the_spec_can_turn_additions_off(lock, add_wheel):
+    add_wheel("viewer", {MODULE: ["libGL.so.1"]})
+    system, said = lock("viewer", "pyzbar", "triton", additions=False)
+    assert not system & {"libgl", "zbar", "gcc"}
+    assert ": added" not in said
+
+
+def test_nothing_is_added_for_what_the_image_already_has(lock, add_wheel):
+    add_wheel("fast", {MODULE: ["libaio.so.1", "libgomp.so.1", "libmpi.so.12"]})
+    add_wheel("own-mpi", {"own_mpi-1.data/data/lib/libmpi.so.12": []})
+    system, said = lock("fast", "own-mpi", conda=["libaio"])
+    assert not system & {"libaio", "mpich"}
+    assert ": added" not in said
+
+
+def test_a_wheel_is_downloaded_once_and_a_known_one_not_at_all(project, lock, add_wheel, tmp_path):
+    add_wheel("viewer", {f"{tmp_path.name}/{MODULE}": ["libaio.so.1"]})
+    add_wheel("scipy", {MODULE: ["libGL.so.1"]})
+    agents = []
+    project.index.intercept = lambda h: agents.append((h.path, h.headers["User-Agent"]))
+    lock("viewer", "scipy")
+    lock("viewer", "scipy", "other")
+    ours = [path for path, agent in agents if path.endswith(".whl") and not agent.startswith("uv")]
+    assert [path.split("/")[2] for path in ours] == ["viewer"]
+
+
+@pytest.mark.parametrize(
+    ("pip", "package", "is_added"),
+    [
+        (["pyzbar"], "zbar", True),
+        (["pydub"], "ffmpeg", True),
+        (["web-app"], "ffmpeg", False),
+        (["openslide-python", "openslide-bin"], "openslide", False),
+    ],
+)
+def test_known_packages_get_what_they_open_by_name(project, lock, pip, package, is_added):
+    project.index.add("pydub", "1")
+    project.index.add("web-app", "1", requires=["pydub"])
+    system, _ = lock(*pip)
+    assert (package in system) == is_added
+    assert not system & {"perl", "python"}
+
+
+def test_nccl_inside_a_wheel_gets_the_sites_network(lock, add_wheel):
+    add_wheel("trainer", {"trainer.libs/libnccl-1a.so.2": []})
+    assert "rdma-core" in lock("trainer", site="mn5")[0]
+
+
+def test_the_minimal_base_has_no_tools(lock):
+    assert lock()[0] >= {"bash", "git", "openssh"}
+    assert lock(minimal_base=True)[0] & {"bash", "git", "openssh", "openssl"} == {"bash"}
+
+
+@pytest.mark.parametrize(
+    ("pip", "keys"), [(["deepspeed"], {}), (["ninja"], {}), ([], {"runtime_compilers": True})]
+)
+def test_code_that_compiles_at_run_time_gets_torchs_nvcc(project, lock, torch, pip, keys):
+    system, said = lock(torch, *pip, site="mn5", **keys)
+    assert "mn5: added nvcc for CUDA 12.8 and set CUDA_HOME" in said
+    assert system >= {"gxx", "ninja"}
+    assert project.versions("system", "mn5")["cuda-nvcc-tools"].startswith("12.8.")
+    variables = project.locked("mn5")["variables"]
+    assert variables["CUDA_HOME"] == "/opt/base"
+    assert "/opt/env/lib/python3.12/site-packages/nvidia/cublas/include" in variables["CPATH"]
+
+
+def test_without_cuda_there_is_no_nvcc(project, lock):
+    system, _ = lock("deepspeed", site="mn5", gpu=False)
+    assert system & {"gxx", "cuda-nvcc-tools"} == {"gxx"}
+    assert "variables" not in project.locked("mn5")

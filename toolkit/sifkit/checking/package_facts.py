@@ -1,0 +1,44 @@
+"""What packages need besides their declared dependencies. The data is in packages.yaml."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import yaml
+
+from sifkit.core.model import Model
+
+
+class Rule(Model):
+    packages: tuple[str, ...]
+    needs: tuple[str, ...]  # Keys of `PackageFacts.supplied_by`.
+    only_if_named: bool = False
+    only_with: tuple[str, ...] = ("*",)
+    unless: tuple[str, ...] = ()
+    with_nvcc: tuple[str, ...] = ()
+    note: str | None = None
+
+
+class PackageFacts(Model):
+    version: Literal[1]
+    minimal_base: tuple[str, ...]
+    base_tools: tuple[str, ...]
+    left_out: tuple[str, ...]
+    supplied_by: Mapping[str, str]
+    compilers: tuple[str, ...]
+    rules: tuple[Rule, ...]
+    use_cuda: tuple[str, ...]
+    contain_nccl: tuple[str, ...]
+    self_contained: tuple[str, ...]
+
+
+@cache
+def package_facts() -> PackageFacts:
+    resource = files(__package__) / "packages.yaml"
+    return PackageFacts.parse(yaml.safe_load(resource.read_text()), resource)
+
+
+def matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    return sorted(name for name in names if any(fnmatchcase(name, p) for p in patterns))

@@ -1,0 +1,86 @@
+"""Choose the conda packages that supply what an environment needs at run time."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sifkit.checking.package_facts import matching, package_facts
+from sifkit.checking.wheels import read_wheels
+from sifkit.core.prose import join
+from sifkit.gpu.nvcc import cuda_release, nvcc_specs
+from sifkit.locking.needs import Contents, Need, find_needs
+from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
+from sifkit.sites.gpu import Gpus
+from sifkit.solver.environment import Environment, SolverInputs
+
+CUDA_FILES = "targets/x86_64-linux"  # Where conda's packages put CUDA's headers and libraries.
+
+
+@dataclass(frozen=True)
+class Addition:
+    specs: tuple[str, ...] = ()
+    note: str | None = None
+    warning: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+def choose_additions(
+    inputs: SolverInputs, environment: Environment, gpus: Gpus | None
+) -> Iterator[Addition]:
+    if inputs.requirements.additions is False:
+        return
+    prefix = Prefix(ENVIRONMENT, environment.python)
+    contents = Contents(environment, read_wheels(environment.pypi, prefix, inputs.context))
+    needs = list(find_needs(contents, inputs.requirements))
+    supplied_by = package_facts().supplied_by
+    for need in needs:
+        lacking = (file for file in need.files if file != "nvcc" and not contents.has(file))
+        if packages := sorted({supplied_by[file] for file in lacking}):
+            note = need.note or f"added {join(packages)}, which {need.package} needs"
+            if inputs.cuda and matching(packages, package_facts().use_cuda):
+                packages.append(f"cuda-version <{inputs.cuda[0] + 1}")
+            yield Addition(tuple(packages), note)
+    compiling = [need for need in needs if "nvcc" in need.files]
+    if compiling and (cuda := cuda_release(environment, gpus)):
+        yield _nvcc(cuda, compiling, contents, prefix)
+    if gpus and (packages_for_nccl := inputs.build.with_nccl) and contents.has_nccl():
+        note = f"{', '.join(packages_for_nccl)}, for NCCL to use the fast network"
+        yield Addition(packages_for_nccl, note)
+
+
+def _nvcc(cuda: str, needs: list[Need], contents: Contents, prefix: Prefix) -> Addition:
+    users = join([need.package for need in needs])
+    if package_facts().supplied_by["nvcc"] in contents.conda:
+        return Addition(variables=_cuda_variables(ENVIRONMENT, contents, prefix))
+    if contents.has("nvcc") or "cuda-nvcc" in contents.conda:
+        return Addition()  # torch finds CUDA from the place of nvcc.
+    if not (specs := nvcc_specs(cuda)):
+        return Addition(
+            warning=f"{users} cannot compile GPU code at run time, because conda-forge has no "
+            f"nvcc for CUDA {cuda}; choose a `base` that has it, or a torch for CUDA 12"
+        )
+    return Addition(
+        (*specs, *(spec for need in needs for spec in need.with_nvcc)),
+        f"added nvcc for CUDA {cuda} and set CUDA_HOME, for {users} to compile GPU code",
+        variables=_cuda_variables(SYSTEM, contents, prefix),
+    )
+
+
+def _cuda_variables(home: str, contents: Contents, prefix: Prefix) -> dict[str, str]:
+    """Let compilers find CUDA. The headers of cuBLAS and its kind come from torch's own wheels."""
+    roots = [f"{home}/{CUDA_FILES}"]
+    if home != ENVIRONMENT and "cuda-version" in contents.conda:
+        roots.append(f"{ENVIRONMENT}/{CUDA_FILES}")
+    wheels = [f"{prefix.site_packages}/nvidia/{name}" for name in _wheel_folders(contents.packages)]
+    return {
+        "CUDA_HOME": home,
+        "CPATH": ":".join(f"{folder}/include" for folder in (*roots, *wheels)),
+        "LIBRARY_PATH": ":".join(f"{root}/{sub}" for root in roots for sub in ("lib", "lib/stubs")),
+    }
+
+
+def _wheel_folders(packages: set[str]) -> list[str]:
+    """The folders of NVIDIA's library wheels. Since CUDA 13, most of them share one."""
+    pattern = r"nvidia-(cublas|cudnn|cufft|curand|cusolver|cusparse|cuda-nvrtc|nccl)(-cu\d+)?"
+    matches = filter(None, (re.fullmatch(pattern, name) for name in packages))
+    return sorted({match[1].replace("-", "_") if match[2] else "cu13" for match in matches})

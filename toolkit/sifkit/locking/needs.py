@@ -1,0 +1,96 @@
+"""Find the libraries and programs that an environment needs at run time and does not have."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from posixpath import basename
+from typing import NamedTuple
+
+from sifkit.bases.python import which
+from sifkit.checking.libraries import binaries_by_name, find_missing
+from sifkit.checking.loader import Loader
+from sifkit.checking.package_facts import Rule, matching, package_facts
+from sifkit.formats.elf import Binary
+from sifkit.imagefile.inventory import PackageBinaries
+from sifkit.packages.prefix import ENVIRONMENT
+from sifkit.solver.conflict import name_of
+from sifkit.solver.environment import Environment
+from sifkit.spec import Requirements
+
+
+class Need(NamedTuple):
+    """What one package needs. `files` are names of libraries and programs."""
+
+    package: str
+    files: tuple[str, ...]
+    with_nvcc: tuple[str, ...] = ()
+    note: str | None = None
+
+
+class Contents:
+    """What an environment and its base hold, as far as that is known before the build."""
+
+    def __init__(self, environment: Environment, wheels: Sequence[PackageBinaries]) -> None:
+        self.wheels, self._base = wheels, environment.base_contents
+        self.conda = {pin.name for pin in environment.conda}
+        self.packages = self.conda | {pin.name for pin in environment.pypi}
+        if self._base and environment.interpreter:
+            self.packages |= {item.name for item in self._base.distributions}
+        self._wheel_files = {path for wheel in wheels for path in wheel.binaries}
+
+    def has(self, file: str) -> bool:
+        """Whether programs will find the library or program of this name."""
+        if package_facts().supplied_by.get(file) in self.conda:
+            return True
+        if self._wheel_files & {f"{ENVIRONMENT}/{folder}/{file}" for folder in ("bin", "lib")}:
+            return True
+        if not self._base:
+            return False
+        if ".so" in file:
+            return bool(self._base_loader.find(file, "/", Binary()))
+        return bool(which(self._base.files, file, self._base.variables))
+
+    def has_nccl(self) -> bool:
+        """Whether NCCL is a package of its own, inside a wheel, or in the base."""
+        in_wheel = any(basename(path).startswith("libnccl") for path in self._wheel_files)
+        known = matching(self.packages, package_facts().contain_nccl)
+        return in_wheel or bool(known) or self.has("libnccl.so.2")
+
+    @cached_property
+    def _base_loader(self) -> Loader:
+        assert self._base
+        return Loader(self._base.files, [], "", self._base.variables.get("LD_LIBRARY_PATH", ""))
+
+
+def find_needs(contents: Contents, requirements: Requirements) -> Iterator[Need]:
+    """The needs from packages.yaml, from the wheels' binaries and from the spec."""
+    named = {name_of(entry) for entry in (*requirements.conda, *requirements.pip)}
+    for rule in package_facts().rules:
+        if packages := _subjects(rule, contents.packages, named):
+            yield Need(packages[0], rule.needs, rule.with_nvcc, rule.note)
+    yield from _missing_libraries(contents)
+    if requirements.runtime_compilers:
+        yield Need("`runtime_compilers`", package_facts().compilers)
+
+
+def _subjects(rule: Rule, installed: set[str], named: set[str]) -> list[str]:
+    """The installed packages that `rule` applies to."""
+    if matching(installed, rule.unless) or not matching(installed, rule.only_with):
+        return []
+    return matching(installed & named if rule.only_if_named else installed, rule.packages)
+
+
+def _missing_libraries(contents: Contents) -> Iterator[Need]:
+    """Run the check of a finished image on the wheels alone."""
+    supplied_by = package_facts().supplied_by
+    in_wheels = binaries_by_name(contents.wheels)
+
+    def find(library: str, path: str, binary: Binary) -> str | None:
+        if library in supplied_by:
+            return library if contents.has(library) else None
+        # Assume that the image has it, as it has glibc's. We know no package to add anyway.
+        return in_wheels.get(library, library)
+
+    required = (entry for entry in find_missing(contents.wheels, find) if entry.required)
+    for label, entries in groupby(required, key=lambda entry: entry.package):
+        yield Need(label.partition(" ")[0], tuple(entry.library for entry in entries))
