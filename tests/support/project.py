@@ -17,7 +17,8 @@ class Project:
     def write(self, **keys):
         if (self.index.folder / "channel").exists():
             keys["channels"] = [f"{self.index.root}/channel"]
-        self.spec.write_text(yaml.safe_dump({"name": "env", "index_url": self.index.url} | keys))
+        usual = {"name": "env", "index_url": self.index.url, "minimal_base": True}  # It is quicker.
+        self.spec.write_text(yaml.safe_dump(usual | keys))
 
     def add_conda(self, name, version, files, **options):
         return make_conda_package(self.index.folder / "channel", name, version, files, **options)
