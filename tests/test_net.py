@@ -1,10 +1,13 @@
 import hashlib
 import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sifkit.core.errors import SifkitError
-from sifkit.net import Downloader, NotFoundError
+from sifkit.net import TIMEOUT, ChangedError, Downloader, NotFoundError, hint_for
 from tests.support.wheels import Index
 
 CONTENT = bytes(range(256)) * 12000
@@ -50,7 +53,7 @@ def test_the_cache_is_used_offline_and_repaired_online(server):
 
 
 def test_wrong_bytes_are_refused_and_not_kept(server, tmp_path):
-    with pytest.raises(SifkitError, match=f"has SHA-256 {SHA256}, but 0+ was expected"):
+    with pytest.raises(ChangedError, match=f"has SHA-256 {SHA256}, but 0+ was expected"):
         fetch(server, "0" * 64)
     assert os.listdir(tmp_path / "cache/downloads") == []
 
@@ -59,3 +62,81 @@ def test_a_missing_file_is_named_and_leaves_nothing(server, tmp_path):
     with pytest.raises(NotFoundError, match=r"the thing: .*/gone answers with HTTP 404"):
         fetch(server, name="gone")
     assert os.listdir(tmp_path / "cache/downloads") == []
+
+
+def send_in_turn(server, *contents):
+    """Answer the first requests with `contents`, and later ones with the right file."""
+    left = list(contents)
+
+    def answer(handler):
+        if not left:
+            return False
+        handler.send_response(200)
+        handler.end_headers()
+        handler.wfile.write(left.pop(0))
+        return True
+
+    server.intercept = answer
+
+
+def flipped(position):
+    return CONTENT[:position] + bytes([CONTENT[position] ^ 1]) + CONTENT[position + 1 :]
+
+
+def test_a_bit_flipped_in_transit_is_downloaded_again(server, capsys):
+    send_in_turn(server, flipped(5))
+    assert fetch(server).read_bytes() == CONTENT
+    assert "Downloading the thing again, because its hash is wrong" in capsys.readouterr().err
+
+
+def test_damage_that_differs_each_time_is_not_blamed_on_the_lock(server):
+    send_in_turn(server, flipped(5), flipped(6))
+    with pytest.raises(SifkitError, match="arrived damaged twice") as failure:
+        fetch(server)
+    assert "--upgrade" not in failure.value.hint
+
+
+def test_a_login_page_is_named(server):
+    page = b'<html><form><INPUT name="secret" type="password"></form></html>'
+    send_in_turn(server, page, page)
+    with pytest.raises(SifkitError, match="/file answers with a login page"):
+        fetch(server)
+    with pytest.raises(SifkitError, match="/simple/numpy/ answers with a login page"):
+        Downloader().get(f"{server.url}/numpy/", {})
+
+
+def test_a_full_cache_disk_is_named(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("sifkit.net.download.open_in_turn", lambda *_: open("/dev/full", "r+b"))  # noqa: SIM115
+    monkeypatch.setattr(Downloader, "_attempt", lambda *args: args[-1].write(CONTENT))
+    with pytest.raises(SifkitError, match=f"into {tmp_path}/cache: No space left") as failure:
+        fetch(server)
+    assert "SIFKIT_CACHE_DIR" in failure.value.hint
+    assert hint_for("Failed to fetch: No space left on device (os error 28)") == failure.value.hint
+
+
+def test_a_stall_is_reported_and_retried_also_for_a_build_that_waits(server, monkeypatch, capsys):
+    assert TIMEOUT[1] < 60
+    monkeypatch.setattr("sifkit.net.download.TIMEOUT", (15, 2))
+    monkeypatch.setattr("sifkit.core.progress.SECONDS_BETWEEN_LINES", 0.05)
+    finished = threading.Event()
+
+    def stall_once(handler):
+        if len(server.requests) > 1:
+            return False
+        handler.send_response(200)
+        handler.end_headers()
+        handler.wfile.write(CONTENT[: 1 << 20])
+        return finished.wait(60)
+
+    server.intercept = stall_once
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(fetch, server)
+        while not (server.requests or first.done()):
+            time.sleep(0.01)
+        assert fetch(server).read_bytes() == CONTENT
+        finished.set()
+    assert first.result().read_bytes() == CONTENT
+    assert len(server.requests) == 2
+    messages = capsys.readouterr().err
+    assert "Downloading the thing: 1.0 MB so far" in messages
+    assert "Waiting for another build, which is downloading the thing" in messages

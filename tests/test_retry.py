@@ -99,3 +99,9 @@ def test_retry_after_may_be_a_date_or_nonsense():
     assert parse_retry_after(date) == pytest.approx(3600, abs=60)
     for nonsense in ("", "soon", "-1", "Mon, 01 Jan 99999 00:00:00 GMT"):
         assert parse_retry_after(nonsense) == 0
+
+
+def test_a_wait_between_attempts_is_not_silent(server, monkeypatch, capsys):
+    monkeypatch.setattr("sifkit.core.progress.SECONDS_BETWEEN_LINES", 0.05)
+    assert Downloader().get(fail(server, 429, "1", times=1), {}).text == "content"
+    assert "Still waiting to try again" in capsys.readouterr().err

@@ -1,12 +1,21 @@
 """HTTP requests, the retry policy, and downloads that are resumed, checked and cached."""
 
 from sifkit.net.download import Downloader, local_path
-from sifkit.net.failures import NotFoundError, TransientError, download_error, hint_for, unreachable
+from sifkit.net.failures import (
+    ChangedError,
+    NotFoundError,
+    TransientError,
+    download_error,
+    hint_for,
+    refuse_login_page,
+    unreachable,
+)
 from sifkit.net.settings import CA_VARIABLES, TIMEOUT, NetworkSettings, ca_bundle
 
 __all__ = [
     "CA_VARIABLES",
     "TIMEOUT",
+    "ChangedError",
     "Downloader",
     "NetworkSettings",
     "NotFoundError",
@@ -15,5 +24,6 @@ __all__ = [
     "download_error",
     "hint_for",
     "local_path",
+    "refuse_login_page",
     "unreachable",
 ]

@@ -2,9 +2,19 @@
 
 from typing import Any
 
-from requests import PreparedRequest, Response
+from requests import PreparedRequest, Response, Session
 from requests.adapters import HTTPAdapter
 from requests.utils import should_bypass_proxies
+
+
+class TokenKeepingSession(Session):
+    """After a redirect, requests would replace a token with a login from `.netrc`."""
+
+    def rebuild_auth(self, prepared_request: PreparedRequest, response: Response) -> None:
+        if not str(prepared_request.headers.get("Authorization")).startswith("Bearer "):
+            super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+        elif self.should_strip_auth(response.url, prepared_request.url or ""):  # type: ignore[no-untyped-call]
+            del prepared_request.headers["Authorization"]
 
 
 class Adapter(HTTPAdapter):

@@ -1,5 +1,6 @@
 """Downloads that are resumed, checked and cached."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -14,15 +15,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from sifkit.core import cache
+from sifkit.core import cache, progress
 from sifkit.core.errors import SifkitError, redact, without_credentials
-from sifkit.core.files import open_locked, sha256_file
+from sifkit.core.files import sha256_file
 from sifkit.net import failures
 from sifkit.net.retry import retry
 from sifkit.net.settings import TIMEOUT, NetworkSettings
+from sifkit.net.waiting import open_in_turn, reporting
 
 if TYPE_CHECKING:
     import requests
+
+MAX_PAGE_SIZE = 1 << 20  # A wrong file that is larger than this is not a login page.
 
 
 class Downloader:
@@ -91,14 +95,20 @@ class Downloader:
         """Send a request, with retries, and read the whole reply."""
 
         def attempt() -> "requests.Response":
-            with send_once(self.session, method, url, **options) as reply:
+            with (
+                reporting(lambda: f"Waiting for {redact(url)}"),
+                send_once(self.session, method, url, **options) as reply,
+            ):
                 return reply
 
         return retry(attempt, cancelled=self._cancelled)
 
     def get(self, url: str, headers: Mapping[str, str]) -> "requests.Response":
         """Like `request`, with the user's credentials for that URL."""
-        return self.request("GET", **self._with_login(url, headers))
+        reply = self.request("GET", **self._with_login(url, headers))
+        if reply.ok:
+            failures.refuse_login_page(url, reply.content)
+        return reply
 
     def fetch(
         self,
@@ -107,43 +117,40 @@ class Downloader:
         sha256: str | None,
         *,
         headers: Callable[[], Mapping[str, str]] = dict,
+        into: Path | None = None,
     ) -> Path:
         """Return the cached file with this hash. Its name is its hash.
 
         `locate` and `headers` are called only if the file must be downloaded. If `sha256` is None,
-        the file is always downloaded, and any content is accepted.
+        the file is always downloaded, and any content is accepted. With `into`, a new download gets
+        that path and not one that other builds use. It must be inside the cache's folder.
         """
         folder = cache.folder("downloads")
         if sha256 and _is_cached(folder / sha256):
             return folder / sha256
         self.require_network(f"download {name}")
         url = locate()
-        partial = folder / f"{sha256 or cache.key(url)}.resume"
-        with open_locked(partial) as file:
+        partial = _partial_path(sha256 or cache.key(url))
+        with _naming_a_full_disk(name), open_in_turn(partial, f"downloading {name}") as file:
             if sha256 and _is_cached(folder / sha256):  # Another build fetched it meanwhile.
                 partial.unlink()
                 return folder / sha256
             if not sha256:  # Nothing could prove that an earlier part is right.
                 file.truncate(0)
-            resumed = _size(file) > 0
             try:
-                actual = self._download(name, url, headers, file)
-                if resumed and actual != sha256:  # The earlier part may be the wrong one.
-                    file.truncate(0)
-                    actual = self._download(name, url, headers, file)
+                with reporting(lambda: f"Downloading {name}: {_received(file)} so far"):
+                    actual = self._download_checked(name, url, sha256, headers, file)
             except BaseException:
                 if not _size(file):
                     partial.unlink(missing_ok=True)
                 raise
-            if sha256 and actual != sha256:
-                partial.unlink()
-                raise SifkitError(
-                    f"{name} from {redact(url)} has SHA-256 {actual}, but {sha256} was expected",
-                    hint="the server or a proxy sends a file that differs from the locked one; "
-                    "if the new file is right, lock again with --upgrade",
-                )
             file.flush()
-            return partial.replace(folder / actual)
+            return partial.replace(into or folder / actual)
+
+    def bytes_on_disk(self, sha256: str) -> int:
+        """How much of the file with this hash has been downloaded already."""
+        paths = cache.folder("downloads") / sha256, _partial_path(sha256)
+        return max((path.stat().st_size for path in paths if path.exists()), default=0)
 
     def _with_login(self, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
         """The arguments of a request that logs in, unless `headers` already does."""
@@ -154,6 +161,31 @@ class Downloader:
             return request
 
         return {"url": self.with_credentials(url), "headers": headers, "auth": log_in}
+
+    def _download_checked(
+        self,
+        name: str,
+        url: str,
+        sha256: str | None,
+        headers: Callable[[], Mapping[str, str]],
+        file: BufferedRandom,
+    ) -> str:
+        """Download once more if the hash is wrong, because the damage may not happen again."""
+        is_resumed = _size(file) > 0
+        wrong: list[str] = []
+        while True:
+            actual = self._download(name, url, headers, file)
+            if sha256 in (actual, None):
+                return actual
+            page = os.pread(file.fileno(), _size(file), 0) if _size(file) < MAX_PAGE_SIZE else b""
+            file.truncate(0)
+            failures.refuse_login_page(url, page)
+            if not is_resumed:  # Otherwise the part from an earlier run may be at fault.
+                wrong.append(actual)
+            if len(wrong) == 2:
+                raise failures.wrong_content(name, url, str(sha256), *wrong)
+            is_resumed = False
+            progress.note(f"Downloading {name} again, because its hash is wrong")
 
     def _download(
         self, name: str, url: str, headers: Callable[[], Mapping[str, str]], file: BufferedRandom
@@ -211,6 +243,25 @@ def send_once(
 def local_path(url: str) -> Path:
     """The path in a `file:` URL."""
     return Path(unquote(urlsplit(url).path))
+
+
+@contextmanager
+def _naming_a_full_disk(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        message = f"cannot download {name} into {cache.root()}: {error.strerror}"
+        raise SifkitError(message, hint=failures.DISK_HINT) from None
+
+
+def _partial_path(key: str) -> Path:
+    return cache.folder("downloads") / f"{key}.resume"
+
+
+def _received(file: BufferedRandom) -> str:
+    return progress.human_size(os.fstat(file.fileno()).st_size)
 
 
 def _is_cached(path: Path) -> bool:

@@ -9,12 +9,19 @@ from sifkit.core.errors import SifkitError, redact
 CA_HINT = "if your network has its own certificate authority, name it in SSL_CERT_FILE"
 LOGIN_HINT = "give that host's credentials in ~/.netrc, or in your pip, uv or conda settings"
 NETWORK_HINT = "check the network connection and any proxy settings, then try again"
+DISK_HINT = "free some space, or set SIFKIT_CACHE_DIR to a folder on a larger disk"
+DISK_FAILURE = "No space left on device|Disk quota exceeded"
+PASSWORD_FIELD = re.compile(rb"""<input\b[^<>]*\btype=["']?password""", re.IGNORECASE)
 LOGIN_FAILURE = "401 Unauthorized|403 Forbidden|could not read Username|Authentication failed"
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class NotFoundError(SifkitError):
     """The server no longer has a file."""
+
+
+class ChangedError(SifkitError):
+    """A file does not have the expected hash."""
 
 
 @dataclass(eq=False)
@@ -54,8 +61,33 @@ def download_error(name: str, url: str, status: int) -> SifkitError:
     return SifkitError(message, hint=LOGIN_HINT if status in (401, 403) else "try again later")
 
 
+def refuse_login_page(url: str, content: bytes) -> None:
+    """Proxies, guest networks and private indexes may send a login form with HTTP 200."""
+    if PASSWORD_FIELD.search(content):
+        raise SifkitError(
+            f"{redact(url)} answers with a login page",
+            hint=f"if your network asks for a login, use a browser; otherwise {LOGIN_HINT}",
+        )
+
+
+def wrong_content(name: str, url: str, expected: str, first: str, second: str) -> SifkitError:
+    """The error for two downloads of one file, with the wrong hashes `first` and `second`."""
+    if first != second:
+        return SifkitError(
+            f"{name} from {redact(url)} arrived damaged twice, each time in another way",
+            hint="the network, a proxy or this machine damages data; the lock is not at fault",
+        )
+    return ChangedError(
+        f"{name} from {redact(url)} has SHA-256 {second}, but {expected} was expected",
+        hint="the server or a proxy sends a file that differs from the locked one; "
+        "if the new file is right, lock again with --upgrade",
+    )
+
+
 def hint_for(output: str) -> str:
     """The next step for the user, given what uv, rattler or git printed about a failed request."""
+    if re.search(DISK_FAILURE, output):
+        return DISK_HINT
     if "certificate" in output.lower():
         return CA_HINT
     return LOGIN_HINT if re.search(LOGIN_FAILURE, output) else NETWORK_HINT

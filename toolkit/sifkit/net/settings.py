@@ -16,7 +16,7 @@ from sifkit.core.version import VERSION
 if TYPE_CHECKING:
     import requests
 
-TIMEOUT = (15, 60)  # Seconds to connect, and to wait for the next byte.
+TIMEOUT = (15, 45)  # Seconds to connect, and to wait for the next byte.
 CA_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
@@ -82,11 +82,9 @@ class NetworkSettings:
 
     def session(self) -> "requests.Session":
         """A session that uses these settings and the user's `.netrc`. It does not retry."""
-        import requests
+        from sifkit.net.adapter import Adapter, TokenKeepingSession
 
-        from sifkit.net.adapter import Adapter
-
-        http = requests.Session()
+        http = TokenKeepingSession()
         http.headers["User-Agent"] = f"sifkit/{VERSION}"
         for scheme in ("http", "https"):
             proxy = self.variables.get(f"{scheme}_proxy")
