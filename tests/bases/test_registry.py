@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+import requests
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,6 +25,7 @@ from tests.support.relay import Relay
 from tests.support.rootfs import layer
 from tests.support.servers import LOOPBACK, free_ports
 from tests.support.tools import require
+from tests.support.wheels import Index
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -40,6 +42,12 @@ def log_in(tmp_path):
         (folder / "config.json").write_text(json.dumps(settings))
 
     return write
+
+
+@pytest.fixture
+def netrc(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    return (tmp_path / "netrc").write_text
 
 
 def entry(login):
@@ -152,7 +160,7 @@ def test_downloads_resume_and_happen_once(registry):
         assert relay.take_count() == 0
 
 
-def test_basic_authentication(registry, tmp_path, log_in):
+def test_basic_authentication(registry, tmp_path, log_in, netrc):
     registry.push("basic", [HELLO])
     (tmp_path / "htpasswd").write_text(HTPASSWD)
     auth = {"htpasswd": {"realm": "test", "path": str(tmp_path / "htpasswd")}}
@@ -163,7 +171,70 @@ def test_basic_authentication(registry, tmp_path, log_in):
         with refused("refuses your login"):
             pin(image=f"{host}/basic")
         log_in({"auths": {host: entry(LOGIN)}})
-        assert tree_of(pin(image=f"{host}/basic")).read_bytes("/hello") == b"world"
+        pinned = pin(image=f"{host}/basic")
+        assert tree_of(pinned).read_bytes("/hello") == b"world"
+        log_in({})
+        netrc(f'machine {LOOPBACK} login ada password "open sesame"')
+        assert pin(image=f"{host}/basic") == pinned
+
+
+def reply(handler, status, content=b"", **headers):
+    handler.send_response(status)
+    for name, value in {"Content-Length": len(content), **headers}.items():
+        handler.send_header(name.replace("_", "-"), value)
+    handler.end_headers()
+    handler.wfile.write(content)
+    return True
+
+
+@pytest.fixture
+def public_ecr(registry, tmp_path):
+    """Like ECR Public: it wants a token, refuses HEAD, and keeps blobs on a second server."""
+    registry.push("ecr", [HELLO])
+
+    def content(path):
+        accept = {"Accept": f"{OCI}.manifest.v1+json"}
+        return requests.get(f"http://{registry.host}{path}", headers=accept).content
+
+    def answer_as_storage(handler):
+        if handler.headers["Authorization"]:  # S3 refuses a signed link that also has a login.
+            return reply(handler, 400)
+        return reply(handler, 200, content(handler.path))
+
+    def answer(handler):
+        path, authorization = handler.path, handler.headers["Authorization"]
+        if path.startswith("/token"):
+            return reply(handler, 403 if authorization else 200, b'{"token": "anonymous"}')
+        if handler.command == "HEAD" or authorization != "Bearer anonymous":
+            return reply(handler, 401, WWW_Authenticate=f'Bearer realm="{front.root}/token"')
+        if "/blobs/" in path:
+            return reply(handler, 307, Location=f"{storage.root}{path}")
+        if not path.startswith("/moved"):
+            return reply(handler, 307, Location=f"/moved{path}")
+        return reply(handler, 200, content(path.removeprefix("/moved")))
+
+    with Index(tmp_path / "front") as front, Index(tmp_path / "storage") as storage:
+        front.intercept, storage.intercept = answer, answer_as_storage
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("tests.support.wheels._Handler.do_HEAD", answer)
+            yield f"{front.root.removeprefix('http://')}/ecr"
+
+
+def test_a_registry_that_refuses_head_requests(public_ecr):
+    assert tree_of(pin(image=public_ecr)).read_bytes("/hello") == b"world"
+
+
+@pytest.mark.parametrize("hosts", [f"machine {LOOPBACK}", "default"])
+def test_netrc_does_not_replace_a_token(public_ecr, netrc, hosts):
+    netrc(f"{hosts} login someone password else")
+    assert tree_of(pin(image=public_ecr)).read_bytes("/hello") == b"world"
+
+
+def test_a_login_page_in_place_of_a_registry(tmp_path):
+    with Index(tmp_path / "portal") as portal:
+        portal.intercept = lambda handler: reply(handler, 200, b"<input type=password>")
+        with refused("answers with a login page"):
+            pin(image=f"{portal.root.removeprefix('http://')}/any")
 
 
 class TokenService(BaseHTTPRequestHandler):

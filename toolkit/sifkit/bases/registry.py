@@ -40,9 +40,10 @@ class Repository:
         """The digest and content of the manifest or index with this tag or digest."""
         self._downloader.require_network(f"look up {self._reference}")
         url = f"{self._url}/manifests/{version}"
-        with self._authorized("GET", url, {"Accept": ", ".join(MANIFEST_TYPES)}) as reply:
+        with self._authorized(url, {"Accept": ", ".join(MANIFEST_TYPES)}) as reply:
             self._require_success(reply)
             content = reply.content
+        net.refuse_login_page(url, content)
         digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
         if len(content) > MAX_MANIFEST_SIZE or (":" in version and digest != version):
             raise FormatError(
@@ -51,19 +52,21 @@ class Repository:
             )
         return digest, content
 
-    def blob(self, name: str, digest: str) -> Path:
-        """A layer or configuration, from the cache if it is there."""
+    def blob(self, name: str, digest: str, *, into: Path | None = None) -> Path:
+        """A layer or configuration. See `Downloader.fetch`."""
 
         def locate() -> str:
             url = f"{self._url}/blobs/{digest}"
-            # Authenticate now, because the downloader cannot answer a challenge.
-            with self._authorized("HEAD", url, {}, allow_redirects=False) as reply:
+            # Authenticate now, because the downloader cannot answer a challenge. HEAD would not
+            # do: ECR Public refuses it even with a valid token.
+            first_byte = {"Range": "bytes=0-0"}
+            with self._authorized(url, first_byte, allow_redirects=False, stream=True) as reply:
                 if reply.status_code in (401, 403):
                     self._require_success(reply)
             return url
 
         sha256 = digest.removeprefix("sha256:")
-        return self._downloader.fetch(name, locate, sha256, headers=self._headers)
+        return self._downloader.fetch(name, locate, sha256, headers=self._headers, into=into)
 
     @cached_property
     def _url(self) -> str:
@@ -80,14 +83,14 @@ class Repository:
         return find_login(self._reference)
 
     def _authorized(
-        self, method: str, url: str, headers: Mapping[str, str], **options: Any
+        self, url: str, headers: Mapping[str, str], **options: Any
     ) -> requests.Response:
         authorization = self._headers()
-        reply = self._send(method, url, headers={**headers, **authorization}, **options)
+        reply = self._send("GET", url, headers={**headers, **authorization}, **options)
         if reply.status_code != 401 or authorization:
             return reply
         self._challenge = reply.headers.get("WWW-Authenticate", "")
-        return self._send(method, url, headers={**headers, **self._headers()}, **options)
+        return self._send("GET", url, headers={**headers, **self._headers()}, **options)
 
     def _headers(self) -> dict[str, str]:
         with self._mutex:
@@ -98,7 +101,9 @@ class Repository:
 
     def _answer(self, challenge: str) -> str:
         if not challenge.lower().startswith("bearer"):
-            return self._login.basic() if self._login else ""
+            if self._login:
+                return self._login.basic()
+            return self._downloader.authorization(self._url) or ""
         fields = {key.lower(): value for key, value in re.findall(r'(\w+)="([^"]*)"', challenge)}
         with self._ask_for_token(fields.get("realm", ""), fields.get("service")) as reply:
             self._require_success(reply)
@@ -131,7 +136,8 @@ class Repository:
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         try:
-            return self._downloader.request(method, url, **options)
+            # Without an `auth`, requests would replace our token with a login from `.netrc`.
+            return self._downloader.request(method, url, auth=lambda request: request, **options)
         except net.TransientError as error:
             if error.status != 429:
                 raise
