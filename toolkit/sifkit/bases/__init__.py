@@ -2,6 +2,7 @@
 
 from sifkit.bases.kinds import is_current, layers, pin, preflight
 from sifkit.bases.python import BasePython
+from sifkit.bases.space import layers_to_move, space_for_image
 from sifkit.bases.system import BaseContents, read_contents
 
 __all__ = [
@@ -9,7 +10,9 @@ __all__ = [
     "BasePython",
     "is_current",
     "layers",
+    "layers_to_move",
     "pin",
     "preflight",
     "read_contents",
+    "space_for_image",
 ]

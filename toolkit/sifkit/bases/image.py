@@ -1,12 +1,17 @@
 """A base from a registry, pulled without a daemon."""
 
+import io
+import os
+from dataclasses import replace
 from pathlib import Path
 
-from sifkit.bases.packing import pack, require_space
+from sifkit.bases.packing import pack
 from sifkit.bases.reference import RegistryReference
+from sifkit.bases.space import ShrinkingFile, keeps_downloads, require_space
 from sifkit.context import BuildContext
-from sifkit.core import progress
+from sifkit.core import cache, progress
 from sifkit.lockfile.base import BasePin, Layer
+from sifkit.net.waiting import reporting
 from sifkit.segments import Segment
 from sifkit.segments.writer import SegmentWriter
 
@@ -23,10 +28,22 @@ class RegistryImage:
         from sifkit.bases.tarball import copy_layer
 
         repository = Repository(RegistryReference.parse(base_pin.source), context.downloader)
+        keep = keeps_downloads(base_pin)
+        if context.fresh and context.downloader.offline and not keep:
+            progress.note(f"Using the packed layers of {base_pin.source} from the cache")
+            segments = replace(context.segments, folder=cache.folder("segments"))
+            context = replace(context, segments=segments)
 
         def fill(name: str, layer: Layer, writer: SegmentWriter) -> None:
             progress.note(f"Pulling {name} ({progress.human_size(layer.size)})")
-            with repository.blob(name, layer.digest).open("rb") as file:
+            private = None if keep else context.scratch / f"layer-{layer.digest[-64:]}"
+            path = repository.blob(name, layer.digest, into=private)
+            with (
+                io.BufferedReader(ShrinkingFile(path))
+                if path == private
+                else path.open("rb") as file,
+                reporting(lambda: f"Packing {name}: {_fraction_read(file.fileno()):.0%}"),
+            ):
                 copy_layer(file, writer)
 
         require_space(base_pin, context)
@@ -34,6 +51,10 @@ class RegistryImage:
 
     def is_current(self, base_pin: BasePin, folder: Path) -> bool:
         return True
+
+
+def _fraction_read(descriptor: int) -> float:
+    return os.lseek(descriptor, 0, os.SEEK_CUR) / max(os.fstat(descriptor).st_size, 1)
 
 
 HANDLER = RegistryImage()

@@ -6,8 +6,8 @@ from functools import partial
 from sifkit.context import BuildContext
 from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.base import BasePin, Layer
+from sifkit.net.waiting import open_in_turn
 from sifkit.segments import Segment
-from sifkit.segments.cache import require_free_space
 from sifkit.segments.writer import SegmentWriter
 
 WriteLayer = Callable[[str, Layer, SegmentWriter], None]  # The string is the name in messages.
@@ -17,8 +17,7 @@ def pack(pinned: BasePin, context: BuildContext, write: WriteLayer) -> list[Segm
     """Return the layers' segments. Call `write`, in parallel, for those that are not cached."""
     infos = _distinct_layers(pinned)
     packed = context.gather(
-        partial(context.segments.get, info, _inputs(layer), partial(write, info.name, layer))
-        for layer, info in infos.items()
+        partial(_pack_layer, layer, info, context, write) for layer, info in infos.items()
     )
     segments = dict(zip(infos, packed, strict=True))
     return [segments[layer] for layer in pinned.layers]
@@ -32,15 +31,27 @@ def cached(pinned: BasePin, context: BuildContext) -> list[Segment] | None:
     return segments if all(found.values()) else None
 
 
-def require_space(pinned: BasePin, context: BuildContext) -> None:
-    """Fail early if the cache is too full. A segment is no smaller than its compressed layer."""
-    missing = {layer for layer in pinned.layers if not context.segments.has(_inputs(layer))}
-    require_free_space(context.segments.folder, sum(layer.size for layer in missing), pinned.source)
+def missing_layers(pinned: BasePin, context: BuildContext) -> set[Layer]:
+    return {layer for layer in pinned.layers if not context.segments.has(_inputs(layer))}
 
 
 def directory_mode(mode: int) -> int:
     """Let everyone enter a directory, because the user who runs an image owns nothing in it."""
     return 0o1777 if mode & 0o1002 == 0o1002 else 0o755
+
+
+def _pack_layer(
+    layer: Layer, info: SegmentInfo, context: BuildContext, write: WriteLayer
+) -> Segment:
+    """Builds that need the same layer take turns, so that only the first downloads and packs it."""
+    if segment := context.segments.find(info, _inputs(layer)):
+        return segment
+    turn = context.segments.path_for(_inputs(layer)).with_suffix(".lock")
+    with open_in_turn(turn, f"packing {info.name}"):
+        try:
+            return context.segments.get(info, _inputs(layer), partial(write, info.name, layer))
+        finally:
+            turn.unlink(missing_ok=True)
 
 
 def _distinct_layers(pinned: BasePin) -> dict[Layer, SegmentInfo]:

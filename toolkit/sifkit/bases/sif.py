@@ -7,7 +7,8 @@ from pathlib import Path
 from sifkit.bases.config import lockable_variables
 from sifkit.bases.exports import read_exports
 from sifkit.bases.local import base_file_hash
-from sifkit.bases.packing import directory_mode, pack, require_space
+from sifkit.bases.packing import directory_mode, pack
+from sifkit.bases.space import require_space
 from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
