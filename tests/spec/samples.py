@@ -121,6 +121,116 @@ TEXTS = {
           name: idna
           version: '3.0'
         """,
+    "poetry.lock": f"""\
+        [[package]]
+        name = "idna"
+        version = "3.10"
+        groups = ["dev"]
+        [[package]]
+        name = "six"
+        version = "1.17.0"
+        python-versions = "!=3.0.*,>=2.7"
+        groups = ["main"]
+        files = [{{ file = "six-1.17.0.tar.gz", hash = "sha256:{SHA}" }}]
+        [metadata]
+        python-versions = "^3.10"
+        content-hash = "0"
+        """,
+    "pdm.lock": f"""\
+        [metadata]
+        content_hash = "sha256:0"
+        [[metadata.targets]]
+        requires_python = ">=3.10"
+        [[package]]
+        name = "idna"
+        version = "3.10"
+        groups = ["dev"]
+        [[package]]
+        name = "six"
+        version = "1.17.0"
+        groups = ["default"]
+        files = [{{ file = "six-1.17.0.tar.gz", hash = "sha256:{SHA}" }}]
+        """,
+    "Pipfile": """\
+        [[source]]
+        name = "lab"
+        url = "https://example.org/simple"
+        [packages]
+        six = "==1.17.0"
+        pywin32 = { version = "*", sys_platform = "== 'win32'" }
+        [dev-packages]
+        idna = { git = "https://example.org/idna", ref = "f00d" }
+        [requires]
+        python_version = "3.11"
+        """,
+    "Pipfile.lock": f"""\
+        {{
+          "_meta": {{
+            "pipfile-spec": 6,
+            "requires": {{"python_version": "3.11"}},
+            "sources": [{{"name": "lab", "url": "https://example.org/simple"}}]
+          }},
+          "default": {{"six": {{"version": "==1.17.0", "hashes": ["sha256:{SHA}"], "index": "lab"}}}},
+          "develop": {{"idna": {{"git": "https://example.org/idna", "ref": "f00d"}}}}
+        }}
+        """,  # noqa: E501
+    "conda-lock.yml": f"""\
+        version: 1
+        metadata:
+          content_hash:
+            linux-64: "0"
+        package:
+        - name: python
+          manager: conda
+          platform: linux-64
+          url: {PYTHON}
+          hash:
+            md5: {MD5}
+            sha256: {SHA}
+          category: main
+        - name: vc
+          manager: conda
+          platform: win-64
+          url: {CHANNEL}/win-64/vc-14-0.conda
+        - name: six
+          version: 1.17.0
+          manager: pip
+          platform: linux-64
+          url: https://example.org/packages/ab/ab/{SHA[:60]}/six-1.17.0-py3-none-any.whl
+          hash:
+            sha256: {SHA}
+        - name: idna
+          manager: pip
+          platform: linux-64
+          url: git+https://example.org/idna@main
+          hash:
+            sha256: f00d
+          category: dev
+        """,
+    "pixi.toml": """\
+        [workspace]
+        name = "study"
+        channels = ["conda-forge"]
+        platforms = ["linux-64", "win-64"]
+        [dependencies]
+        python = ">=3.10"
+        numpy = "*"
+        hdf5 = { build = "mpi_*" }
+        [target.linux-64.dependencies]
+        numpy = ">=2"
+        [target.win-64.dependencies]
+        pywin32 = "*"
+        [pypi-dependencies]
+        six = { version = ">=1", extras = ["a"] }
+        [activation.env]
+        MODE = "fast"
+        [feature.cuda]
+        channels = [{ channel = "lab" }]
+        dependencies = { python = "3.11.*", cupy = { channel = "lab" } }
+        [environments]
+        gpu = ["cuda"]
+        bare = { features = ["cuda"], no-default-feature = true }
+        """,
     "explicit.txt": f"""\
         # platform: linux-64
         @EXPLICIT

@@ -14,6 +14,7 @@ FULL = {
         python: 3.10
         conda: [ffmpeg]
         pip: [Rich, ./tool]
+        build_constraints: [Setuptools<80]
         base: Dockerfile
         files:
           - data: /opt//data/
@@ -56,6 +57,7 @@ def test_every_key(read):
             "rich",
             "six>=1",
         ],
+        "build_constraints": ["setuptools<80"],
         "base": {"dockerfile": "Dockerfile"},
         "files": [
             {"source": "data", "target": "/opt/data"},
@@ -74,7 +76,7 @@ def test_every_key(read):
             "mn5": {"gpu": False, "driver": "570.10"},
         },
     }
-    assert found.origins["sites.lumi"] == "work/sifkit.yaml:19"
+    assert found.origins["sites.lumi"] == "work/sifkit.yaml:20"
 
 
 @pytest.mark.parametrize("files", [FULL, *({name: text} for name, text in TEXTS.items())])

@@ -107,8 +107,6 @@ def test_uv_says_where_packages_come_from(read):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ('[tool.poetry.dependencies]\nsix = "^1"', "poetry export"),
-        ('[project]\n[tool.pixi.dependencies]\nsix = "*"', "pixi lock"),
         ("[tool.ruff]", "no [project] table"),
         ('[project]\ndependancies = ["six"]', ":2: unknown key 'dependancies'; did you mean"),
         ("[project]\ndependencies = [1]", "'dependencies' must be text"),
@@ -121,3 +119,19 @@ def test_uv_says_where_packages_come_from(read):
 )
 def test_refusals(refusal, text, advice):
     assert advice in refusal({"pyproject.toml": text}, groups=["dev"])
+
+
+@pytest.mark.parametrize(
+    ("setting", "notice"),
+    [
+        ('requires_python = ">=3.9"', "ignored 'requires_python'; did you mean 'requires-python'?"),
+        ('[tool.uv]\nexclude-newer = "2024-01-01"', "ignored tool.uv.exclude-newer; pass its date"),
+        ('[tool.uv]\nprerelease = "allow"', "ignored tool.uv.prerelease; "),
+        ('[[tool.pdm.source]]\nurl = "https://example.org"', "ignored tool.pdm.source; "),
+        ('[[tool.poetry.source]]\nname = "lab"', "ignored tool.poetry.source; "),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_named(read, setting, notice):
+    found = read({"pyproject.toml": f'[project]\ndependencies = ["six"]\n{setting}'})
+    assert found.spec.dump() == {"name": "work", "pip": ["six"]}
+    assert notice in found.notices[-1]

@@ -11,7 +11,10 @@ from tests.support.commands import run
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
 @pytest.mark.parametrize("name", TEXTS)
-def test_how_a_file_was_saved_changes_nothing(read, name, way):
+def test_how_a_file_was_saved_changes_nothing(read, refusal, name, way):
+    if name == "Pipfile.lock" and b"#" in (saved := WAYS_TO_SAVE[way](TEXTS[name])):
+        assert "is not a JSON object" in refusal({name: saved})  # JSON has no comments.
+        return
     assert read({name: WAYS_TO_SAVE[way](TEXTS[name])}).spec == read({name: TEXTS[name]}).spec
 
 
@@ -55,15 +58,6 @@ def test_a_format_is_known_by_its_content(read, name, disguise):
 @pytest.mark.parametrize(
     ("name", "text", "command"),
     [
-        (
-            "conda-lock.yml",
-            "version: 1\nmetadata:\n  content_hash:\npackage: []",
-            "conda-lock render",
-        ),
-        ("poetry.lock", '[[package]]\n[metadata]\ncontent-hash = "0"', "poetry export"),
-        ("pdm.lock", '[metadata]\ncontent_hash = "0"\n[[package]]', "pdm export"),
-        ("Pipfile", '[packages]\nsix = "*"', "pipenv requirements"),
-        ("pixi.toml", '[project]\nname = "a"', "pixi lock"),
         ("list.txt", "Package  Version\n------- -------\nsix 1.17.0", "--format=freeze"),
         (
             "list.txt",
@@ -82,12 +76,30 @@ def test_other_formats_get_their_export_command(refusal, name, text, command):
         (["requirements.txt", "environment.yml", "sifkit.yaml"], "sifkit.yaml"),
         (["pyproject.toml", "uv.lock"], "uv.lock"),
         (["requirements.txt", "pyproject.toml"], "pyproject.toml"),
+        (["pyproject.toml", "poetry.lock"], "poetry.lock"),
+        (["pyproject.toml", "pdm.lock"], "pdm.lock"),
+        (["environment.yml", "conda-lock.yml"], "conda-lock.yml"),
+        (["requirements.txt", "conda-lock.yml", "pixi.toml"], "requirements.txt"),
+        (["Pipfile", "Pipfile.lock"], "Pipfile.lock"),
     ],
 )
 def test_a_folder_finds_its_spec_and_says_which(read, names, chosen):
     found = read({name: TEXTS[name] for name in names}, ".")
     assert found.path.name == chosen
     assert found.notices[0].startswith(f"work: using {chosen}, not ")
+
+
+def test_a_folder_keeps_the_spec_that_has_a_lock_already(read):
+    files = {name: TEXTS[name] for name in ("environment.yml", "conda-lock.yml")}
+    assert read({**files, "environment.mn5.lock": ""}, ".").path.name == "environment.yml"
+
+
+def test_a_folder_finds_a_spec_with_another_usual_name(read, refusal):
+    files = {"pyproject.toml": "[tool.ruff]", "envs/gpu.yml": "dependencies: [a]"}
+    assert read(files, ".").spec.conda == ("a",)
+    assert "name one of: envs/gpu.yml, requirements-cpu.txt" in refusal(
+        {"requirements-cpu.txt": "b"}, "."
+    )
 
 
 @pytest.mark.parametrize("pyproject", ["[tool.ruff]", '[tool.poetry.dependencies]\nsix = "*"'])

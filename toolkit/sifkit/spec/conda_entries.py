@@ -93,9 +93,15 @@ def python_version(text: Text, *, pep440: bool = False) -> str:
 def set_python(draft: SpecDraft, text: Text, *, pep440: bool = False) -> None:
     version = python_version(text, pep440=pep440)
     earlier = draft.values.get("python", version)
-    if earlier != version:
+    shorter, longer = sorted((earlier, version), key=len)
+    series = [given for given in (earlier, version) if re.fullmatch(r"[\d.]+", given)]
+    if f"{longer}.".startswith(f"{shorter}."):
+        draft.values["python"] = longer
+    elif len(series) < 2 and "|" not in earlier + version:
+        ranges = [given for given in (earlier, version) if given not in series]
+        draft.values["python"] = ",".join([*ranges, *(f"{given}.*" for given in series)])
+    else:
         raise text.at.error(f"Python is named twice, as {earlier} and as {version}; keep one")
-    draft.values["python"] = version
 
 
 def replace_python(draft: SpecDraft, text: Text) -> None:

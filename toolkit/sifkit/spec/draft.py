@@ -14,7 +14,15 @@ from sifkit.formats.text import SourceLocation, Text, TextFile
 from sifkit.spec import limits
 from sifkit.spec.model import Requirements, check_variable_name
 
-UNORDERED = ("conda", "explicit", "pip", "constraints", "no_binary", "only_binary")
+UNORDERED = (
+    "conda",
+    "explicit",
+    "pip",
+    "constraints",
+    "build_constraints",
+    "no_binary",
+    "only_binary",
+)
 
 
 class LimitError(FormatError):
@@ -78,6 +86,12 @@ class SpecDraft:
 
     def notice(self, at: SourceLocation, message: str) -> None:
         self.shared.notices.append(at.describe(message))
+
+    def note_groups_left_out(
+        self, groups: Iterable[str], choice: SelectedExtras, at: SourceLocation
+    ) -> None:
+        if left_out := sorted(set(groups) - set(choice.groups)):
+            self.notice(at, f"left out these dependency groups: {', '.join(left_out)}")
 
     @contextmanager
     def entry(self, at: SourceLocation) -> Iterator[None]:

@@ -1,24 +1,28 @@
 """The input formats, and how a file's format is recognised.
 
 To add a format, write a module in `readers/` and give it a row in `FORMATS`. If sifkit should
-also find the file in a project folder, add its name to `SPEC_NAMES`.
+also find the file in a project folder, add its name to `folders.py`.
 """
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from sifkit.formats.text import TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft
 from sifkit.spec.readers import (
     conda_list,
+    conda_lock,
     environment_yml,
+    pdm_lock,
+    pipfile,
     pixi_lock,
+    pixi_toml,
+    poetry_lock,
     pylock_toml,
     pyproject_toml,
     requirements_txt,
+    setuptools_project,
     sifkit_yaml,
     uv_lock,
 )
@@ -44,8 +48,10 @@ FORMATS = (
     Format("explicit", conda_list.read_explicit, lines=(r"(?i:@EXPLICIT)\s",)),
     Format(
         "conda-lock",
+        conda_lock.read,
+        file_name=r"(.*\.)?conda-lock\.ya?ml",
         lines=("metadata:", "content_hash:"),
-        hint="run: conda-lock render --kind explicit --platform linux-64",
+        choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "pixi.lock",
@@ -62,12 +68,18 @@ FORMATS = (
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
-        "poetry.lock", lines=(PACKAGE_TABLE, "content-hash *="), hint=pyproject_toml.POETRY_EXPORT
+        "poetry.lock",
+        poetry_lock.read,
+        file_name=r"poetry\.lock",
+        lines=(PACKAGE_TABLE, "content-hash *="),
+        choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "pdm.lock",
+        pdm_lock.read,
+        file_name=r"pdm\.lock",
         lines=(PACKAGE_TABLE, "content_hash *="),
-        hint="run: pdm export --format pylock --output pylock.toml",
+        choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "uv.lock",
@@ -81,19 +93,23 @@ FORMATS = (
         pyproject_toml.read,
         file_name=r"pyproject\.toml",
         lines=(r"\[ *(project *\]\s*+(?!channels)|build-system|dependency-groups|tool\.)",),
-        choices=EXTRAS_AND_GROUPS,
+        choices=(*EXTRAS_AND_GROUPS, "environment"),
     ),
     Format(
         "pixi.toml",
+        pixi_toml.read,
         file_name=r"pixi\.toml",
         lines=(r"\[(workspace|project)\]",),
-        hint="run `pixi lock`, and use pixi.lock",
+        choices=("environment",),
     ),
     Format(
-        "Pipfile",
-        lines=(r'\[packages\]|"pipfile-spec"',),
-        hint="run: pipenv requirements --hash > requirements.txt",
+        "Pipfile.lock",
+        pipfile.read_lock,
+        file_name=r"pipfile\.lock",
+        lines=(r'(\{.*)?"pipfile-spec"',),
+        choices=("groups",),
     ),
+    Format("Pipfile", pipfile.read, lines=(r"\[packages\]",), choices=("groups",)),
     Format(
         "pip list table",
         lines=(r"Package +Version\b", "-+ +-+"),
@@ -119,32 +135,14 @@ FORMATS = (
     ),
     Format(
         "setuptools",
+        setuptools_project.read,
         file_name=r"setup\.(py|cfg)",
-        hint="write a requirements.txt beside it that holds one line: .",
+        choices=("extras",),
     ),
     Format("requirements", requirements_txt.read),
 )
 # For a file that matches no format. With any other suffix, it is read as a requirements file.
 FORMAT_BY_SUFFIX = {".yml": "environment", ".yaml": "environment", ".toml": "pyproject"}
-
-# What sifkit looks for in a folder, best first. A lock comes before the file that it was made from.
-SPEC_NAMES = (
-    "sifkit.yaml",
-    "sifkit.yml",
-    "pixi.lock",
-    "uv.lock",
-    "pylock.toml",
-    "environment.yml",
-    "environment.yaml",
-    "pyproject.toml",
-    "requirements.txt",
-    "requirements.in",
-    "conda-lock.yml",
-    "pixi.toml",
-    "Pipfile",
-    ".venv",
-    "venv",
-)
 
 
 def format_of(source: TextFile) -> Format:
@@ -161,21 +159,3 @@ def format_of(source: TextFile) -> Format:
             return kind
     name = FORMAT_BY_SUFFIX.get(source.path.suffix.lower(), "requirements")
     return next(kind for kind in FORMATS if kind.name == name)
-
-
-def is_environment(path: Path) -> bool:
-    return os.path.isdir(path / "conda-meta") or os.path.isfile(path / "pyvenv.cfg")
-
-
-def specs_in(folder: Path) -> list[Path]:
-    """The specs that a project folder holds, the best first."""
-    paths = [folder / name for name in SPEC_NAMES]
-    found = [path for path in paths if os.path.isfile(path) or is_environment(path)]
-    return sorted(found, key=_lists_no_packages)
-
-
-def _lists_no_packages(path: Path) -> bool:
-    """Whether `path` is a pyproject.toml that only configures tools, as many do."""
-    return path.name == "pyproject.toml" and not re.search(
-        r"(?m)^[ \t]*+(dependencies|dynamic) *= *\[(?! *\"version\" *\])", TextFile.load(path).text
-    )

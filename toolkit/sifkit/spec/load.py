@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sifkit.core.errors import FormatError
 from sifkit.formats.text import SourceLocation, Text
-from sifkit.spec import formats
+from sifkit.spec import folders, formats
 from sifkit.spec.conda_entries import normalize_channels, replace_python
 from sifkit.spec.draft import SelectedExtras, SharedState, SpecDraft, existing_path, normalize
 from sifkit.spec.model import Spec, SpecFile
@@ -30,7 +30,7 @@ def read_spec(
 ) -> SpecFile:
     """Read a spec file, a project folder or an installed environment.
 
-    `extras` and `groups` add optional dependencies, and `environment` picks one of a pixi.lock.
+    `extras` and `groups` add optional dependencies, and `environment` picks one of pixi's.
     `python` replaces the file's version of Python. Without `install_project`, the spec has only
     the dependencies of the user's own project.
     Raises one `FormatError` that lists every mistake with its file and line.
@@ -60,17 +60,15 @@ def read_spec(
 
 
 def _choose_file(draft: SpecDraft, path: Path) -> Path:
-    if not os.path.isdir(path) or formats.is_environment(path):
+    if not os.path.isdir(path) or folders.is_environment(path):
         return path
-    found = [spec for spec in formats.specs_in(path) if not draft.is_open(spec)]
-    if not found:
-        raise SourceLocation(path).error(
-            "holds no spec and is not a virtualenv or a conda environment",
-            hint=f"name a file, or add one of: {', '.join(formats.SPEC_NAMES[:9])}",
-        )
-    others = f", not {' or '.join(other.name for other in found[1:])}" if found[1:] else ""
-    draft.notice(SourceLocation(path), f"using {found[0].name}{others}")
-    return found[0]
+    found = [spec for spec in folders.specs_in(path) if not draft.is_open(spec)]
+    if found and not draft.shared.open_files:  # For `from`, the lock is named after another file.
+        found = folders.with_lock_first(found)
+    best, *others = found or [folders.only_other_spec(path)]
+    instead = f", not {' or '.join(other.name for other in others)}" if others else ""
+    draft.notice(SourceLocation(path), f"using {best.relative_to(path)}{instead}")
+    return best
 
 
 def _read_included(draft: SpecDraft, name: Text, choice: SelectedExtras) -> None:
@@ -79,7 +77,7 @@ def _read_included(draft: SpecDraft, name: Text, choice: SelectedExtras) -> None
 
 def _read(draft: SpecDraft, path: Path, at: SourceLocation, choice: SelectedExtras) -> None:
     draft.shared.spec_folders.append(path.parent.resolve())
-    if formats.is_environment(path):
+    if folders.is_environment(path):
         _check_choice(choice, (), path)
         installed.read(draft, path)
         return
@@ -96,8 +94,7 @@ def _check_choice(choice: SelectedExtras, known: tuple[str, ...], path: Path) ->
         if value and part not in known:
             raise SourceLocation(path).error(
                 f"has no {part} to choose",
-                hint="extras and groups are for pyproject.toml, uv.lock and pylock.toml; "
-                "an environment is for pixi.lock",
+                hint=f"leave out --{part.removesuffix('s')}, or name a file that has them",
             )
 
 

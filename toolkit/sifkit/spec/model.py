@@ -55,6 +55,7 @@ class Requirements(Model):
     explicit: tuple[str, ...] = ()  # Conda package URLs, each with "#MD5" or "#sha256:HASH".
     pip: tuple[str, ...] = ()  # PEP 508; a local path is "name @ file:PATH" or "file:PATH".
     constraints: tuple[str, ...] = ()
+    build_constraints: tuple[str, ...] = ()  # Limits on the tools that build packages from source.
     hashes: Mapping[str, tuple[str, ...]] = {}  # Project name to the SHA-256s it may have.
     # Folders in `pip` that are resolved but not installed. Each maps to a hash of the files that
     # list its dependencies, so that the lock goes out of date when they change.

@@ -8,7 +8,7 @@ from pathlib import Path
 from sifkit.formats.text import TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft
 from sifkit.spec.pip_entries import local_path
-from sifkit.spec.readers import pyproject_toml
+from sifkit.spec.readers.pyproject_dependencies import Dependencies, lists_dependencies
 from sifkit.spec.tables import Table
 
 LOCAL_ENTRY = re.compile(
@@ -48,7 +48,11 @@ def _add_dependencies(draft: SpecDraft, folder: Path, extras: tuple[str, ...]) -
     if not os.path.isfile(path := folder / "pyproject.toml"):
         return False
     document = Table.from_toml(TextFile.load(path))
-    return pyproject_toml.add_dependencies(draft, document, SelectedExtras(extras))
+    if not lists_dependencies(document):
+        return False
+    lists = Dependencies(draft, document, SelectedExtras(extras))
+    lists.add_chosen()
+    return not lists.incomplete
 
 
 def _digest_of_dependency_files(folder: Path) -> str:

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -18,6 +20,11 @@ ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 NAMED_LOCATION = re.compile(rf"({NAME})\s*+(?:\[([^\]]*)\])?\s*+@\s*+(.+)", re.ASCII)
 CONDA_BUILD_FOLDER = re.compile(r"/work(/|$)|feedstock_root|conda-bld|croot|/tmp/build/")
 LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+PYTHON_MINORS = range(7, 21)
+CHOICE_TEST = re.compile(
+    r'"(?P<member>[^"]*)" (?P<not>not )?in (?P<set>extras|dependency_groups)'
+    r"""|\bextra *(?:==|(?P<ne>!=)) *["'](?P<extra>[^"']*)["']"""
+)
 
 
 @dataclass(frozen=True)
@@ -108,15 +115,38 @@ def holds_on_linux(marker: str, at: SourceLocation) -> bool:
     if not marker:
         return True
     parsed = Marker(parse_marker(marker, at))
-    pythons = (
-        {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.{micro}"}
-        for minor in range(7, 21)
-        for micro in (0, 99)
-    )
+    pythons = (_python(minor, micro) for minor in PYTHON_MINORS for micro in (0, 99))
     try:
         return any(parsed.evaluate(LINUX | python) for python in pythons)
     except (ValueError, KeyError):
         raise at.error(f"'{marker}' is not a valid environment marker") from None
+
+
+@cache
+def holds_for(marker: str, minor: int, extra: str = "") -> bool:
+    """Whether `marker` is true in an image with Python 3.`minor`. If it is unclear, it is."""
+    try:
+        return not marker or Marker(marker).evaluate(LINUX | _python(minor, 99) | {"extra": extra})
+    except (ValueError, KeyError, RecursionError):
+        return True
+
+
+def _python(minor: int, micro: int) -> dict[str, str]:
+    return {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.{micro}"}
+
+
+def decide_tests(marker: str, chosen: Mapping[str, Collection[str]]) -> str:
+    """Replace each test of a variable in `chosen`, such as `extras`, by its result."""
+
+    def decide(test: re.Match[str]) -> str:
+        if (names := chosen.get(test["set"] or "extra")) is None:
+            return test[0]
+        name = normalize(test["member"] or test["extra"] or "")
+        holds = (name in names) != bool(test["not"] or test["ne"])
+        # Markers have no words for true and false, so test for Linux.
+        return f'sys_platform {"==" if holds else "!="} "linux"'
+
+    return CHOICE_TEST.sub(decide, marker)
 
 
 def local_path(location: str) -> str:

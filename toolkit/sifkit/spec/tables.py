@@ -1,4 +1,4 @@
-"""TOML and JSON files. The type of a value is checked when a reader asks for it."""
+"""The tables of a TOML, JSON or YAML file. A value's type is checked when it is asked for."""
 
 import json
 import re
@@ -78,7 +78,8 @@ class Table:
         return expect(value, kind, Text(keys, self.source.find(key).at))
 
     def text(self, keys: str) -> Text:
-        return self.source.find(self.get(keys, str))
+        value = self.get(keys, str)
+        return value if isinstance(value, Text) else self.source.find(value)
 
     def table(self, keys: str) -> "Table":
         return Table(self.get(keys, dict), self.source)

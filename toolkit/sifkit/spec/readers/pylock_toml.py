@@ -9,7 +9,13 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from sifkit.formats.text import Text, TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
-from sifkit.spec.pip_entries import add_pin, file_location, holds_on_linux, parse_entry
+from sifkit.spec.pip_entries import (
+    add_pin,
+    decide_tests,
+    file_location,
+    holds_on_linux,
+    parse_entry,
+)
 from sifkit.spec.projects import read_python, skip_if_source_missing
 from sifkit.spec.readers.requirements_txt import apply_option, index_url, is_default_index, sha256
 from sifkit.spec.tables import Table
@@ -18,7 +24,6 @@ if TYPE_CHECKING:
     from packaging.pylock import Package, Pylock
 
 USUAL_PYTHON_MINOR = 12
-CHOICE_MARKER = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 
 
 def read(
@@ -45,15 +50,10 @@ def read(
         check_known("group", group, groups, source.at)
     chosen = {"extras": choice.extras, "dependency_groups": (*defaults, *choice.groups)}
 
-    def decide(match: re.Match[str]) -> str:
-        """Replace a test by true or false. Markers lack those words, so test for Linux."""
-        holds = (normalize(match[1]) in chosen[match[3]]) != bool(match[2])
-        return f'sys_platform {"==" if holds else "!="} "linux"'
-
     for package in lock.packages:
         name = source.find(package.name)
         with draft.entry(name.at):
-            marker = CHOICE_MARKER.sub(decide, str(package.marker or ""))
+            marker = decide_tests(str(package.marker or ""), chosen)
             # Another platform's variant of a package may come from another index.
             if holds_on_linux(marker, name.at):
                 _add_package(draft, package, name, marker)

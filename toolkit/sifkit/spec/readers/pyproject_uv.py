@@ -6,6 +6,7 @@ from functools import partial
 from sifkit.formats.text import SourceLocation, Text
 from sifkit.spec.draft import SpecDraft, normalize
 from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, parse_entry
+from sifkit.spec.pip_tables import location_of
 from sifkit.spec.readers.requirements_txt import apply_option, index_url, read_line
 from sifkit.spec.tables import Table
 
@@ -23,8 +24,6 @@ class UvSettings:
         draft.read_each(
             settings.texts("constraint-dependencies"), partial(read_line, constraint=True)
         )
-        if "override-dependencies" in settings:
-            draft.notice(settings.source.at, "ignored override-dependencies; uv.lock keeps them")
 
     def _add_index(self, index: Table) -> None:
         url = index.text("url")
@@ -56,11 +55,6 @@ def _applies(origin: Table, at: SourceLocation, part: tuple[str, str] | None) ->
 
 
 def _location(name: str, origin: Table, at: SourceLocation) -> str:
-    location: str = origin.text("url") or origin.text("path")
-    if git := origin.text("git"):
-        revisions = filter(None, map(origin.text, ("rev", "tag", "branch")))
-        location = "@".join([f"git+{git.removeprefix('git+')}", *revisions])
-    if not location:
+    if not (location := location_of(origin)):
         raise at.error(f"{name} is a member of a uv workspace", hint="run `uv lock`; use uv.lock")
-    subdirectory = origin.text("subdirectory")
-    return f"{location}#subdirectory={subdirectory}" if subdirectory else location
+    return location

@@ -23,6 +23,7 @@ SWITCHES = {"--pre": "pre", "--no-index": "no_index", "--no-deps": "no_deps"}
 NO_EFFECT = ("--require-hashes", "--prefer-binary", "--no-cache-dir", "--upgrade", "-U")
 IGNORED = ("--trusted-host", "--use-feature")
 WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--only-binary")
+LEGACY_DEFAULT_INDEX = re.compile(r"https?://pypi\.python\.")  # Older Pipfiles all name it.
 
 
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
@@ -129,6 +130,13 @@ def apply_option(draft: SpecDraft, option: str, value: Text) -> None:
             draft.values[SWITCHES[option]] = True
         case _ if option in IGNORED:
             draft.notice(value.at, f"ignored {option}")
+
+
+def add_index(draft: SpecDraft, url: Text, *, is_main: bool) -> None:
+    """Add an index that another tool lists. The default one is left to the user's settings."""
+    if not is_default_index(url) and not LEGACY_DEFAULT_INDEX.match(url):
+        option = "--index-url" if is_main else "--extra-index-url"
+        apply_option(draft, option, expand_variables(url))
 
 
 def index_url(value: Text) -> str:

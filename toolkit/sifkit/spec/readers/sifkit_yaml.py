@@ -12,6 +12,7 @@ from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
 from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
 from sifkit.spec.model import Base, Copy, Requirements, check_target
+from sifkit.spec.pip_entries import parse_entry
 from sifkit.spec.readers import requirements_txt
 from sifkit.spec.readers.environment_yml import read_variables
 from sifkit.spec.variables import expand_variables
@@ -39,6 +40,9 @@ LISTS: dict[str, Callable[[SpecDraft, Text], object]] = {
     "explicit": add_explicit,
     "pip": requirements_txt.read_line,
     "constraints": partial(requirements_txt.read_line, constraint=True),
+    "build_constraints": lambda draft, line: draft.add_package(
+        "build_constraints", str(parse_entry(draft, line.as_entry())), line.at
+    ),
     "tests": lambda draft, command: draft.add("tests", command.strip()),
 }
 

@@ -27,8 +27,7 @@ def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
         check_known("group", group, groups, source.at)
     exported = TextFile(source.path, _export(source, draft.name, choice))
     pylock_toml.read(draft, source, SelectedExtras(), exported)
-    if left_out := sorted(groups - set(choice.groups)):
-        draft.notice(source.at, f"left out these dependency groups: {', '.join(left_out)}")
+    draft.note_groups_left_out(groups, choice, source.at)
     if draft.name and os.path.isfile(path := source.path.with_name("pyproject.toml")):
         _note_if_stale(draft, root, Table.from_toml(TextFile.load(path)))
 

@@ -1,0 +1,46 @@
+"""What poetry.lock and pdm.lock share: each is read together with its pyproject.toml."""
+
+import os
+from collections.abc import Sequence
+
+from sifkit.formats.text import Text, TextFile
+from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known
+from sifkit.spec.pip_entries import add_entry, add_pin, holds_on_linux, parse_entry
+from sifkit.spec.projects import read_python
+from sifkit.spec.readers import pyproject_toml
+from sifkit.spec.readers.locked_graph import LockedGraph, LockedPackage
+from sifkit.spec.tables import Table
+
+MAIN_GROUPS = ("main", "default")  # Poetry's name, and PDM's.
+
+
+def read(
+    draft: SpecDraft, packages: Sequence[LockedPackage], python: Text, choice: SelectedExtras
+) -> Table | None:
+    """`python` is the range that the lock is for. Returns the pyproject.toml, if there is one."""
+    graph, at = LockedGraph(packages, choice.extras), python.at
+    if not os.path.isfile(path := at.path.with_name("pyproject.toml")):
+        read_python(draft, python)
+        groups = {group for package in packages for group in package.groups}
+        for chosen in (*choice.extras, *choice.groups):
+            check_known("group", chosen, groups, at)
+        graph.add_to(draft, graph.roots((*MAIN_GROUPS, *choice.extras, *choice.groups)), ())
+        return None
+
+    document, project = Table.from_toml(TextFile.load(path)), SpecDraft(draft.shared)
+    pyproject_toml.read_project(project, document, choice)
+    draft.name = project.name
+    draft.values.update({key: project.values[key] for key in project.values.keys() & {"python"}})
+    roots, unlocked = [], set()
+    for written in project.values.get("pip", ()):
+        entry = parse_entry(draft, Text(written, document.source.at))
+        if entry.url == "file:.":
+            add_pin(draft, entry, document.source.at)
+        elif graph.has(entry):
+            roots.append(entry)
+        elif holds_on_linux(entry.marker, at):
+            draft.notice(at, f"is out of date: it lacks {entry}, so sifkit chooses its version")
+            add_entry(draft, entry, document.source.at)
+            unlocked.add(entry.name)
+    graph.add_to(draft, roots, unlocked)
+    return document
