@@ -30,7 +30,7 @@ main()
 STAGES = {
     "lock": "sifkit.locking.resolve:system_packages",
     "pack": "sifkit.segments.cache:write_description",
-    "activate": "sifkit.building.variables:stage",
+    "activate": "sifkit.building.scripts:stage",
     "link": "sifkit.building.link:copy_range",
     "test": "sifkit.building.image:run_smoke_tests",
 }

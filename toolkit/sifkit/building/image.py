@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from sifkit import bases
 from sifkit.building.documents import documents, runtime_files
 from sifkit.building.link import ImageWriter
+from sifkit.building.overwrites import overwrite_warnings
 from sifkit.building.parts import Part, Parts
+from sifkit.building.scripts import run_scripts
 from sifkit.building.skeleton import skeleton
 from sifkit.building.smoke import run_smoke_tests
-from sifkit.building.variables import image_variables
+from sifkit.building.variables import final_variables, initial_variables
 from sifkit.checking import check_image
 from sifkit.context import BuildContext
 from sifkit.core import progress
@@ -27,6 +29,12 @@ from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Segment, Tree
 from sifkit.segments.cache import require_free_space
 from sifkit.segments.writer import Action, SegmentEntry
+
+
+class Assembly(NamedTuple):
+    tree: Tree
+    writer: ImageWriter
+    warnings: list[str]
 
 
 def build_image(
@@ -48,10 +56,10 @@ def build_image(
         parts = list(Parts(lock, context))
         # Fail before the slow work if there is no room even for a low estimate of the image.
         require_free_space(output.parent, sum(part.size for part in parts) * 3 // 4, "the image")
-        tree, writer = assemble(lock, parts, context)
+        tree, writer, warnings = assemble(lock, parts, context)
         require_free_space(output.parent, writer.size, "the image")
         sha256 = writer.write(file)
-        warnings = [*unrun_scripts(tree), *_check_fit(file, output, lock, allow_unfit)]
+        warnings += _check_fit(file, output, lock, allow_unfit)
         for warning in warnings:
             progress.warn(warning)
         tested = run_smoke_tests(Path(file.name), lock.requirements.tests, required=require_tests)
@@ -67,8 +75,8 @@ def build_image(
     )
 
 
-def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> tuple[Tree, ImageWriter]:
-    """Pack the parts and merge them with the base. Return the files and the image's writer."""
+def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> Assembly:
+    """Pack the parts and merge them with the base."""
     missing = [part for part in parts if not context.segments.has(part.inputs)]
     # A segment is no smaller than its download.
     require_free_space(context.segments.folder, sum(part.size for part in missing), "the cache")
@@ -88,10 +96,14 @@ def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> tuple[
                 f"a file under `files` would replace the folder {name}",
                 hint=f"give its whole path: {name}/NAME",
             )
-    variables = image_variables(lock, tree, context)
-    last = skeleton(lock, tree, python, runtime_files(lock, variables))
+    variables = initial_variables(lock, tree)
+    effects = run_scripts(lock, tree, variables, context)
+    variables = final_variables(lock, variables, effects.variables)
+    warnings = [*overwrite_warnings(tree), *unrun_scripts(tree, lock.layout), *effects.warnings]
+    last = skeleton(lock, tree, python, runtime_files(lock, variables), effects.files)
     tree.add(context.segments.get(last.info, last.inputs, last.write))
-    return tree, ImageWriter(lock.name, lock.site, tree, documents(lock, variables, tree))
+    writer = ImageWriter(lock.name, lock.site, tree, documents(lock, variables, tree))
+    return Assembly(tree, writer, warnings)
 
 
 def _remove_base_environment(tree: Tree, python: bases.BasePython | None) -> None:

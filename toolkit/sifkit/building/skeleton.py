@@ -2,11 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 from sifkit.bases import BasePython
 from sifkit.building.parts import Part
+from sifkit.building.script_files import Change, write_changes
 from sifkit.formats import ldcache
 from sifkit.formats.squashfs import InodeKind, layout
 from sifkit.imagefile.segment_info import SKELETON
@@ -58,9 +59,16 @@ PS1='sif> '
 
 
 def skeleton(
-    lock: Lock, tree: Tree, python: BasePython | None, own_files: Mapping[str, str]
+    lock: Lock,
+    tree: Tree,
+    python: BasePython | None,
+    own_files: Mapping[str, str],
+    changes: Sequence[Change],
 ) -> Part:
-    """`python` is the base's Python, if the image uses it. `own_files` go under /.singularity.d."""
+    """`python` is the base's Python, if the image uses it. `own_files` go under /.singularity.d.
+
+    The skeleton is the last segment, so it also holds the `changes` that conda's scripts made.
+    """
     defaults = IF_MISSING | _default_base_files(lock, tree)
     files = {path: text for path, text in defaults.items() if not tree.lookup(path, follow=False)}
     files |= {f"/.singularity.d/{name}": text for name, text in own_files.items()}
@@ -84,8 +92,9 @@ def skeleton(
         for path, target in links.items():
             sink.add_symlink(path, target)
         sink.add_bytes("/etc/ld.so.cache", ldcache.render(libraries))
+        write_changes(changes, sink)
 
-    return Part(SKELETON, 0, [folders, files, links, libraries], write)
+    return Part(SKELETON, 0, [folders, files, links, libraries, changes], write)
 
 
 def _default_base_files(lock: Lock, tree: Tree) -> dict[str, str]:

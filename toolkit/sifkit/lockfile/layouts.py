@@ -2,6 +2,7 @@
 
 A lock names its layout, and gives the same bytes in every release that knows that layout. So a
 released layout never changes. A change to the bytes is a new field here, and a new layout.
+The commands of conda's link scripts name their first layout in packages/link_scripts.yaml.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ class Layout:
     records_conda_sources: bool = False
     # A wheel's .data folder is installed even if it is not named exactly as the wheel is.
     finds_any_data_folder: bool = False
+    # Activation scripts see the files of all packages and the variables of the base, but only the
+    # basic programs of the build host. The files that they change are kept.
+    activates_whole_environment: bool = False
     # The SBOM has a serial number.
     numbers_sbom: bool = False
     # The default base has /etc/os-release and a `hostname` command.
@@ -31,6 +35,7 @@ LAYOUTS = {
         records_networking=True,
         records_conda_sources=True,
         finds_any_data_folder=True,
+        activates_whole_environment=True,
         numbers_sbom=True,
         completes_default_base=True,
     ),

@@ -1,7 +1,16 @@
-"""Warn about conda's link scripts, which are not run because a build has no container."""
+"""Conda's link scripts are not run, because a build has no container to keep them in.
+
+For the common ones, link_scripts.yaml has commands that do the same. The others get a warning.
+"""
 
 import re
+from functools import cache
+from importlib.resources import files
+from typing import Literal
 
+import yaml
+
+from sifkit.core.model import Model
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Tree
 
@@ -12,11 +21,48 @@ NO_EFFECT = re.compile(r"#.*|(set|shopt) .*|exit( 0)?|fi|then|else|[{}:]|cat|if 
 ECHO = re.compile(r"echo(?: -\w+)?(?: (\"[^\"`]*\"|'[^']*'|[^\"'`>|;&]*))?")
 
 
-def unrun_scripts(tree: Tree) -> list[str]:
-    """A warning for each pre-link and post-link script in the environment."""
+class KnownCommand(Model):
+    packages: tuple[str, ...]
+    run: str
+    plugins: str | None = None
+    unless: str | None = None
+    layout: int
+
+    def is_needed(self, tree: Tree, prefix: str) -> bool:
+        return not (self.unless and tree.glob(f"{prefix}/{self.unless}"))
+
+    def can_run(self, tree: Tree, prefix: str, layout: int) -> bool:
+        return layout >= self.layout and bool(tree.lookup(f"{prefix}/bin/{self.run.split()[0]}"))
+
+
+class _KnownCommands(Model):
+    version: Literal[1]
+    commands: tuple[KnownCommand, ...]
+
+
+@cache
+def _known_commands() -> tuple[KnownCommand, ...]:
+    path = files(__package__) / "link_scripts.yaml"
+    return _KnownCommands.parse(yaml.safe_load(path.read_bytes()), path).commands
+
+
+def commands_to_run(tree: Tree, prefix: str, layout: int) -> list[KnownCommand]:
+    """The commands that stand for the post-link scripts under `prefix`."""
+    return [
+        command
+        for command in _known_commands()
+        if any(tree.lookup(f"{prefix}/bin/.{name}-post-link.sh") for name in command.packages)
+        and command.is_needed(tree, prefix)
+        and command.can_run(tree, prefix, layout)
+    ]
+
+
+def unrun_scripts(tree: Tree, layout: int) -> list[str]:
+    """A warning for each link script in the environment that no known command stands for."""
     warnings = []
     for name in tree.listdir(f"{ENVIRONMENT}/bin"):
-        if match := re.fullmatch(r"\.(.+)-((?:pre|post)-link)\.sh", name):
+        match = re.fullmatch(r"\.(.+)-((?:pre|post)-link)\.sh", name)
+        if match and not (match[2] == "post-link" and _is_covered(match[1], tree, layout)):
             path = f"{ENVIRONMENT}/bin/{name}"
             messages, commands = _read((tree.read_bytes(path) or b"").decode(errors="replace"))
             head = f"{match[1]} has a {match[2]} script, which is not run"
@@ -32,6 +78,14 @@ def unrun_scripts(tree: Tree) -> list[str]:
                 )
                 warnings.append(f"{head}; nothing is lost{message}")
     return warnings
+
+
+def _is_covered(package: str, tree: Tree, layout: int) -> bool:
+    commands = [command for command in _known_commands() if package in command.packages]
+    return bool(commands) and all(
+        command.can_run(tree, ENVIRONMENT, layout) or not command.is_needed(tree, ENVIRONMENT)
+        for command in commands
+    )
 
 
 def _read(script: str) -> tuple[list[str], list[str]]:

@@ -24,6 +24,7 @@ from sifkit.lockfile import Lock
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.net import NotFoundError
 from sifkit.packages.fetcher import PackageFetcher
+from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.provenance import verify
 from sifkit.provenance.contents import differing_files
 from sifkit.provenance.extract import SegmentExtractor, why_not_rebuildable
@@ -71,7 +72,7 @@ def reproduce(
         if carried:
             parts = _copy_from_image(image, parts, faults)
         _download([pin for pin in rebuilt if isinstance(pin, CondaPin | PypiPin)], context)
-        tree, writer = assemble(lock, parts, context)
+        tree, writer, _ = assemble(lock, parts, context)
         sha256 = writer.write(file) if file else writer.sha256()
         identical = not faults and writer.identity == image.identity
         differences = [] if identical else list(_differences(image, tree, writer, faults))
@@ -171,6 +172,8 @@ def _likely_cause(lock: Lock, package: str, files: dict[str, str]) -> str:
         return "conda's activation scripts, which run on the build host, set other variables here"
     if package == SKELETON.label and lock.base and not lock.base.reproducible:
         return f"these follow from the base, and the commands in {lock.base.source} ran again"
+    if package == SKELETON.label and all(path.startswith(f"{ENVIRONMENT}/") for path in files):
+        return "conda's scripts, which run on the build host, wrote other files here"
     if lock.sifkit != VERSION:
         return f"sifkit {lock.sifkit} made the image, and this is {VERSION}; try that release"
     return "the image was not built from the lock that it holds, or was altered afterwards"

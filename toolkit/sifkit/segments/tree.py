@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from copy import copy
+from fnmatch import fnmatchcase
 from typing import Any
 
 from sifkit.core.errors import FormatError
@@ -27,6 +28,7 @@ class Tree(FileSystem):
         self.root = Inode(InodeKind.DIRECTORY, 0o755, children={})
         self.segments: list[Segment] = []
         self.fragments: list[Fragment] = []
+        self.replaced: list[tuple[str, Inode, Inode]] = []  # A path, its old file and its new one.
         self._starts: list[int] = []
         self.end = ALIGNMENT
         for segment in segments:
@@ -47,6 +49,18 @@ class Tree(FileSystem):
         for path, binary in segment.binaries.items():
             if (inode := self.lookup(path, follow=False)) and self.segment_of(inode) is segment:
                 yield self.resolve(path), binary
+
+    def glob(self, pattern: str) -> list[str]:
+        """The sorted paths that an absolute pattern matches. `*` and `?` do not match a slash."""
+        paths = [""]
+        for part in filter(None, pattern.split("/")):
+            paths = [
+                f"{path}/{name}"
+                for path in paths
+                for name in self.listdir(path)
+                if fnmatchcase(name, part)
+            ]
+        return paths
 
     def read_json(self, path: str) -> dict[str, Any]:
         """The JSON object in a package's file. It is empty if the file is missing or malformed."""
@@ -72,8 +86,10 @@ class Tree(FileSystem):
             old = siblings.get(name)
             if old and old.kind == inode.kind == InodeKind.DIRECTORY:
                 old.mode = inode.mode
-            else:
-                siblings[name] = inode
+                continue
+            if old and old.layer != inode.layer:
+                self.replaced.append((path, old, inode))
+            siblings[name] = inode
 
     def children(self, directory: Inode) -> dict[str, Inode]:
         if directory.children is None:
