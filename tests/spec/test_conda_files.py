@@ -127,13 +127,26 @@ def test_a_pip_section_that_lacks_its_colon_is_not_misread(refusal):
     assert "environment.yml:2: " in refusal(environment("pip\n    - six\n    - idna"))
 
 
-def test_the_pins_of_another_platform_are_listed(refusal):
-    files = environment("numpy=2.1=py312h49_0", "six=1.17.0=pyhd8ed1ab_0", "vc=14.3=h8a_21")
-    assert refusal(files).splitlines() == [
-        "environment.yml:2: 'numpy=2.1=py312h49_0' pins a build for Windows; write numpy=2.1",
-        "environment.yml:4: 'vc=14.3=h8a_21' exists only for Windows; remove it",
-        "on the machine that has the environment, run: conda env export --from-history",
-    ]
+def test_an_export_from_windows_keeps_its_versions(read):
+    found = read(
+        environment(
+            "python=3.11.5=he1_0",
+            "numpy=2.1=py312h49_0",
+            "ipython=8.20=pyh7428d3b_0",
+            "pywin32=306=py311h12_2",
+            "vc=14.3=h8a_21",
+            "pip: [pywinpty==2.0.10, six==1.17.0]",
+        )
+    )
+    assert found.spec.dump() == {
+        "name": "environment",
+        "python": "3.11.5",
+        "conda": ["ipython=8.20", "numpy=2.1", "pip"],
+        "pip": ["six==1.17.0"],
+    }
+    assert found.notices[-1].endswith(
+        "is for Windows, so sifkit kept its versions but not its builds, and left out pywin32, vc"
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,8 +156,10 @@ def test_the_pins_of_another_platform_are_listed(refusal):
         environment("numpy=2.1.0=py312h8_0", "libcxx=19.1.0=ha82da77_0"),
     ],
 )
-def test_an_export_from_a_mac_is_recognised(refusal, files):
-    assert "pins a build for macOS; write numpy=2.1.0" in refusal(files)
+def test_an_export_from_a_mac_is_recognised(read, files):
+    found = read(files)
+    assert found.spec.conda == ("numpy=2.1.0",)
+    assert "is for macOS" in found.notices[0]
 
 
 def test_portable_and_linux_pins_are_kept(read):
@@ -175,10 +190,62 @@ def test_a_bad_explicit_list(refusal):
     assert "list:3: " in message
 
 
-def test_conda_list_export(read, refusal):
+def test_conda_list_export(read):
     spec = read({"requirements.txt": TEXTS["packages.txt"]}).spec
     assert (spec.conda, spec.pip) == (("numpy=2.1.0=py312h1_0",), ("six==1.17.0",))
-    assert "win-64" in refusal({"a.txt": TEXTS["packages.txt"].replace("linux-64", "win-64")})
+    found = read({"a.txt": TEXTS["packages.txt"].replace("linux-64", "win-64")})
+    assert (found.spec.conda, found.spec.pip) == (("numpy=2.1.0",), ("six==1.17.0",))
+    assert "is for win-64" in found.notices[0]
+
+
+def test_a_list_without_builds_is_known_by_its_platform(read):
+    assert read({"r.txt": "# platform: linux-64\nsix=1.17.0\nidna"}).spec.conda == (
+        "idna",
+        "six=1.17.0",
+    )
+    assert read({"r.txt": "# platform: linux-64\nsix==1.17.0"}).spec.pip == ("six==1.17.0",)
+
+
+def test_the_table_that_conda_list_prints(read):
+    text = """\
+        # packages in environment at /home/me/envs/a:
+        #
+        # Name    Version   Build    Channel
+        mine      0.1       dev_0    <develop>
+        samtools  1.21      h50_0    bioconda
+        six       1.17.0    pypi_0   pypi
+        zlib      1.3       h5_1
+        """
+    found = read({"list.txt": text})
+    assert found.spec.conda == ("samtools=1.21=h50_0", "zlib=1.3=h5_1")
+    assert (found.spec.channels, found.spec.pip) == (("bioconda",), ("six==1.17.0",))
+    assert "left out 'mine=0.1=dev_0'" in found.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("entry", "conda", "notice"),
+    [
+        ("run_constrained: [six>=1.16]", (), "ignored 'run_constrained'"),
+        ("dask[complete]>=2", ("dask>=2",), "as 'dask>=2'"),
+        ("numpy>=1.20 <2", ("numpy>=1.20,<2",), "as 'numpy>=1.20,<2'"),
+        ("numpy#arrays", ("numpy",), "as 'numpy'"),
+        ("bioconda:samtools", ("bioconda::samtools",), "as 'bioconda::samtools'"),
+        ("wmi  # [win]", ("wmi",), "counts on Linux too"),
+    ],
+)
+def test_what_conda_lets_pass_is_read_with_a_notice(read, entry, conda, notice):
+    found = read(environment(entry))
+    assert found.spec.conda == conda
+    assert found.notices[0].startswith("work/environment.yml:2: ")
+    assert notice in found.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "python"),
+    [("=3.10", "=3.10.4", "3.10.4"), ("=3.10", ">=3.8", ">=3.8,3.10.*"), ("=3", "=3.9", "3.9")],
+)
+def test_two_versions_of_python_that_agree(read, first, second, python):
+    assert read(environment(f"python{first}", f"python{second}")).spec.python == python
 
 
 def test_entries_that_are_not_indented_under_pip_earn_a_notice(read):

@@ -34,6 +34,7 @@ FRAGMENTS = [
         ("environment.yml", lambda: ALIAS_BOMB, "1,000,000 values"),
         ("environment.yml", lambda: "a: &a x\nb: [" + "*a, " * 1001 + "]", "1000 aliases"),
         ("environment.yml", lambda: "dependencies: &a [*a]", "no earlier value"),
+        ("sifkit.yaml", lambda: f"variables: {{A: {'x' * 200_000}}}", "limit of 128 KiB"),
         ("pixi.lock", lambda: ALIAS_BOMB, "1,000,000 values"),
         ("pyproject.toml", lambda: "a = " + "[" * 100_000, "32 levels"),
         ("pyproject.toml", lambda: "a = " + "[" * 40 + "]" * 40, "32 levels"),
@@ -42,6 +43,12 @@ FRAGMENTS = [
 )
 def test_past_a_limit(refusal, name, make, message):
     assert message in refusal({name: make()})
+
+
+def test_only_the_first_mistakes_are_listed(refusal):
+    *shown, count = refusal({"r.txt": "a=1\n" * 15_000}).splitlines()
+    assert [line.split(":")[1] for line in shown] == [str(number) for number in range(1, 21)]
+    assert count == "and 14,980 more"
 
 
 def test_include_depth(read, refusal):

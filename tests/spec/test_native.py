@@ -129,6 +129,8 @@ def test_yaml_anchors_share_settings_between_sites(read):
         ("pyhton: 3.12", "did you mean 'python'?"),
         ("dependencies: [six]", "did you mean 'conda'?"),
         ("sites: {lumi: {varaibles: {}}}", "did you mean 'variables'?"),
+        ("apt: [git]", "under `conda`, which has most of them; or install them in a Dockerfile"),
+        ("zzz: 1", "choose from: base, channels, conda, files, from, pip, python, tests, v"),
         ("sites: [lumi]", "'sites' must be a table"),
         ("python: latest", "not a version of Python"),
         ("gpu: maybe", "true or false"),

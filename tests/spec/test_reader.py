@@ -56,21 +56,6 @@ def test_a_format_is_known_by_its_content(read, name, disguise):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "command"),
-    [
-        ("list.txt", "Package  Version\n------- -------\nsix 1.17.0", "--format=freeze"),
-        (
-            "list.txt",
-            "# packages in environment at /a:\n#\nsix  1.17.0  py_0",
-            "conda list --explicit",
-        ),
-    ],
-)
-def test_other_formats_get_their_export_command(refusal, name, text, command):
-    assert command in refusal({name: text})
-
-
-@pytest.mark.parametrize(
     ("names", "chosen"),
     [
         (["requirements.txt", "environment.yml", "sifkit.yaml"], "sifkit.yaml"),

@@ -22,7 +22,13 @@ GIT = "git+https://example.org/a/b.git"
             'dask[array,distributed] ; os_name == "posix"',
         ),
         ("torch==2.9.1+cu126", "torch==2.9.1+cu126"),
+        ("torch>=1.7.*", "torch>=1.7"),
+        ("torch>=1.8.1+cu111", "torch>=1.8.1"),
+        ("boto3>=1.20 <2", "boto3<2,>=1.20"),
+        ("numpy==1.*", "numpy==1.*"),
+        ("numpy~=1", "numpy~=1.0"),
         (".", "file:."),
+        ("-e . --no-build-isolation", "file:."),
         ("-e .[b,a]", "file:.[a,b]"),
         ("-e lib", "file:lib"),
         ('--editable="./my lib"', "file:my%20lib"),
@@ -96,6 +102,26 @@ def test_options(read):
     assert found.notices == ("work/requirements.txt:8: ignored --trusted-host",)
 
 
+def test_options_after_a_package_or_cut_short(read):
+    found = read({
+        "r.txt": "torch -i https://example.org/gpu\nscatter -f https://example.org/a.html\n"
+        "six --no-deps\n--extra-index https://example.org/lab"
+    })  # fmt: skip
+    assert found.spec.dump() == {
+        "name": "r",
+        "pip": ["scatter", "six", "torch"],
+        "package_indexes": {"torch": "https://example.org/gpu"},
+        "find_links": ["https://example.org/a.html"],
+        "extra_index_urls": ["https://example.org/lab"],
+    }
+    assert found.notices == ("work/r.txt:3: ignored --no-deps after a package, as pip does",)
+
+
+def test_the_table_that_pip_list_prints(read, tmp_path):
+    text = f"Package Version Location\n------- ------- ---\nsix  1.17.0\nmine 1 {tmp_path}/work"
+    assert read({"list.txt": text, "setup.py": ""}).spec.pip == ("mine @ file:.", "six==1.17.0")
+
+
 def test_lines_that_no_index_could_satisfy_are_understood(read):
     found = read({"requirements.txt": "Python==3.10\npkg_resources==0.0.0\nsix"})
     assert (found.spec.python, found.spec.pip, len(found.notices)) == ("3.10", ("six",), 2)
@@ -122,8 +148,7 @@ def test_a_freeze_from_inside_conda_lists_every_bad_line(refusal):
         ("numpy 2.1", "write numpy==2.1"),
         ("numpy scipy", "each package on a line of its own"),
         ("pip install numpy", "leave out the command"),
-        ("torch --index-url https://example.org", "put it on a line of its own"),
-        ("--extra-index https://example.org", "did you mean '--extra-index-url'?"),
+        ("--extra-indx-url https://example.org", "did you mean '--extra-index-url'?"),
         ("-r", "needs a value"),
         ("-r gone.txt", "gone.txt does not exist"),
         ("-r https://example.org/r.txt", "download it"),

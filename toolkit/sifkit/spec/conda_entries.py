@@ -31,6 +31,12 @@ PACKAGE_URL = re.compile(
     r"(?:#(?:md5:)?(?P<md5>[0-9a-f]{32})|#(?:sha256:)?(?P<sha256>[0-9a-f]{64}))?",
     re.IGNORECASE,
 )
+TOLERATED_MISTAKES = {
+    r"#.*|,$": "",  # A comment with no space before it, or a comma at the end.
+    r"\[[\w, -]+\]": "",  # pip's extras.
+    r"^([\w-]+):(?=\w)": r"\1::",  # One colon after the channel.
+    r"([<>=][\w.*]++)(?=[<>]|!=)": r"\1,",  # No comma between two limits.
+}
 PYTHON_FILE = re.compile(r"/python-(\d[\w.]*)-[^-/]+$")
 NAMES_PYTHON = re.compile(r"(\S+::)?python(_abi)?(?![\w.-])")
 
@@ -40,6 +46,7 @@ class CondaEntry:
     text: Text
     name: str
     build: str
+    normal_form: str
 
 
 def add_conda(draft: SpecDraft, text: Text) -> CondaEntry | None:
@@ -50,6 +57,8 @@ def add_conda(draft: SpecDraft, text: Text) -> CondaEntry | None:
         add_explicit(draft, text)
         return None
     spec = _remove_extra_spaces(text)
+    if not MATCH_SPEC.fullmatch(spec):
+        spec = _as_conda_reads_it(draft, Text(spec, text.at))
     found = MATCH_SPEC.fullmatch(spec)
     if not found or not re.match(r"[^A-Za-z]|$", found["versions"] or ""):
         raise text.at.error(f"'{text}' is not a conda package; {_advice(text)}")
@@ -60,10 +69,20 @@ def add_conda(draft: SpecDraft, text: Text) -> CondaEntry | None:
         channel = ""
     if name == "python" and found["versions"]:
         set_python(draft, Text(found["versions"], text.at))
+    normal_form = (f"{channel}::" if channel else "") + name + spec[found.end("name") :]
     if name != "python" or channel or build or found["brackets"]:
-        prefix = f"{channel}::" if channel else ""
-        draft.add_package("conda", prefix + name + spec[found.end("name") :], text.at)
-    return CondaEntry(text, name, build)
+        draft.add_package("conda", normal_form, text.at)
+    return CondaEntry(text, name, build, normal_form)
+
+
+def _as_conda_reads_it(draft: SpecDraft, spec: Text) -> str:
+    """Correct the mistakes that conda lets pass."""
+    corrected: str = spec
+    for mistake, correction in TOLERATED_MISTAKES.items():
+        corrected = re.sub(mistake, correction, corrected)
+    if MATCH_SPEC.fullmatch(corrected):
+        draft.notice(spec.at, f"read '{spec}' as '{corrected}'")
+    return corrected
 
 
 def _remove_extra_spaces(text: str) -> str:
@@ -71,7 +90,7 @@ def _remove_extra_spaces(text: str) -> str:
 
 
 def _advice(text: str) -> str:
-    if re.match(r"-[a-z-]|git\+|\.", text) or re.search(r"[;@]|\[[\w,]+\]", text):
+    if re.match(r"-[a-z-]|git\+|\.", text) or re.search(r"[;@]", text):
         return "it looks like a pip requirement, so move it to the `pip:` list"
     if re.search(r"(^|\s)-\s*\w", text):
         return "start each entry with '- ', indented like the others"
@@ -147,6 +166,9 @@ def add_channel(draft: SpecDraft, text: Text) -> None:
             f"{DEFAULT_CHANNEL} is used in place of '{channel}', whose licence may require "
             "payment; to use it anyway, list it by its full URL",
         )
+    elif channel.lower() == "anaconda":
+        draft.notice(text.at, "the licence of 'anaconda' may require payment, as for 'defaults'")
+        draft.add("channels", "anaconda")
     elif channel.startswith((".", "/", "~")):
         draft.add("channels", existing_path(channel).resolve().as_uri())
     elif "://" in channel:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from sifkit.core.errors import FormatError, did_you_mean
 from sifkit.formats.text import SourceLocation, Text, TextFile
 from sifkit.spec import limits
-from sifkit.spec.model import Requirements, check_variable_name
+from sifkit.spec.model import ImageSpec, Requirements, check_variable_name
 
 UNORDERED = (
     "conda",
@@ -44,6 +44,8 @@ class SharedState:
 
     folder: Path
     read_included: Callable[["SpecDraft", Text, SelectedExtras], None]  # For any format.
+    read_image: Callable[[Path], ImageSpec | None]
+    image: Path | None = None
     errors: list[FormatError] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)
@@ -79,6 +81,11 @@ class SpecDraft:
             self.put("hashes", project, sorted(merged))
 
     def set_variable(self, name: Text, value: str) -> None:
+        if len(f"{name}={value}".encode(errors="replace")) >= limits.VARIABLE_BYTES:
+            raise name.at.error(
+                f"{name} is longer than Linux's limit of {limits.VARIABLE_BYTES >> 10} KiB",
+                hint="put its value in a file, and copy that into the image with `files`",
+            )
         try:
             self.put("variables", check_variable_name(name), value)
         except ValueError as error:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from sifkit.formats.text import TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft
 from sifkit.spec.readers import (
-    conda_list,
     conda_lock,
     environment_yml,
+    package_lists,
     pdm_lock,
     pipfile,
     pixi_lock,
@@ -30,14 +30,11 @@ from sifkit.spec.readers import (
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of file. It has either a function `read`, or a `hint` on how to convert it."""
-
     name: str
-    read: Callable[[SpecDraft, TextFile, SelectedExtras], None] | None = None
+    read: Callable[[SpecDraft, TextFile, SelectedExtras], None]
     file_name: str | None = None  # A pattern for the whole name, in lower case.
     lines: tuple[str, ...] = ()  # Patterns that must each match the start of some line.
     choices: tuple[str, ...] = ()  # The fields of `SelectedExtras` that `read` follows.
-    hint: str | None = None
 
 
 EXTRAS_AND_GROUPS = ("extras", "groups")
@@ -45,7 +42,7 @@ PACKAGE_TABLE = r"\[\[package\]\]"
 
 # A file has the first format that matches its name, or else the first that matches its lines.
 FORMATS = (
-    Format("explicit", conda_list.read_explicit, lines=(r"(?i:@EXPLICIT)\s",)),
+    Format("explicit", package_lists.read_explicit, lines=(r"(?i:@EXPLICIT)\s",)),
     Format(
         "conda-lock",
         conda_lock.read,
@@ -110,16 +107,8 @@ FORMATS = (
         choices=("groups",),
     ),
     Format("Pipfile", pipfile.read, lines=(r"\[packages\]",), choices=("groups",)),
-    Format(
-        "pip list table",
-        lines=(r"Package +Version\b", "-+ +-+"),
-        hint="run: pip list --format=freeze > requirements.txt",
-    ),
-    Format(
-        "conda list table",
-        lines=("# packages in environment at ",),
-        hint="run: conda list --explicit --md5 > explicit.txt",
-    ),
+    Format("pip list", package_lists.read_pip_table, lines=(r"Package +Version\b", "-+ +-+")),
+    Format("conda list", package_lists.read_conda_table, lines=("# packages in environment at ",)),
     Format("environment", environment_yml.read, lines=(r"""(\{.*)?["']?dependencies["']? *:""",)),
     Format(
         "sifkit",
@@ -129,9 +118,14 @@ FORMATS = (
         choices=(*EXTRAS_AND_GROUPS, "environment"),
     ),
     Format(
-        "conda list",
-        conda_list.read_export,
+        "conda export",
+        package_lists.read_export,
         lines=(r"# \$ conda create --name|[\w.-]++=[\w.!+]++=\w++\s",),
+    ),
+    Format(
+        "conda export without builds",
+        package_lists.read_export,
+        lines=("# platform: ", r"[\w.-]++ *+= *+[\w*]"),
     ),
     Format(
         "setuptools",

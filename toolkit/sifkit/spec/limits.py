@@ -8,6 +8,8 @@ from sifkit.formats.text import SourceLocation
 RECORD_BYTES = 256 << 20  # conda lists every file of an installed package in one record.
 ENTRIES = 20_000  # Packages and options, over all included files.
 ENTRY_LENGTH = 4096
+VARIABLE_BYTES = 128 << 10  # Linux starts no program that has a longer NAME=VALUE.
+ERRORS_SHOWN = 20
 INCLUDE_DEPTH = 16
 INCLUDES_TOO_DEEP = f"includes are nested more than {INCLUDE_DEPTH} deep, which is the limit"
 

@@ -3,17 +3,17 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sifkit.core.errors import FormatError
 from sifkit.formats.text import SourceLocation, Text
-from sifkit.spec import folders, formats
+from sifkit.spec import folders, formats, limits
 from sifkit.spec.conda_entries import normalize_channels, replace_python
 from sifkit.spec.draft import SelectedExtras, SharedState, SpecDraft, existing_path, normalize
-from sifkit.spec.model import Spec, SpecFile
+from sifkit.spec.model import ImageSpec, Spec, SpecFile
 from sifkit.spec.own_project import leave_out_own_project
-from sifkit.spec.readers import installed
+from sifkit.spec.readers import hpcrun_venv, installed
 
 # These parts of a file name only tell its format, so they are not used as the image's name.
 TOOL_NAMES = ("sifkit", "pyproject", "pylock", "pixi", "uv", "venv")
@@ -27,18 +27,20 @@ def read_spec(
     environment: str | None = None,
     python: str | None = None,
     install_project: bool = True,
+    read_image: Callable[[Path], ImageSpec | None] = lambda path: None,
 ) -> SpecFile:
     """Read a spec file, a project folder or an installed environment.
 
     `extras` and `groups` add optional dependencies, and `environment` picks one of pixi's.
     `python` replaces the file's version of Python. Without `install_project`, the spec has only
-    the dependencies of the user's own project.
-    Raises one `FormatError` that lists every mistake with its file and line.
+    the dependencies of the user's own project. `read_image` opens a sifkit image, to find the
+    one under a virtualenv that hpcrun made.
+    Raises one `FormatError` that lists the mistakes, each with its file and line.
     """
     choice = SelectedExtras(
         tuple(map(normalize, extras)), tuple(map(normalize, groups)), environment
     )
-    shared = SharedState(Path(), read_included=_read_included)
+    shared = SharedState(Path(), read_included=_read_included, read_image=read_image)
     draft = SpecDraft(shared)
     path = _choose_file(draft, path)
     if path.name in ("", ".."):  # The user named an environment as "." or "..".
@@ -51,12 +53,21 @@ def read_spec(
         for part in () if install_project else (draft, *draft.sites.values()):
             leave_out_own_project(part)
     if shared.errors:
-        messages = dict.fromkeys(str(error) for error in shared.errors)
-        hints = dict.fromkeys(error.hint for error in shared.errors if error.hint)
-        raise FormatError("\n".join(messages), hint="\n".join(hints) or None)
+        raise _one_error(shared.errors)
     folder = path.parent.resolve()
     spec = _finish(draft, folder / path.name)
-    return SpecFile(spec, path, folder, shared.origins, tuple(dict.fromkeys(shared.notices)))
+    notices = tuple(dict.fromkeys(shared.notices))
+    return SpecFile(spec, path, folder, shared.origins, notices, shared.image)
+
+
+def _one_error(errors: list[FormatError]) -> FormatError:
+    distinct = list({str(error): error for error in errors}.values())
+    shown = distinct[: limits.ERRORS_SHOWN]
+    messages = [str(error) for error in shown]
+    if more := len(distinct) - len(shown):
+        messages.append(f"and {more:,} more")
+    hints = dict.fromkeys(error.hint for error in shown if error.hint)
+    return FormatError("\n".join(messages), hint="\n".join(hints) or None)
 
 
 def _choose_file(draft: SpecDraft, path: Path) -> Path:
@@ -79,12 +90,11 @@ def _read(draft: SpecDraft, path: Path, at: SourceLocation, choice: SelectedExtr
     draft.shared.spec_folders.append(path.parent.resolve())
     if folders.is_environment(path):
         _check_choice(choice, (), path)
-        installed.read(draft, path)
+        reader = hpcrun_venv if hpcrun_venv.is_hpcrun_venv(path) else installed
+        reader.read(draft, path)
         return
     with draft.opening(path, at) as source:
         kind = formats.format_of(source)
-        if not kind.read:
-            raise source.at.error(f"sifkit does not read the {kind.name} format", hint=kind.hint)
         _check_choice(choice, kind.choices, path)
         kind.read(draft, source, choice)
 

@@ -109,3 +109,12 @@ class SpecFile:
     folder: Path  # What the spec's paths are relative to.
     origins: Mapping[str, str] = field(default_factory=dict)  # Package entry to "file:line".
     notices: tuple[str, ...] = ()  # What the reader ignored or assumed, for the user to see.
+    image: Path | None = None  # The image that the spec adds to. A new lock keeps its versions.
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """A sifkit image's identity, and the spec that it was built from."""
+
+    identity: str
+    spec: Spec

@@ -20,6 +20,13 @@ ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 NAMED_LOCATION = re.compile(rf"({NAME})\s*+(?:\[([^\]]*)\])?\s*+@\s*+(.+)", re.ASCII)
 CONDA_BUILD_FOLDER = re.compile(r"/work(/|$)|feedstock_root|conda-bld|croot|/tmp/build/")
 LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+# Ranges that pip accepted before version 24.1.
+OLD_RANGES = {
+    r"((?:[<>]=?|~=) *+[\d.]*\d)(?:\.?\*|\+[\w.]++)": r"\1",  # >=1.7.* and >=1.7+cu111
+    r"(== *+[\d.]*\d)\*": r"\1.*",
+    r"([<>=] *+[\w.*]++) *+(?=[<>]|!=)": r"\1,",  # No comma between two limits.
+    r"~= *+(\d++)(?!\.)": r"~=\1.0",
+}
 PYTHON_MINORS = range(7, 21)
 CHOICE_TEST = re.compile(
     r'"(?P<member>[^"]*)" (?P<not>not )?in (?P<set>extras|dependency_groups)'
@@ -53,12 +60,24 @@ def parse_entry(draft: SpecDraft, text: Text) -> PipEntry:
     if named or re.search(r"[/\\]|^[.~]|^file:", head) or head.partition("[")[0].endswith(ARCHIVES):
         return _parse_path_or_url(draft, text, named)
     try:
-        found = Requirement(text)
+        found = _parse_requirement(draft, text)
         marker = str(found.marker or "")
     except (ValueError, RecursionError) as error:
         raise text.at.error(f"'{text}' is not a requirement; {_advice(text, error)}") from None
     extras = tuple(map(normalize, found.extras))
     return PipEntry(normalize(found.name), extras, str(found.specifier), marker=marker)
+
+
+def _parse_requirement(draft: SpecDraft, text: Text) -> Requirement:
+    try:
+        return Requirement(text)
+    except ValueError:
+        corrected, semicolon, marker = text.partition(";")
+        for mistake, correction in OLD_RANGES.items():
+            corrected = re.sub(mistake, correction, corrected)
+        found = Requirement(corrected + semicolon + marker)
+        draft.notice(text.at, f"read '{text}' as '{found}'")
+        return found
 
 
 def _advice(text: str, error: Exception) -> str:

@@ -4,22 +4,17 @@ import difflib
 import re
 from typing import Any
 
-from sifkit.formats.text import Text, TextFile, expect
+from sifkit.formats.text import SourceLocation, Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
-from sifkit.spec.conda_entries import PLATFORM, CondaEntry, add_channel, add_conda
+from sifkit.spec.conda_entries import CondaEntry, add_channel, add_conda
 from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known
+from sifkit.spec.other_platforms import adapt_to_linux, exported_on
 from sifkit.spec.readers import requirements_txt
 
 KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}
-ONLY_ON = {
-    "Windows": r"vc|vc14_runtime|vs20\d\d_runtime|ucrt|(py)?winpty|m2w?(64)?-.+|.+_win-64",
-    "macOS": r"python\.app|pyobjc-.+|.+_osx-(arm)?64",
-    "another processor": r"ld_impl_linux-(aarch64|ppc64le)",
-}
-PREFIXES = {"Windows": r"[A-Za-z]:[\\/]", "macOS": r"/Users/|/opt/homebrew/"}
 EMPTY_PIP = "'pip:' is empty, so conda supplies what follows; indent the entries that are for pip"
-PORTABLE_BUILD = re.compile(r"(pyh[0-9a-f]{7}_|py_)?\d*|.*\*.*")  # Empty, noarch or a pattern.
+COMMENT_SELECTOR = re.compile(r"#\s*+\[(?:win|osx|not (?:linux|unix))[^\]\n]*+\]")
 
 
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
@@ -43,7 +38,18 @@ def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
                     _ignore_key(draft, key, document)
     if "dependencies" not in document and not draft.shared.errors:
         raise source.at.error("has no 'dependencies'", hint="list the packages under that key")
-    _refuse_other_platform(draft, packages, prefix)
+    if system := exported_on(packages, prefix):
+        adapt_to_linux(draft, packages, system, source.at)
+    _note_comment_selectors(draft, source)
+
+
+def _note_comment_selectors(draft: SpecDraft, source: TextFile) -> None:
+    for number, line in enumerate(source.text.split("\n"), 1):
+        if line.lstrip().startswith("-") and (selector := COMMENT_SELECTOR.search(line)):
+            draft.notice(
+                SourceLocation(source.path, number),
+                f"'{selector[0]}' is only a comment to conda, so this line counts on Linux too",
+            )
 
 
 def _ignore_key(draft: SpecDraft, key: Text, document: dict[Text, Any]) -> None:
@@ -72,8 +78,10 @@ def _read_dependencies(draft: SpecDraft, value: object, key: Text) -> list[Conda
                     draft.add_package("conda", "pip", section.at)  # As conda does.
                 elif isinstance(content, Text) and section not in SELECTORS:
                     raise section.at.error(f"write {section}={content}, without the colon")
-                else:
+                elif re.match("pip|pypi|sel", section.lower()):  # A typing mistake, most likely.
                     check_known("section", section, ["pip", *SELECTORS], section.at)
+                else:
+                    draft.notice(section.at, f"ignored '{section}', as conda does")
     return [package for package in packages if package]
 
 
@@ -81,30 +89,3 @@ def read_variables(draft: SpecDraft, value: object, key: Text) -> None:
     for name, text in expect(value, dict, key).items():
         with draft.entry(name.at):
             draft.set_variable(name, scalar(text, name))
-
-
-def _refuse_other_platform(draft: SpecDraft, packages: list[CondaEntry], prefix: str) -> None:
-    """If the file was exported on another platform, report each pin that cannot work on Linux."""
-    if any(package.name == f"ld_impl_{PLATFORM}" for package in packages):
-        return
-    native = {
-        package.name: system
-        for package in packages
-        for system, names in ONLY_ON.items()
-        if re.fullmatch(names, package.name)
-    }
-    systems = list(native.values())
-    systems += [system for system, start in PREFIXES.items() if re.match(start, prefix)]
-    # Linux has libcxx too, but for an export from Linux we have already returned above.
-    if any(package.name == "libcxx" and package.build for package in packages):
-        systems.append("macOS")
-    hint = "on the machine that has the environment, run: conda env export --from-history"
-    for package in packages if systems else ():
-        if package.name in native:
-            problem = f"exists only for {native[package.name]}; remove it"
-        elif not PORTABLE_BUILD.fullmatch(package.build):
-            portable = package.text.removesuffix(package.build).rstrip("= ")
-            problem = f"pins a build for {systems[0]}; write {portable}"
-        else:
-            continue
-        draft.shared.errors.append(package.text.at.error(f"'{package.text}' {problem}", hint=hint))

@@ -9,7 +9,7 @@ from functools import partial
 from sifkit.formats.text import Text, TextFile
 from sifkit.spec.conda_entries import set_python
 from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known, existing_path, normalize
-from sifkit.spec.pip_entries import add_entry, holds_on_linux, local_path, parse_entry
+from sifkit.spec.pip_entries import PipEntry, add_entry, holds_on_linux, local_path, parse_entry
 from sifkit.spec.variables import expand_variables
 
 SHORT = {
@@ -21,8 +21,13 @@ SHORT = {
 }
 SWITCHES = {"--pre": "pre", "--no-index": "no_index", "--no-deps": "no_deps"}
 NO_EFFECT = ("--require-hashes", "--prefer-binary", "--no-cache-dir", "--upgrade", "-U")
-IGNORED = ("--trusted-host", "--use-feature")
+IGNORED = ("--trusted-host", "--use-feature", "--use-deprecated")
+IGNORED_SWITCHES = ("--no-build-isolation", "--no-use-pep517", "--user")
+WITHOUT_VALUE = (*SWITCHES, *NO_EFFECT, *IGNORED_SWITCHES)
 WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--only-binary")
+OPTIONS = (*WITH_VALUE, *WITHOUT_VALUE, "--hash")
+# `pip freeze` lists these without a marker.
+NOT_FOR_LINUX = re.compile(r"py(pi)?win32|pywinpty|windows-curses|pyobjc(-.+)?|tensorflow-metal")
 LEGACY_DEFAULT_INDEX = re.compile(r"https?://pypi\.python\.")  # Older Pipfiles all name it.
 
 
@@ -37,11 +42,13 @@ def read_line(draft: SpecDraft, line: Text, *, constraint: bool = False) -> None
     requirement, options = Text(line[:split].strip(), line.at), Text(line[split:], line.at)
     if requirement:
         _read_requirement(draft, requirement, options, constraint)
-    elif editable := re.fullmatch(r"(?:-e|--editable=?)\s*+(.+)", options):
-        location = editable[1].strip("\"'")
+    elif editable := re.fullmatch(r"(?:-e|--editable=?)\s*+(.+?)(\s--[a-z].*)?", options):
+        location = editable[1].strip().strip("\"'")
         if re.fullmatch(r"\w[\w.-]*(\[.*\])?", location):  # After -e, a bare word is a folder.
             location = f"./{location}"
-        add_entry(draft, parse_entry(draft, Text(location, line.at)), line.at, editable=True)
+        entry = parse_entry(draft, Text(location, line.at))
+        _apply_package_options(draft, entry, Text(editable[2] or "", line.at))
+        add_entry(draft, entry, line.at, editable=True)
     else:
         for option, value in _options(options):
             apply_option(draft, option, value)
@@ -49,10 +56,7 @@ def read_line(draft: SpecDraft, line: Text, *, constraint: bool = False) -> None
 
 def _read_requirement(draft: SpecDraft, text: Text, options: Text, constraint: bool) -> None:
     entry = parse_entry(draft, text)
-    digests = [_digest(option, value) for option, value in _options(options)]
-    if digests and not entry.name:
-        raise text.at.error(f"a hash needs the package's name; write NAME @ {text}")
-    draft.add_hashes(entry.name, digests)
+    _apply_package_options(draft, entry, options)
     if constraint:
         draft.add_package("constraints", str(entry), text.at)
     elif entry.name == "python" and entry.versions:
@@ -61,14 +65,25 @@ def _read_requirement(draft: SpecDraft, text: Text, options: Text, constraint: b
             draft.notice(text.at, f"using '{text}' as the version of Python")
     elif str(entry) == "pkg-resources==0.0.0":
         draft.notice(text.at, f"left out '{text}', which Debian's pip lists but no index has")
+    elif NOT_FOR_LINUX.fullmatch(entry.name) and not (entry.marker or entry.url):
+        draft.notice(text.at, f"left out '{text}', which exists only for Windows or macOS")
     else:
         add_entry(draft, entry, text.at)
 
 
-def _digest(option: str, value: Text) -> str:
-    if option != "--hash":
-        raise value.at.error(f"pip ignores {option} after a package; put it on a line of its own")
-    return sha256(value)
+def _apply_package_options(draft: SpecDraft, entry: PipEntry, options: Text) -> None:
+    """Of the options after a package, pip reads only --hash. We follow those that we can."""
+    for option, value in _options(options):
+        if option in ("--hash", "--index-url") and not entry.name:
+            raise value.at.error(f"{option} needs the package's name; write NAME @ {entry}")
+        if option == "--hash":
+            draft.add_hashes(entry.name, [sha256(value)])
+        elif option == "--index-url":
+            draft.put("package_indexes", entry.name, index_url(value))
+        elif option in SWITCHES:
+            draft.notice(value.at, f"ignored {option} after a package, as pip does")
+        else:
+            apply_option(draft, option, value)
 
 
 def sha256(value: Text) -> str:
@@ -94,8 +109,11 @@ def _options(text: Text) -> Iterator[tuple[str, Text]]:
             )
         if option in ("--config-settings", "-C", "--global-option", "--install-option"):
             raise text.at.error(f"{option} is not supported; build a wheel and list that instead")
-        check_known("option", option, (*WITH_VALUE, *SWITCHES, *NO_EFFECT, "--hash"), text.at)
-        if option not in (*SWITCHES, *NO_EFFECT) and not (value := value or next(words, "")):
+        # pip takes any start of an option's name, if no other option starts in the same way.
+        matches = [known for known in OPTIONS if known.startswith(option)]
+        option = matches[0] if len(matches) == 1 else option
+        check_known("option", option, OPTIONS, text.at)
+        if option not in WITHOUT_VALUE and not (value := value or next(words, "")):
             raise text.at.error(f"{option} needs a value")
         yield option, Text(value, text.at)
 
@@ -128,7 +146,7 @@ def apply_option(draft: SpecDraft, option: str, value: Text) -> None:
             raise value.at.error(f"{option} is out of place; is a backslash or line break missing?")
         case _ if option in SWITCHES:
             draft.values[SWITCHES[option]] = True
-        case _ if option in IGNORED:
+        case _ if option in (*IGNORED, *IGNORED_SWITCHES):
             draft.notice(value.at, f"ignored {option}")
 
 

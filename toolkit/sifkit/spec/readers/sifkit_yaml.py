@@ -1,11 +1,13 @@
 """sifkit.yaml. It accepts every field of a `Spec`, so the spec in a lock can be read back."""
 
+import difflib
 import os
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sifkit.core.errors import did_you_mean
 from sifkit.core.model import require_version
 from sifkit.formats.text import Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
@@ -21,6 +23,8 @@ FROM_KEYS = ("from", "extras", "groups", "environment")
 SITE_KEYS = (*FROM_KEYS, *Requirements.model_fields)
 TOP_KEYS = ("version", "name", "sites", *SITE_KEYS)
 OTHER_TOOLS_KEYS = {"dependencies": "conda", "packages": "pip", "env": "variables", "copy": "files"}
+SYSTEM_KEYS = ("apt", "apt-get", "apk", "dnf", "yum", "system", "run", "post", "commands")
+USUAL_KEYS = ("from", "python", "channels", "conda", "pip", "base", "files", "variables", "tests")
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 SWITCHES = [
     key
@@ -71,15 +75,25 @@ def _read_table(
     inherited = draft.values.pop("python", None)
     for key, value in table.items():
         with draft.entry(key.at):
-            if key in OTHER_TOOLS_KEYS:
-                raise key.at.error(f"unknown key '{key}'; did you mean '{OTHER_TOOLS_KEYS[key]}'?")
-            check_known("key", key, known, key.at)
+            if key not in known:
+                raise key.at.error(f"unknown key '{key}'; {_advice(key, known)}")
             if key in FROM_KEYS and "from" not in keys:
                 raise key.at.error(f"'{key}' chooses from another file; name that file in 'from'")
             if value is not None:
                 _read_key(draft, key, value)
     if inherited:
         draft.values.setdefault("python", inherited)
+
+
+def _advice(key: str, known: tuple[str, ...]) -> str:
+    if key in SYSTEM_KEYS:
+        return (
+            "list programs and libraries under `conda`, which has most of them; "
+            "or install them in a Dockerfile, and name that as `base`"
+        )
+    if key in OTHER_TOOLS_KEYS:
+        return f"did you mean '{OTHER_TOOLS_KEYS[key]}'?"
+    return did_you_mean(key, difflib.get_close_matches(key.lower(), known) or USUAL_KEYS)
 
 
 def _choose(table: dict[Text, Any], choice: SelectedExtras) -> SelectedExtras:
