@@ -19,11 +19,12 @@ jobs:
       fail-fast: false
       matrix:
         site: [lumi, mn5, dtu, nef, abaca]
+        # All jobs share the repository's 10 GB of cache, which GPU packages would overflow.
         example:
-          - {name: science, file: environment.yml}
-          - {name: demo, file: sifkit.yaml}
-          - {name: pytorch, file: sifkit.yaml}
-          - {name: jax, file: sifkit.yaml}
+          - {name: science, file: environment.yml, cache: 600MB}
+          - {name: demo, file: sifkit.yaml, cache: 400MB}
+          - {name: pytorch, file: sifkit.yaml, cache: "0"}
+          - {name: jax, file: sifkit.yaml, cache: "0"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -33,6 +34,7 @@ jobs:
           spec: recipes/examples/${{ matrix.example.name }}/${{ matrix.example.file }}
           site: ${{ matrix.site }}
           locked: false # The examples are resolved afresh, as a new user's would be.
+          cache-size: ${{ matrix.example.cache }}
           destination: ${{ vars.IMAGE_STORE && format('{0}/{1}', vars.IMAGE_STORE, matrix.example.name) }}
           access-key: ${{ github.ref_type == 'tag' && secrets.LUMIO_S3_ACCESS || '' }}
           secret-key: ${{ github.ref_type == 'tag' && secrets.LUMIO_S3_SECRET || '' }}

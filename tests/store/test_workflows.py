@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from sifkit import net
+from sifkit.core.cache_size import parse_size
 from sifkit.core.files import sha256_file
 from sifkit.core.version import VERSION
 from sifkit.sites import cluster_names
@@ -20,8 +21,10 @@ from tests.support.tools import ROOT, require
 ACTION_PATH = ROOT / ".github/actions/publish"
 ACTION = yaml.safe_load((ACTION_PATH / "action.yml").read_text())
 OWN_SPEC = "recipes/examples/sifkit/sifkit.yaml"
-TAG = {"github.ref_type": "tag", "github.ref_name": "v2"}
-PULL_REQUEST = {"github.ref_type": "branch", "github.ref_name": "7/merge"}
+TAG = {"github.ref_type": "tag", "github.ref_name": "v2", "github.ref": "refs/tags/v2"}
+PULL_REQUEST = {"github.ref_type": "branch", "github.ref": "refs/pull/7/merge"}
+MAIN = {"github.ref_type": "branch", "github.ref": "refs/heads/main"}
+FUNCTIONS = {"format": str.format, "hashFiles": lambda *_: "hash"}
 
 
 def test_actionlint_accepts_the_workflows_the_action_and_the_documented_example(tmp_path):
@@ -52,20 +55,29 @@ def test_the_examples_workflow_names_files_that_exist():
         assert (ROOT / "recipes/examples" / example["name"] / example["file"]).is_file()
 
 
+def test_the_examples_caches_fill_at_most_half_of_githubs_limit():
+    """A new cache lies beside the one that it replaces until GitHub removes that."""
+    workflow = yaml.safe_load((ROOT / ".github/workflows/examples.yml").read_text())
+    matrix = workflow["jobs"]["image"]["strategy"]["matrix"]
+    each_site = sum(parse_size(example["cache"]) for example in matrix["example"])
+    assert each_site * len(matrix["site"]) <= parse_size("10GB") / 2
+
+
 def test_sifkits_own_image_holds_this_version():
     assert f"dist/sifkit-{VERSION}-py3" in (ROOT / OWN_SPEC).read_text()
 
 
 def evaluate(expression, context):
     """As much of GitHub's expression language as the action's `run` steps use."""
-    python = re.sub(r"[a-z]+\.[\w.-]+", lambda name: repr(context[name[0]]), expression)
-    return eval(python.replace("&&", "and").replace("||", "or"), {})
+    python = re.sub(r"\b[a-z]+\.[\w.-]+", lambda name: repr(context[name[0]]), expression)
+    return eval(python.replace("&&", "and").replace("||", "or"), dict(FUNCTIONS))
 
 
 def run_action(temp, event, inputs, steps):
-    """Run the named steps as a self-hosted runner would, and return the summary."""
+    """Run the named steps as a runner would, and return the summary."""
     context = {f"inputs.{name}": spec.get("default") for name, spec in ACTION["inputs"].items()}
     context |= {f"inputs.{name}": value for name, value in inputs.items()} | event
+    context["github.event.repository.default_branch"] = "main"
     temp.mkdir(exist_ok=True)
     files = {f"GITHUB_{name}": temp / name for name in ("ENV", "PATH", "OUTPUT", "STEP_SUMMARY")}
     for path in files.values():
@@ -94,6 +106,40 @@ def run_action(temp, event, inputs, steps):
         for name, value in assignments("GITHUB_OUTPUT").items():
             context[f"steps.{step['id']}.outputs.{name}"] = value
     return files["GITHUB_STEP_SUMMARY"].read_text()
+
+
+@pytest.mark.parametrize(("free", "deletes"), [(19, True), (90, False)])
+def test_the_action_makes_room_only_on_a_hosted_runner_that_needs_it(
+    tmp_path, monkeypatch, free, deletes
+):
+    (log := tmp_path / "sudo.log").touch()
+    for name, script in {
+        "sudo": f'echo "$@" >> {log}',
+        "df": f"echo Avail; echo ' {free}'",
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert shutil.which("sudo") == str(tmp_path / "sudo")
+    run_action(tmp_path / "runner", {"runner.environment": "self-hosted"}, {}, ("room",))
+    assert log.read_text() == ""
+    run_action(tmp_path / "runner", {"runner.environment": "github-hosted"}, {}, ("room",))
+    assert ("rm -rf /usr/local/lib/android" in log.read_text()) == deletes
+
+
+def test_only_the_default_branch_saves_a_cache_and_only_saved_files_count(tmp_path, monkeypatch):
+    runner, inputs = tmp_path / "runner", {"spec": "a.yml", "site": "lumi", "cache-size": "1500B"}
+    monkeypatch.setenv("SIFKIT_CACHE_DIR", str(cache := runner / "sifkit-cache"))
+    for age, area in enumerate(["resolvers/uv", "resolvers/conda", "downloads", "segments"]):
+        (cache / area).mkdir(parents=True)
+        (path := cache / area / ("a" * 64)).write_bytes(bytes(1000))
+        os.utime(path, (1000 - age, 1000 - age))
+    for event, change in (PULL_REQUEST, {}), (TAG, {}), (MAIN, {"cache-size": "0"}):
+        run_action(runner, event, inputs | change, ("trim",))
+        assert (runner / "OUTPUT").read_text() == ""
+    run_action(runner, MAIN, inputs, ("trim",))
+    assert (runner / "OUTPUT").read_text() == "key=sifkit-lumi-a.yml-hash\n"
+    assert [path.parent.name for path in cache.rglob("a" * 64)] == ["segments"]
 
 
 @pytest.fixture
@@ -148,11 +194,29 @@ def test_the_action_builds_on_a_pull_request_and_publishes_on_a_tag(builder, pro
         run_action(tmp_path / "runner", TAG, project, ("build", "push"))
 
 
+def test_the_action_writes_a_lock_that_outlives_edits_to_local_files(
+    apptainer, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HPCRUN_RUNTIME", str(apptainer))
+    monkeypatch.chdir(tmp_path)
+    check = "python -c \"assert open('/notes').read() == 'edited'\""
+    spec = {"python": "3.12", "files": {"notes": "/notes"}, "tests": [check]}
+    Path("sifkit.yaml").write_text(yaml.safe_dump(spec))
+    Path("notes").write_text("first")
+    inputs = {"spec": "sifkit.yaml", "site": "lumi", "write-lock": "true"}
+    summary = run_action(tmp_path / "runner", MAIN, inputs, ("lock",))
+    assert "commit it as sifkit.lumi.lock" in summary
+    assert "path=sifkit.lumi.lock\n" in (tmp_path / "runner/OUTPUT").read_text()
+
+    Path("notes").write_text("edited")
+    run_action(tmp_path / "runner", MAIN, inputs | {"write-lock": "false"}, ("lock", "build"))
+
+
 @pytest.mark.large
 def test_the_action_installs_all_that_it_needs(project, tmp_path, monkeypatch):
     monkeypatch.delenv("HPCRUN_RUNTIME")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    summary = run_action(tmp_path / "runner", TAG, project, ("install", "build", "trim", "push"))
+    summary = run_action(tmp_path / "runner", TAG, project, ("install", "build", "push"))
     assert follow_the_summary(summary) == "/opt/env\n"
 
 

@@ -28,27 +28,38 @@ inputs:
     description: Let anyone read the image.
     default: "false"
   locked:
-    description: Fail if the lock is missing or stale, rather than resolve anew.
+    description: >-
+      Fail if the lock is missing or out of date. Edits to the project's own source are allowed.
     default: "true"
+  write-lock:
+    description: Write or update the lock before the build, and attach it to the run.
+    default: "false"
   cache-size:
-    description: How much of the cache to keep for the next run.
+    description: How much of the cache to keep for the next run. 0 turns caching off.
     default: 5GB
 
 outputs:
   image:
     description: The path of the image, for later steps.
     value: ${{ steps.build.outputs.image }}
+  lock:
+    description: The path of the lock, if write-lock is true.
+    value: ${{ steps.lock.outputs.path }}
 
 # Inputs reach the shell as variables, never as text of the script.
 runs:
   using: composite
   steps:
     - name: Make room for a GPU image, and let the runtime use namespaces
+      id: room
       if: runner.environment == 'github-hosted'
       shell: bash
       run: |
-        sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift \
-          /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+        # Deleting takes minutes, and some runners have enough space without it.
+        if (( $(df --block-size=1GB --output=avail "$RUNNER_TEMP" | tail -n 1) < 60 )); then
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift \
+            /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+        fi
         sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
 
     - name: Install the sifkit that this action came with
@@ -63,8 +74,10 @@ runs:
         echo "SIFKIT_CACHE_DIR=$RUNNER_TEMP/sifkit-cache" >> "$GITHUB_ENV"
         "$RUNNER_TEMP/sifkit-bin/sifkit" runtime install
 
-    - name: Keep packed packages between runs
-      uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+    - name: Restore packed packages
+      id: restore
+      if: inputs.cache-size != '0'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: |
           ${{ runner.temp }}/sifkit-cache/segments
@@ -74,27 +87,64 @@ runs:
           sifkit-${{ inputs.site }}-${{ inputs.spec }}-
           sifkit-${{ inputs.site }}-
 
+    - name: Write the lock
+      id: lock
+      if: inputs.write-lock == 'true'
+      shell: bash
+      env:
+        SPEC: ${{ inputs.spec }}
+        SITE: ${{ inputs.site }}
+      run: |
+        lock=$(sifkit lock --site "$SITE" -- "$SPEC")
+        echo "path=$lock" >> "$GITHUB_OUTPUT"
+        # Specs in two folders may have the same name, but two artifacts may not.
+        echo "artifact=${lock##*/}-$(sha256sum <<< "$lock" | cut -c 1-8)" >> "$GITHUB_OUTPUT"
+        printf 'Download the lock from the artifacts of this run, and commit it as %s\n\n' "$lock" >> "$GITHUB_STEP_SUMMARY"
+
+    - name: Attach the lock to the run
+      if: inputs.write-lock == 'true'
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.lock.outputs.artifact }}
+        path: ${{ steps.lock.outputs.path }}
+        include-hidden-files: true
+        overwrite: true
+
     - name: Build, check fit and run smoke tests
       id: build
       shell: bash
       env:
         SPEC: ${{ inputs.spec }}
         SITE: ${{ inputs.site }}
-        LOCKED: ${{ inputs.locked != 'false' && '--locked' || '' }}
+        LOCKED: ${{ inputs.locked != 'false' && 'true' || '' }}
       run: |
         image=$RUNNER_TEMP/image.sif
-        built=$(sifkit build --site "$SITE" -o "$image" --require-tests ${LOCKED:+"$LOCKED"} -- "$SPEC")
+        built=$(sifkit build --site "$SITE" -o "$image" --require-tests ${LOCKED:+--locked --refresh-local} -- "$SPEC")
         echo "image=$image" >> "$GITHUB_OUTPUT"
         printf '### %s for %s\n\nSHA-256 %s\n' "$SPEC" "$SITE" "${built%% *}" >> "$GITHUB_STEP_SUMMARY"
 
+    # Every run can read the default branch's cache. Other caches would only push it out.
     - name: Trim the cache
       id: trim
+      if: inputs.cache-size != '0' && github.ref == format('refs/heads/{0}', github.event.repository.default_branch)
       shell: bash
       env:
         CACHE_SIZE: ${{ inputs.cache-size }}
+        # The lock may have changed since the cache was restored.
+        KEY: sifkit-${{ inputs.site }}-${{ inputs.spec }}-${{ hashFiles(inputs.spec, format('**/*.{0}.lock', inputs.site)) }}
       run: |
-        rm -rf "$RUNNER_TEMP"/sifkit-cache/{downloads,conda,uv}  # Not kept, so they must not count.
+        rm -rf "$RUNNER_TEMP"/sifkit-cache/{downloads,resolvers}  # Not saved, so they must not count.
         sifkit cache prune --max-size "$CACHE_SIZE"
+        echo "key=$KEY" >> "$GITHUB_OUTPUT"
+
+    - name: Save packed packages
+      if: steps.trim.outputs.key && steps.trim.outputs.key != steps.restore.outputs.cache-matched-key
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: |
+          ${{ runner.temp }}/sifkit-cache/segments
+          ${{ runner.temp }}/sifkit-cache/memos
+        key: ${{ steps.trim.outputs.key }}
 
     # The only step that is given the keys. A pull request's ref is never a tag.
     - name: Push
