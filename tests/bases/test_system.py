@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from sifkit import bases
 from sifkit.bases.system import SystemPackage, SystemPackages
+from sifkit.bases.python import which
 from tests.bases.making import merge, refused
 from tests.support.commands import run
 from tests.support.rootfs import folder, layer, program, symlink, system_layer
@@ -39,7 +40,7 @@ def survey(entries, **variables):
 def test_a_real_glibc():
     found = bases.read_contents(merge(system_layer()), {})
     assert f"glibc {found.glibc}\n" == run("getconf", "GNU_LIBC_VERSION").stdout
-    assert (found.python, found.distributions, found.has_compiler) == (None, (), False)
+    assert (found.python, found.distributions) == (None, ())
 
 
 @pytest.mark.parametrize(
@@ -57,8 +58,9 @@ def test_unusable_bases(name, why):
 
 def test_a_compiler_must_be_on_the_path():
     entries = LIBC | {"opt/gcc/bin/gcc": program(b""), "usr/bin/cc": symlink("gone")}
-    assert not survey(entries).has_compiler
-    assert survey(entries, PATH="/opt/gcc/bin").has_compiler
+    files = survey(entries).files
+    assert not any(which(files, name, {}) for name in ("cc", "gcc"))
+    assert which(files, "gcc", {"PATH": "/opt/gcc/bin"})
 
 
 def test_debians_python():

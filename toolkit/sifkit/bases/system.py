@@ -11,7 +11,6 @@ from sifkit.bases.python import (
     find_distributions,
     find_python,
     read_text,
-    which,
 )
 from sifkit.core.errors import SifkitError
 from sifkit.formats.squashfs import FileSystem
@@ -49,10 +48,6 @@ class BaseContents:
     files: FileSystem
     variables: Mapping[str, str]
     glibc: str
-
-    @cached_property
-    def has_compiler(self) -> bool:
-        return any(which(self.files, name, self.variables) for name in ("cc", "gcc"))
 
     @cached_property
     def python(self) -> BasePython | None:
