@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sifkit import bases
-from sifkit.bases.system import SystemPackage, SystemPackages
 from sifkit.bases.python import which
+from sifkit.bases.system import SystemPackage, SystemPackages
 from tests.bases.making import merge, refused
 from tests.support.commands import run
 from tests.support.rootfs import folder, layer, program, symlink, system_layer
