@@ -55,10 +55,12 @@ def build_image(
     ):
         parts = list(Parts(lock, context))
         # Fail before the slow work if there is no room even for a low estimate of the image.
-        require_free_space(output.parent, sum(part.size for part in parts) * 3 // 4, "the image")
+        estimate = sum(part.size for part in parts) * 3 // 4
+        estimate += bases.space_for_image(lock.base, output.parent, context)
+        require_free_space(output.parent, estimate, "the image")
         tree, writer, warnings = assemble(lock, parts, context)
-        require_free_space(output.parent, writer.size, "the image")
-        sha256 = writer.write(file)
+        move = bases.layers_to_move(lock.base, tree.segments, writer.size, output.parent, context)
+        sha256 = writer.write(file, move)  # After this, the tree's files cannot be read.
         warnings += _check_fit(file, output, lock, allow_unfit)
         for warning in warnings:
             progress.warn(warning)

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import BinaryIO
 
 from sifkit.core import progress
@@ -39,21 +40,26 @@ class ImageWriter:
         self._head = sif.front_matter(self.index.sif_objects(len(index))) + superblock
         self._tail = b"".join([tables, *documents.values(), index])
 
-    def write(self, file: BinaryIO) -> str:
-        """Write the image and return its SHA-256, which another thread computes meanwhile."""
+    def write(self, file: BinaryIO, move: Collection[Path] = ()) -> str:
+        """Write the image and return its SHA-256, which another thread computes meanwhile.
+
+        The segments whose paths are in `move` leave the cache, so that they need no more space.
+        """
         with ThreadPoolExecutor(1) as helper, progress.task("Linking", self.size) as advance:
             digest = helper.submit(self.sha256)
+            if move:
+                digest.result()  # It reads the segments, so it must finish while they exist.
             file.write(self._head)
             file.flush()
             position = len(self._head)
-            for segment, descriptor in self._open_segments():
-                for offset in range(0, segment.size, COPY_SIZE):
-                    size = min(COPY_SIZE, segment.size - offset)
-                    copy_range(descriptor, offset, size, file.fileno(), position)
+            for segment in self._segments:
+                for descriptor, offset in _pieces(segment, remove=segment.path in move):
+                    size, target = min(COPY_SIZE, segment.size - offset), position + offset
+                    copy_range(descriptor, offset, size, file.fileno(), target)
                     # The disk is the slowest part. This makes it start on the new pages now.
-                    os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_DONTNEED)
-                    position += size
+                    os.posix_fadvise(file.fileno(), target, size, os.POSIX_FADV_DONTNEED)
                     advance(size)
+                position += segment.size
             file.seek(position)
             file.write(self._tail)
             file.flush()
@@ -61,16 +67,12 @@ class ImageWriter:
 
     def sha256(self) -> str:
         digest = hashlib.sha256(self._head)
-        for segment, descriptor in self._open_segments():
-            for data in read_range(descriptor, 0, segment.size):
-                digest.update(data)
-        digest.update(self._tail)
-        return digest.hexdigest()
-
-    def _open_segments(self) -> Iterator[tuple[Segment, int]]:
         for segment in self._segments:
             with segment.path.open("rb", buffering=0) as file:
-                yield segment, file.fileno()
+                for data in read_range(file.fileno(), 0, segment.size):
+                    digest.update(data)
+        digest.update(self._tail)
+        return digest.hexdigest()
 
     def _add_extent(self, name: str, content: bytes | Segment) -> None:
         if isinstance(content, Segment):
@@ -79,6 +81,19 @@ class ImageWriter:
             size, sha256 = len(content), hashlib.sha256(content).hexdigest()
         self._extents.append(Extent(name=name, offset=self.size, size=size, sha256=sha256))
         self.size += size
+
+
+def _pieces(segment: Segment, *, remove: bool) -> Iterator[tuple[int, int]]:
+    """Yield the descriptor and offset of each piece to copy. `remove` frees each one afterwards."""
+    offsets = range(0, segment.size, COPY_SIZE)
+    with segment.path.open("r+b" if remove else "rb", buffering=0) as file:
+        if not remove:
+            yield from ((file.fileno(), offset) for offset in offsets)
+            return
+        segment.path.unlink()
+        for offset in reversed(offsets):  # Every file system can shorten a file at its end.
+            yield file.fileno(), offset
+            file.truncate(offset)
 
 
 def _padded(content: bytes) -> bytes:
