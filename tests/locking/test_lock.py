@@ -8,12 +8,8 @@ import sifkit as api
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile import is_lock, parse_lock, read_lock
 from sifkit.lockfile.file import render
+from tests.locking.packages import metadata, notes
 from tests.support.commands import sifkit
-
-
-def metadata(name, version, *lines):
-    text = "\n".join(["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *lines])
-    return {f"lib/python3.12/site-packages/{name}-{version}.dist-info/METADATA": text}
 
 
 def test_a_changed_spec_keeps_the_pins_that_still_fit(project):
@@ -60,9 +56,25 @@ def test_conda_gives_way_where_the_spec_lets_it(project):
     assert (project.versions("conda")["shared"], project.versions()) == ("1", {"app": "1"})
 
     project.write(conda=["shared=2"], pip=["app"])
-    message = project.lock(status=1).stderr
-    assert re.search(r"sifkit.yaml:\d+ asks for app\n  conda supplies shared 2\n", message)
-    assert "file:" not in message
+    api.lock(project.spec)
+    assert "shared" not in project.versions("conda")
+    assert project.versions() == {"app": "1", "shared": "1"}
+    assert notes(project) == ["conda's shared 2 is replaced by pip's shared 1"]
+
+    project.write(conda=["shared=2"])
+    api.lock(project.spec)
+    assert (project.versions("conda")["shared"], notes(project)) == ("2", [])
+
+
+def test_the_other_conda_packages_suit_the_version_that_pip_puts_in(project):
+    for version in ("1.0", "2.0"):
+        project.add_conda("shared", version, metadata("shared", version), depends=["python"])
+        project.add_conda("user", version, {"a": ""}, depends=[f"shared >={version}"])
+    project.index.add("shared", "1.1")
+    project.write(conda=["user"], pip=["shared==1.1"])
+    api.lock(project.spec)
+    assert (project.versions("conda")["user"], project.versions()) == ("1.0", {"shared": "1.1"})
+    assert "shared" not in project.versions("conda")
 
 
 def test_a_pin_on_one_of_pips_own_needs_replaces_condas(project):

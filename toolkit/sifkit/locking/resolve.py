@@ -13,6 +13,7 @@ from sifkit.locking.additions import choose_additions
 from sifkit.locking.options import LockOptions
 from sifkit.locking.sources import plan_sources
 from sifkit.locking.system import lock_system
+from sifkit.solver.bad_lines import reporting_all_bad_lines
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.solver.environment import SolverInputs
 from sifkit.solver.solver import Solver
@@ -47,7 +48,8 @@ def resolve(
             formatter=ConflictFormatter(spec.path, target.lineage[-1], spec.origins),
         )
         solver = Solver(inputs)
-        choice = choose_builds(solver, gpus, allow_unfit=options.allow_unfit)
+        with reporting_all_bad_lines(solver):
+            choice = choose_builds(solver, gpus, allow_unfit=options.allow_unfit)
         choice, toolchain, source_builds = plan_sources(solver, choice, gpus)
         environment = choice.environment
         additions = list(choose_additions(inputs, environment, gpus))
@@ -58,7 +60,7 @@ def resolve(
         layout=LAYOUT,
         python=environment.python,
         as_of=as_of,
-        notes=(*choice.notes, *system.notes),
+        notes=(*environment.notes, *choice.notes, *system.notes),
         warnings=(*choice.warnings, *system.warnings, *second_torch_warnings(environment)),
         preload=choice.preload,
         variables=system.variables,

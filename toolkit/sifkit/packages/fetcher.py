@@ -54,6 +54,10 @@ class PackageFetcher:
         links = (link for page in pages for link in self._links(page, name))
         return next((url for found, url in links if found == file), None)
 
+    def file_names(self, index: str, name: str) -> list[str]:
+        """The files that the index lists for a package."""
+        return [file for page in self._pages(index, name) for file, _ in self._links(page, name)]
+
     def _pages(self, index: str, name: str) -> list[str]:
         settings = self.context.settings
         if index != DEFAULT_INDEX:

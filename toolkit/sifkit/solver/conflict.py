@@ -1,33 +1,52 @@
 """Explain a resolver's failure by naming the lines of the spec that caused it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from sifkit.core.errors import SifkitError, redact
+from sifkit.core.releases import release
 
 MAX_DETAIL_LINES = 16
+MAX_DETAIL_LINES_AMONG_SEVERAL = 4
+UNKNOWN_NAME = re.compile(
+    r"No candidates were found for \S+ \*|not found in the package|no package"
+)
+MISSING = re.compile(f"{UNKNOWN_NAME.pattern}|there is no version of")
 
 
 class Conflict(SifkitError):
-    """No set of packages meets the requirements. `detail` is the resolver's own message."""
+    """No set of packages meets the requirements."""
 
-    def __init__(self, message: str, *, hint: str, detail: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        hint: str,
+        detail: str = "",  # The resolver's own message.
+        kind: str = "",  # "conda" or "pip".
+        entries: Sequence[str] = (),  # The lines of the spec that are involved.
+        parts: Sequence["Conflict"] = (),  # Set if this reports several conflicts.
+    ) -> None:
         super().__init__(message, hint=hint)
-        self.detail = detail
+        self.detail, self.kind, self.entries, self.parts = detail, kind, entries, parts
 
 
 class Unreachable(SifkitError):
     """An index did not answer."""
 
 
+def conda_name(entry: str) -> str:
+    """The package name in an entry, as it is written."""
+    return re.split(r"[^\w.-]", entry.rpartition("::")[2].strip())[0]
+
+
 def name_of(entry: str) -> str:
     """The normalised package name in a conda or pip entry."""
-    name = re.match(r"[\w.-]*", entry.rpartition("::")[2].strip())
-    return canonicalize_name(name[0] if name else "")
+    return canonicalize_name(conda_name(entry))
 
 
 def parse_requirement(entry: str) -> Requirement | None:
@@ -40,6 +59,13 @@ def parse_requirement(entry: str) -> Requirement | None:
 def mentions(text: str, name: str) -> bool:
     pattern = re.escape(name).replace(r"\-", "[-_.]")
     return bool(name and re.search(rf"(?<![\w.-]){pattern}(?![\w-])", text, re.IGNORECASE))
+
+
+def pythons_with_wheels(detail: str) -> list[str]:
+    """The Pythons for which uv says that it found wheels, newest first."""
+    tags = " ".join(re.findall(r"following Python \w+ tags?: (.*)", detail))
+    found = {f"3.{minor}" for minor in re.findall(r"\bcp3(\d+)", tags)}
+    return sorted(found, key=release, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -56,24 +82,47 @@ class ConflictFormatter:
     ) -> Conflict:
         """The message starts with the `entries` that `detail` names, and then the `facts`."""
         causes = [entry for entry in entries if mentions(detail, name_of(entry))]
-        lines = detail.strip().splitlines()
-        if len(lines) > MAX_DETAIL_LINES:
-            lines[MAX_DETAIL_LINES - 1 :] = ["..."]
         message = [
             f"the {kind} packages of {self.spec} cannot be resolved for {self.site}",
             *(f"  {line}" for line in (*map(self.where, causes), *facts)),
             "the resolver says:",
-            *(f"  {line}" for line in lines),
+            *(f"  {line}" for line in _shorten(detail, MAX_DETAIL_LINES)),
         ]
-        return Conflict("\n".join(message), hint=_advice(detail), detail=detail)
+        return Conflict(
+            "\n".join(message), hint=_advice(detail), detail=detail, kind=kind, entries=causes
+        )
+
+    def combine(self, conflicts: Sequence[Conflict]) -> Conflict:
+        conflicts = [part for conflict in conflicts for part in conflict.parts or [conflict]]
+        if len(conflicts) == 1:
+            return conflicts[0]
+        lines = [f"the packages of {self.spec} cannot be resolved for {self.site}"]
+        for conflict in conflicts:
+            lines += [f"  {self.where(entry)}" for entry in conflict.entries]
+            lines += [f"    {s}" for s in _shorten(conflict.detail, MAX_DETAIL_LINES_AMONG_SEVERAL)]
+        hints = dict.fromkeys(conflict.hint or "" for conflict in conflicts)
+        return Conflict(
+            "\n".join(lines),
+            hint="; ".join(hints),
+            kind=conflicts[0].kind,
+            entries=[entry for conflict in conflicts for entry in conflict.entries],
+            parts=conflicts,
+        )
+
+
+def _shorten(detail: str, limit: int) -> list[str]:
+    lines = list(filter(str.strip, detail.splitlines()))
+    return lines if len(lines) <= limit else [*lines[: limit - 1], "..."]
 
 
 def _advice(detail: str) -> str:
-    if re.search(r"No candidates were found for \S+ \*|not found in the package", detail):
-        return "check the spelling, and whether it belongs under conda or under pip"
     if re.search("exclude-newer|cutoff date|has no timestamp", detail):
         return (
             "the lock's date excludes newer packages, and those whose index gives no date; "
             "choose a later --as-of, or remove the date with --upgrade"
         )
+    if UNKNOWN_NAME.search(detail):
+        return "check the spelling, and whether it belongs under conda or under pip"
+    if pythons := pythons_with_wheels(detail):
+        return f"ask for Python {pythons[0]}, or loosen the pin that has no wheel"
     return "loosen or remove one of these pins, or ask for another Python"

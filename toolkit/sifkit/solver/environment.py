@@ -15,6 +15,9 @@ from sifkit.sites.gpu import Build
 from sifkit.solver.conflict import ConflictFormatter
 from sifkit.spec import Requirements
 
+# In order of preference. Most ML wheels are built for the first.
+PYTHONS = ("3.12", "3.13", "3.11", "3.10", "3.9", "3.8", "3.14", "3.7", "3.6")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SolverInputs:
@@ -50,6 +53,7 @@ class Environment:
     base: BasePin | None
     base_contents: BaseContents | None
     interpreter: tuple[CondaPin, ...] = ()  # Set only if the base's own Python is used.
+    notes: tuple[str, ...] = ()  # What the solver chose or changed, and why.
 
     def from_pypi(self, name: str) -> PypiPin | None:
         return next((pin for pin in self.pypi if pin.name == name), None)
@@ -60,6 +64,11 @@ class Environment:
         if self.base_contents and self.interpreter:
             names += [item.name for item in self.base_contents.distributions]
         return any(re.fullmatch(pattern, name) for name in names)
+
+
+def names_one_python(wanted: str | None) -> bool:
+    """True for "3.11" and "==3.11.9". False for "3" and ">=3.9"."""
+    return bool(re.fullmatch(r"(==)?\d+\.\d[^,|]*", wanted or ""))
 
 
 def has_python(pins: Iterable[CondaPin]) -> bool:

@@ -17,18 +17,14 @@ from sifkit.core.process import CommandError
 from sifkit.lockfile.pins import DEFAULT_INDEX, UNKNOWN_VERSION, PypiPin
 from sifkit.lockfile.project import source_digest
 from sifkit.packages.fetcher import PackageFetcher
-from sifkit.packages.source.advice import needs_runtime
 from sifkit.packages.source.environment import (
     BuildEnvironment,
-    BuildNeeds,
-    NoCompilerError,
-    Workspace,
 )
-from sifkit.solver.conflict import name_of
 from sifkit.solver.environment import SolverInputs
 from sifkit.solver.snapshots import Snapshots
+from sifkit.solver.source_metadata import compile_with_sources
 from sifkit.solver.uv import PipRequest, UvCompiler
-from sifkit.solver.uv_errors import explain, failed_source
+from sifkit.solver.uv_errors import explain
 
 Table = dict[str, Any]
 
@@ -50,7 +46,7 @@ class PypiResolver:
             uv = UvCompiler(self._context, Snapshots(self._context.scratch), work)
             uv.write_inputs(self._request, self._earlier, self._inputs.before)
             try:
-                packages = self._compile(uv)
+                packages = compile_with_sources(uv, self._requirements, self._make_builder)
             except CommandError as error:
                 output = uv.snapshots.restore(error.output)
                 raise explain(output, self._request, self._inputs) from None
@@ -61,27 +57,8 @@ class PypiResolver:
                 if (package["name"], package.get("version")) not in installed
                 or _is_direct(package, work)
             )
-            return tuple(pins)
-
-    def _compile(self, uv: UvCompiler) -> list[Table]:
-        """If a source fails to give its metadata, retry with the image's Python and packages."""
-        try:
-            return uv.compile()
-        except CommandError as error:
-            if not (label := failed_source(uv.snapshots.restore(error.output), self._requirements)):
-                raise
-        builder = self._make_builder()
-        entries = {name_of(entry): entry for entry in self._requirements.pip if "@" not in entry}
-
-        def compile_in(space: Workspace) -> list[Table]:
-            needed = space.needs.packages & entries.keys()
-            builder.install([entries[name] for name in needed], space)
-            return uv.compile(space)
-
-        try:
-            return builder.run(compile_in, BuildNeeds(conda=True), entries)
-        except NoCompilerError:
-            raise needs_runtime(label) from None
+            left_out = self._requirements.dependencies_only
+            return tuple(pin for pin in pins if pin.path not in left_out)
 
     def _pin(self, package: Table, uv: UvCompiler) -> PypiPin:
         name = package["name"]

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 import rattler
@@ -18,6 +19,7 @@ from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.settings import MirrorSettings
+from sifkit.solver.conflict import conda_name, name_of
 from sifkit.solver.environment import SolverInputs
 
 DEFAULT_CHANNEL = "conda-forge"
@@ -39,27 +41,82 @@ class Rattler:
         before: datetime | None = None,
     ) -> tuple[CondaPin, ...]:
         """Pins in order of name. Those in `keep` stay if they still fit."""
+        urls = self._urls(channels, specs)
+        with self._reading(urls):
+            try:
+                match_specs = [self._match_spec(spec) for spec in specs]
+                records = run_coroutine(self._solve(match_specs, glibc, list(urls), keep, before))
+            except SolverError as error:
+                detail = str(error).removeprefix("Cannot solve the request because of: ")
+                raise self._inputs.formatter.conflict(
+                    "conda", detail, _involved(specs, detail)
+                ) from None
+        origins = {redact(url): name for url, name in urls.items()}
+        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
+
+    def missing(self, specs: Sequence[str], channels: Sequence[str]) -> set[str]:
+        """The `specs` that no package matches. Those that name a channel are not checked."""
+        plain = [spec for spec in specs if "::" not in spec and not spec.startswith("__")]
+        with self._reading(urls := self._urls(channels)):
+            parsed = {spec: rattler.MatchSpec(spec, strict=False) for spec in plain}
+            names = {spec: conda_name(spec) for spec in plain}
+            records = self._records(list(urls), set(names.values()))
+        return {s for s in plain if not any(map(parsed[s].matches, records.get(names[s], ())))}
+
+    def versions(self, name: str, channels: Sequence[str]) -> list[str]:
+        """All versions of a package, oldest first."""
+        with self._reading(urls := self._urls(channels)):
+            records = self._records(list(urls), {name}).get(name, ())
+        return list(dict.fromkeys(map(str, sorted(record.version for record in records))))
+
+    def from_later_channels(
+        self, pins: Sequence[CondaPin], channels: Sequence[str]
+    ) -> list[CondaPin]:
+        """The pins whose name a channel of higher priority has too."""
+        urls, found = self._urls(channels), []
+        for count, channel in enumerate(urls.values()):
+            if count and (own := [pin for pin in pins if pin.channel == channel]):
+                with self._reading(urls):
+                    higher = self._records(list(urls)[:count], {pin.name for pin in own})
+                found += [pin for pin in own if pin.name in higher]
+        return found
+
+    def _records(
+        self, urls: Sequence[str], names: set[str]
+    ) -> dict[str, list[rattler.RepoDataRecord]]:
+        channels = [rattler.Channel(url) for url in urls]
+        found = run_coroutine(self._gateway.query(channels, SUBDIRS, names, recursive=False))
+        by_name: dict[str, list[rattler.RepoDataRecord]] = {}
+        for record in (record for records in found for record in records):
+            by_name.setdefault(record.name.normalized, []).append(record)
+        return by_name
+
+    def _urls(self, channels: Sequence[str], specs: Sequence[str] = ()) -> dict[str, str]:
+        """Each channel's URL and its name in a lock, with the highest priority first."""
         named = [_split(spec)[0] for spec in specs if "::" in spec]
         names = dict.fromkeys([*channels, DEFAULT_CHANNEL, *named])
-        urls = {self._channel_url(name): MirrorSettings().channel_name(name) for name in names}
+        return {self._channel_url(name): MirrorSettings().channel_name(name) for name in names}
+
+    @contextmanager
+    def _reading(self, urls: Mapping[str, str]) -> Iterator[None]:
+        """Turn rattler's exceptions into errors for the user."""
         try:
-            match_specs = [self._match_spec(spec) for spec in specs]
-            records = run_coroutine(self._solve(match_specs, glibc, list(urls), keep, before))
-        except SolverError as error:
-            detail = str(error).removeprefix("Cannot solve the request because of: ")
-            raise self._inputs.formatter.conflict("conda", detail, specs) from None
+            yield
+        except SifkitError:
+            raise
         except InvalidMatchSpecError as error:
             raise FormatError(f"{self._inputs.formatter.spec}: {error}") from None
         except Exception as error:  # rattler's exceptions share no base class.
             if self._downloader.offline:
                 self._downloader.require_network("read the conda channels")
             not_found = re.search("404|could not find subdir", str(error))
+            names = redact(", ".join(urls.values()))
+            hint = "check their names" if not_found else net.hint_for(str(error))
+            if len(urls) > 1:
+                hint += f"; or remove a channel whose packages {DEFAULT_CHANNEL} has too"
             raise SifkitError(
-                f"cannot read the conda channels {redact(', '.join(names))}: {redact(str(error))}",
-                hint="check their names" if not_found else net.hint_for(str(error)),
+                f"cannot read the conda channels {names}: {redact(str(error))}", hint=hint
             ) from None
-        origins = {redact(url): name for url, name in urls.items()}
-        return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
 
     def _channel_url(self, channel: str) -> str:
         """The URL without its password, which rattler would write to its cache."""
@@ -93,7 +150,8 @@ class Rattler:
         known = await self._gateway.query(
             channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
         )
-        return await rattler.solve(
+        solve = partial(
+            rattler.solve,
             channels,
             specs,
             gateway=self._gateway,
@@ -102,6 +160,10 @@ class Rattler:
             virtual_packages=self._virtual_packages(glibc),
             exclude_newer=before,
         )
+        if len(channels) > 1:
+            with suppress(SolverError):
+                return await solve(channel_priority=rattler.ChannelPriority.Strict)
+        return await solve(channel_priority=rattler.ChannelPriority.Flexible)
 
     def _virtual_packages(self, glibc: str) -> list[rattler.GenericVirtualPackage]:
         """Describe the site's nodes to the solver."""
@@ -150,17 +212,14 @@ class Rattler:
         expected = expected.removeprefix("sha256:").lower()
         channel, subdir, file = (part.replace("%2B", "+") for part in redact(url).rsplit("/", 2))
         channel, key = self._settings.channel_name(channel), cache.key("md5", expected, file)
-        sha256 = expected if len(expected) == 64 else expected and cache.recall(key)
+        sha256 = expected if len(expected) == 64 else cache.recall(key)
         path = self._downloader.fetch(
             file, lambda: f"{self._settings.channel_url(channel)}{subdir}/{file}", sha256
         )
         if expected and not sha256:
             with path.open("rb") as content:
                 if hashlib.file_digest(content, "md5").hexdigest() != expected:
-                    raise SifkitError(
-                        f"{self._inputs.formatter.where(address)}, but the file has another MD5",
-                        hint="export the list again, or correct that line",
-                    )
+                    raise net.ChangedError(f"{file} has another MD5")
             cache.remember(key, path.name)
         index = CondaArchive(path).index
         return CondaPin.parse(
@@ -177,6 +236,13 @@ def _split(spec: str) -> tuple[str, str]:
     return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
 
 
+def _involved(specs: Sequence[str], detail: str) -> list[str]:
+    """The `specs` at the top level of rattler's tree of causes. The rest are dependencies."""
+    top = re.findall(r"(?m)^(?:[├└]─ |No candidates were found for |(?=\w))(\S+)", detail)
+    names = set(map(name_of, top))
+    return [spec for spec in specs if name_of(spec) in names] or list(specs)
+
+
 def _names(depends: Sequence[str]) -> tuple[str, ...]:
-    names = (re.split(r"[^\w.-]", spec)[0].lower() for spec in depends)
+    names = (conda_name(spec).lower() for spec in depends)
     return tuple(sorted({name for name in names if not name.startswith("__")}))

@@ -104,6 +104,7 @@ class UvCompiler:
         inputs = {
             "requirements.in": "\n".join(map(self._with_url, requirements.pip)),
             "constraints.in": "\n".join(constraints),
+            "build-constraints.in": "\n".join(requirements.build_constraints),
             "uv.toml": tomli_w.dumps({"pip": {k: v for k, v in options.items() if v}}),
             "pyproject.toml": tomli_w.dumps(project),
             "pylock.toml": tomli_w.dumps(_preferences(installed, earlier)),
@@ -124,6 +125,7 @@ class UvCompiler:
         process.run([
             find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
             "--constraints", "constraints.in",
+            "--build-constraints", "build-constraints.in",
             "--output-file", "pylock.toml",
             "--config-file", "uv.toml",
             "--python", space.conda.executable if space else sys.executable,

@@ -36,12 +36,20 @@ def explain(output: str, request: PipRequest, inputs: SolverInputs) -> SifkitErr
         facts += [f"Python is {request.platform.python}"] if mentions(detail, "python") else []
         detail = re.sub(r"No solution found when resolving.*\n", "", detail)
         return inputs.formatter.conflict("pip", detail, entries, facts)
+    if re.search(r"\((404|410) ", detail) and (gone := [e for e in entries if _url_in(e, detail)]):
+        lines = [f"{inputs.formatter.where(entry)}, but that file is gone" for entry in gone]
+        return SifkitError("\n".join(lines), hint="correct the URL, or ask for the package by name")
     if re.search("error sending request|Failed to fetch|Request failed", detail):
         return Unreachable(f"cannot reach a package index: {detail}", hint=net.hint_for(detail))
     hint = "to avoid a build, choose a version that has a wheel, or take the package from conda"
     if "Git operation failed" in detail:
         hint = f"check the address and the revision; {net.hint_for(detail)}"
     return SifkitError(str(inputs.formatter.conflict("pip", detail, entries)), hint=hint)
+
+
+def _url_in(entry: str, output: str) -> bool:
+    url = re.search(r"https?://[^\s#]+", redact(entry))
+    return bool(url and url[0] in redact(output))
 
 
 def failed_source(output: str, requirements: Requirements) -> str | None:

@@ -1,0 +1,108 @@
+"""Each test gets an error, does what its hint says, and then succeeds."""
+
+import hashlib
+import re
+import uuid
+
+import pytest
+
+from tests.locking.packages import add_wheels, lock
+from tests.support.in_process import sifkit
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def new_content():
+    """A package with this file is in no cache."""
+    return {"new.txt": uuid.uuid4().hex}
+
+
+def test_all_bad_lines_are_reported_in_one_run(project):
+    for name in ("fine", "base"):
+        project.index.add(name, "1")
+    project.index.add("app", "1", requires=["base>1"])
+    add_wheels(project, "old", "1", "3.11")
+    project.add_conda("c-fine", "1", {"a": ""})
+    project.add_conda("c-broken", "1", {"b": ""}, depends=["c-absent"])
+    conda, pip = ["c-unknown", "c-fine=2", "c-broken"], ["unknown", "fine==2", "app"]
+    project.write(conda=conda, pip=[*pip, "old==1"])
+    message = lock(project, status=1)
+    assert sorted(re.findall(r"sifkit.yaml:\d+ asks for (\S+)", message)) == sorted(conda + pip)
+    assert "check the spelling" in message
+    assert "loosen or remove" in message
+
+    project.write(conda=["c-fine"], pip=["fine", "old==1"])
+    lock(project)
+
+
+def test_a_package_in_the_wrong_list(project):
+    project.index.add("only-for-pip", "1")
+    project.write(conda=["only-for-pip"])
+    assert "belongs under conda or under pip" in lock(project, status=1)
+    project.write(pip=["only-for-pip"])
+    lock(project)
+
+
+def test_a_channel_that_cannot_be_read(project):
+    project.write(channels=[f"{project.index.root}/absent"])
+    assert "or remove a channel" in lock(project, status=1)
+    project.write()
+    lock(project)
+
+
+def test_a_date_that_excludes_a_package(project):
+    project.write(python="3.12")
+    lock(project, "--as-of", "2025-06-01")
+    project.index.add("undated", "1")
+    project.write(python="3.12", pip=["undated"])
+    assert "remove the date with --upgrade" in lock(project, status=1)
+    lock(project, "--upgrade")
+
+
+def test_hashes_of_other_files(project):
+    wheel = project.index.add("app", "1")
+    project.write(pip=[f"app==1 --hash=sha256:{'0' * 64}"])
+    assert "add the hash of its Linux x86-64 wheel" in lock(project, status=1)
+    project.write(pip=[f"app==1 --hash=sha256:{'0' * 64} --hash=sha256:{sha256(wheel)}"])
+    lock(project)
+
+
+def test_a_wheel_url_that_is_gone(project):
+    project.index.add("app", "1")
+    project.write(pip=[f"app @ {project.index.root}/app-1-py3-none-any.whl"])
+    assert "ask for the package by name" in lock(project, status=1)
+    project.write(pip=["app"])
+    lock(project)
+
+
+def test_listed_files_that_are_gone_or_changed(project):
+    files = [project.add_conda(name, "1", new_content()) for name in ("gone", "sha", "md5")]
+    gone, sha, md5 = (f"{project.index.root}/channel/linux-64/{file.name}" for file in files)
+    listed = [gone.replace("-1-0", "-0-0"), f"{sha}#{'0' * 64}", f"{md5}#{'0' * 32}"]
+    project.write(conda=listed)
+    message = lock(project, "--upgrade", status=1)
+    assert (message.count("is gone"), message.count("has another hash")) == (1, 2)
+    assert "replace each with a file that its channel has now" in message
+    assert "--upgrade" not in message
+    project.write(conda=[gone, f"{sha}#{sha256(files[1])}", md5])
+    lock(project)
+
+
+@pytest.mark.parametrize("in_settings", [False, True])
+def test_a_locked_wheel_that_its_index_removed(project, monkeypatch, in_settings):
+    project.index.add("sifkit-test-app", "1")
+    newest = project.index.add("sifkit-test-app", "2", files=new_content())
+    project.write(pip=["sifkit-test-app"])
+    if in_settings:
+        monkeypatch.setenv("PIP_INDEX_URL", project.index.url)
+        project.spec.write_text("name: env\npip: [sifkit-test-app]\n")
+    lock(project)
+    newest.unlink()
+    project.index.list(newest.parent)
+    build = ("build", project.spec, "-o", project.image)
+    assert "lock with --upgrade" in sifkit(*build, status=1).stderr
+    lock(project, "--upgrade")
+    assert project.versions() == {"sifkit-test-app": "1"}
+    sifkit(*build)
