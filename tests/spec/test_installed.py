@@ -92,7 +92,7 @@ def test_conda_keeps_what_it_owns_and_pip_the_rest(read):
     [
         (installed("a", "1", {"url": "file:///gone", "dir_info": {}}), "/gone, is gone"),
         ({f"{PACKAGES}/a-1.dist-info/RECORD": ""}, "no name or version"),
-        ({"env/conda-meta/a.json": '{"url'}, "a.json: is not a JSON object"),
+        ({"env/conda-meta/a.json": '{"url'}, "a.json:1: is not a JSON object"),
     ],
 )
 def test_a_damaged_environment(refusal, files, advice):

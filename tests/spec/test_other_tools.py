@@ -11,7 +11,7 @@ setuptools.setup(name="My_Tool", python_requires=">=3.9,<3.12", extras_require={
 """
 SETUP_CFG = """\
 [metadata]
-name = My_Tool
+name = My_Tool  # as on the index
 [options]
 python_requires = >=3.9,<3.12
 install_requires =
@@ -42,6 +42,12 @@ def test_setup_cfg_alone_gives_its_dependencies(read, refusal):
     assert read({"setup.cfg": SETUP_CFG}, extras=["plot"]).spec.pip == ("idna>=3", "rich", "six")
     assert "no install_requires" in refusal({"setup.cfg": "[flake8]"})
     assert "not a valid setup.cfg" in refusal({"setup.cfg": "name"})
+
+
+def test_a_setup_py_that_cannot_be_used(read, refusal):
+    assert "cannot be read: " in read({"setup.py": "print 'old'"}).notices[0]
+    assert "U+00A0" in refusal({"setup.py": "import\xa0setuptools"})
+    assert "rename it to setup.py" in refusal({"Setup.PY": "setup()"})
 
 
 def test_conda_lock(read, refusal):

@@ -108,7 +108,7 @@ FORMATS = (
     ),
     Format("Pipfile", pipfile.read, lines=(r"\[packages\]",), choices=("groups",)),
     Format("pip list", package_lists.read_pip_table, lines=(r"Package +Version\b", "-+ +-+")),
-    Format("conda list", package_lists.read_conda_table, lines=("# packages in environment at ",)),
+    Format("conda list", package_lists.read_conda_table, lines=(package_lists.CONDA_HEADING,)),
     Format("environment", environment_yml.read, lines=(r"""(\{.*)?["']?dependencies["']? *:""",)),
     Format(
         "sifkit",

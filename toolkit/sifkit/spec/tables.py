@@ -47,6 +47,8 @@ class Table:
     def from_json(cls, source: TextFile) -> Self:
         try:
             data = json.loads(source.text)
+        except json.JSONDecodeError as error:
+            raise source.syntax_error(f"is not a JSON object: {error.msg}", error.lineno) from None
         except (ValueError, RecursionError):
             data = None
         if not isinstance(data, dict):

@@ -1,4 +1,4 @@
-"""The lists that `conda list` and `pip list` print."""
+"""The lists that `conda list`, `micromamba list` and `pip list` print."""
 
 import re
 
@@ -8,6 +8,8 @@ from sifkit.spec.draft import SelectedExtras, SpecDraft
 from sifkit.spec.other_platforms import adapt_to_linux, exported_on
 from sifkit.spec.pip_entries import file_location
 from sifkit.spec.readers import requirements_txt
+
+CONDA_HEADING = r'#\spackages\sin\senvironment\sat\s|List of packages in environment: "?'
 
 
 def read_explicit(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
@@ -34,12 +36,14 @@ def read_conda_table(draft: SpecDraft, source: TextFile, choice: SelectedExtras)
     """`conda list`, with columns for the name, version, build and channel."""
     packages: list[CondaEntry] = []
     for line in source.lines():
+        if re.match(rf"{CONDA_HEADING}|Name\s+Version\b|\u2500", line):
+            continue
         with draft.entry(line.at):
             columns = line.split()
             packages += _add_listed(draft, Text("=".join(columns[:3]), line.at))
             if columns[3:] and columns[3] not in ("pypi", "<develop>"):
                 add_channel(draft, Text(columns[3], line.at))
-    prefix = source.text.partition("# packages in environment at ")[2]
+    prefix = re.split(CONDA_HEADING, source.text)[-1]
     if system := exported_on(packages, prefix):
         adapt_to_linux(draft, packages, system, source.at)
 

@@ -17,7 +17,7 @@ from sifkit.spec.tables import Table
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     lock = Table.from_toml(source)
     if "metadata" not in lock:
-        raise source.at.error("has no [metadata] table", hint="run `pdm lock`")
+        raise source.at.error("has no [metadata] table", hint="delete it, and run `pdm lock`")
     # A package is listed once more for each set of its extras that is in use.
     listings: dict[tuple[str, str], list[Table]] = {}
     for table in sorted(lock.tables("package"), key=lambda table: "extras" in table):

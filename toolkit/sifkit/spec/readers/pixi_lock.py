@@ -46,7 +46,7 @@ def _packages(source: TextFile, name: str) -> list["LockedPackage"]:
             environment = LockFile.from_path(copy).environment(name)
         except Exception as error:  # rattler's exceptions share no base class.
             raise source.at.error(
-                f"is not a valid pixi.lock: {error}", hint="run `pixi lock`"
+                f"is not a valid pixi.lock: {error}", hint="delete it, and run `pixi lock`"
             ) from None
     for platform in environment.platforms() if environment else ():
         if environment and str(platform.subdir) == PLATFORM:

@@ -15,7 +15,7 @@ from sifkit.spec.tables import Table
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     lock = Table.from_toml(source)
     if "metadata" not in lock:  # It comes last.
-        raise source.at.error("has no [metadata] table", hint="run `poetry lock`")
+        raise source.at.error("has no [metadata] table", hint="delete it, and run `poetry lock`")
     files = lock.by_name("metadata.files")  # Before Poetry 1.3, the hashes were listed here.
     packages = [_package(table, files) for table in lock.tables("package")]
     python = Text(pip_versions(lock.text("metadata.python-versions")), source.at)

@@ -21,7 +21,10 @@ from sifkit.spec.readers import requirements_txt
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
     """`source` is setup.py, setup.cfg or a pyproject.toml that only names the backend."""
     folder = source.path.parent
-    settings = _read_setup_cfg(folder / "setup.cfg") | _read_setup_py(folder / "setup.py")
+    if source.path.suffix.lower() == ".py" and source.path.name != "setup.py":
+        raise source.at.error("is not found by build tools", hint="rename it to setup.py")
+    setup_cfg = source.path if source.path.suffix.lower() == ".cfg" else folder / "setup.cfg"
+    settings = _read_setup_cfg(setup_cfg) | _read_setup_py(draft, folder / "setup.py")
     draft.name = normalize(settings.get("name", ""))
     read_python(draft, settings.get("python_requires", Text("", source.at)))
     if "extras_require" in settings:
@@ -54,7 +57,7 @@ def _read_setup_cfg(path: Path) -> dict[str, Text]:
     if not os.path.isfile(path):
         return {}
     source = TextFile.load(path)
-    parser = configparser.ConfigParser(interpolation=None)
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=["#"])
     try:
         parser.read_string(source.text, path.name)
     except configparser.Error as error:
@@ -72,15 +75,19 @@ def _read_setup_cfg(path: Path) -> dict[str, Text]:
     return {key: Text(value, source.find(key).at) for key, value in values.items()}
 
 
-def _read_setup_py(path: Path) -> dict[str, Text]:
+def _read_setup_py(draft: SpecDraft, path: Path) -> dict[str, Text]:
     """The arguments of `setup()` that are written out in full. For extras, only their names."""
     if not os.path.isfile(path):
         return {}
+    source = TextFile.load(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # Such as for a stray backslash.
-            tree = ast.parse(TextFile.load(path).text)
-    except (SyntaxError, RecursionError, MemoryError):
-        return {}  # It may be for a newer Python than this one. If not, the backend will say so.
+            tree = ast.parse(source.text)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        # It may be for a newer Python than this one. If not, the backend will refuse it.
+        problem = f"its name and python_requires cannot be read: {error}"
+        draft.shared.notices.append(str(source.syntax_error(problem, getattr(error, "lineno", 0))))
+        return {}
     values = {}
     for call in ast.walk(tree):
         if isinstance(call, ast.Call) and _is_setup(call.func):

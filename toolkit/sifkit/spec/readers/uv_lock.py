@@ -55,7 +55,9 @@ def _export(source: TextFile, name: str, choice: SelectedExtras) -> str:
             ], cwd=folder, env={})  # fmt: skip
         except process.CommandError as error:
             reason = error.output.replace(f"{folder}/", "").removeprefix("error: ")
-            raise source.at.error(f"uv cannot export it: {reason}", hint="run `uv lock`") from None
+            raise source.at.error(
+                f"uv cannot export it: {reason}", hint="delete it, and run `uv lock`"
+            ) from None
 
 
 def _note_if_stale(draft: SpecDraft, root: Table, pyproject: Table) -> None:
