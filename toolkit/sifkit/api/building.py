@@ -12,9 +12,10 @@ from sifkit.core import cache_size, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import Built, Locked
 from sifkit.formats import sif
+from sifkit.imagefile import open_image
 from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.sites import Site, cluster_names, load_site
-from sifkit.spec import SpecFile, read_spec
+from sifkit.spec import ImageSpec, SpecFile, read_spec
 
 
 def lock(
@@ -43,6 +44,7 @@ def lock(
         environment=environment,
         python=python,
         install_project=install_project,
+        read_image=_read_image,
     )
     locks = _update_locks(spec_file, recipes, output, options)
     return [
@@ -84,6 +86,7 @@ def build(
             environment=environment,
             python=python,
             install_project=install_project,
+            read_image=_read_image,
         )
         locks = list(_update_locks(spec, recipes, None, options))
     elif extras or groups or environment or python or not install_project:
@@ -112,6 +115,11 @@ def build(
             cache_size.prune(cache_limit)
         results.append(built)
     return results
+
+
+def _read_image(path: Path) -> ImageSpec:
+    with open_image(path) as image:
+        return ImageSpec(image.identity, image.lock.spec)
 
 
 def _update_locks(

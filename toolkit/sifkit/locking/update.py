@@ -6,6 +6,7 @@ from pathlib import Path
 from sifkit import bases
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean, redact
+from sifkit.imagefile import open_image
 from sifkit.lockfile.file import LockFile, is_lock, read_lock
 from sifkit.lockfile.model import Lock, Target
 from sifkit.lockfile.staleness import changed_files, changed_request
@@ -49,11 +50,19 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
     files = pin_files(spec, public.for_site(site.lineage))
     mention_dropped_parameters(secret_urls)
     with progress.task(f"Locking {spec.path} for {site.name}"):
-        lock = resolve(spec, target, old, options, secret_urls)
+        lock = resolve(spec, target, old or _lock_of_image(spec, options), options, secret_urls)
     lock = with_file_list(lock.model_copy(update={"spec": public, "files": files}), spec.folder)
     written = LockFile(lock, path, spec.folder, secret_urls)
     written.write()
     return written
+
+
+def _lock_of_image(spec: SpecFile, options: LockOptions) -> Lock | None:
+    """A spec that adds to an image starts from that image's pins."""
+    if not spec.image or options.upgrade:
+        return None
+    with open_image(spec.image) as image:
+        return image.lock
 
 
 def _needs_new_pins(lock: Lock, spec: SpecFile, target: Target, options: LockOptions) -> str | None:
