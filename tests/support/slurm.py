@@ -37,9 +37,10 @@ SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 SlurmdSpoolDir={folder}/spool-%n
 TaskProlog={folder}/prolog
+TmpFS={folder}/disk-%n
 NodeName=DEFAULT CPUs=128 RealMemory=500000 Gres=gpu:8
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002
+NodeName=n1 NodeAddr=127.0.0.1 Port=7001
+NodeName=n2 NodeAddr=127.0.0.1 Port=7002
 PartitionName=DEFAULT Nodes=ALL
 PartitionName=standard Default=YES
 PartitionName=standard-g
@@ -125,7 +126,9 @@ def start_cluster():
         wait_until((folder / "munge.socket").exists, "munge", 30)
         serve("controller", slurmctld, "-D")
         for node in NODES:
-            serve(node, slurmd, "-D", "-N", node)
+            # MPI libraries tell nodes apart by their host names.
+            named = ("unshare", "--uts", "sh", "-c", f'hostname {node} && exec "$@"', "sh")
+            serve(node, *named, slurmd, "-D", "-N", node)
         idle = ("sinfo", "-h", "--Node", "-pdebug", "--states=idle", "--responding", "-o%N")
         wait_until(lambda: tuple(cluster.run(*idle, status=None).split()) == NODES, "Slurm", 60)
         try:
