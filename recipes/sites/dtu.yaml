@@ -43,6 +43,7 @@ batch:
   scheduler: lsf
   gpu_mode: exclusive_process
   per_gpu: {cores: 8, min_cores: 4, memory_gb: 64}
+  memory_gb_per_core: 4
   queues:
     - {name: p1, hours: 72, nodes: 1, gpus: 2, cores: 64, memory_gb: 768}
     - {name: hpc, hours: 72, nodes: 1}
@@ -103,6 +104,12 @@ evidence:
     note: >-
       The site does not say how many cores and how much memory go with a GPU. Eight cores and 64 GB
       are our own modest choice. Public scripts ask for four cores or more.
+  - about: batch.memory_gb_per_core
+    status: inferred
+    date: 2026-12
+    note: >-
+      This is our own choice. Public logs show that a job which asks for no memory gets 1 GB for
+      each core, and is killed when it uses more.
   - about: batch.queues
     status: seen
     date: 2026-12

@@ -38,6 +38,14 @@ job:
     NCCL_NVLS_ENABLE: 0
   fabric_variables:
     NCCL_NET: IB
+  network:
+    name: InfiniBand
+    library: libibverbs.so.1
+    advice: add rdma-core to the spec's conda packages, and build the image with --site mn5
+    reference:
+      gb_per_second: 100
+      tasks_per_node: 4
+      conditions: the line rate of a node's four adapters of 200 Gb/s; not a measurement
   slots:
     - {bus: 1b, adapter: mlx5_0}
     - {bus: 2c, adapter: mlx5_1}
@@ -119,6 +127,16 @@ evidence:
     note: >-
       The same scripts set this. It should make NCCL fail with an error, instead of silently falling
       back to TCP.
+  - about: job.network
+    status: documented
+    date: 2026-12
+    note: NCCL's source code shows that it reaches InfiniBand only through libibverbs.
+  - about: job.network.reference
+    status: inferred
+    date: 2026-12
+    note: >-
+      We found no published all-reduce figure. This one assumes that each of the four adapters is
+      InfiniBand NDR200.
   - about: job.slots
     status: inferred
     date: 2026-12

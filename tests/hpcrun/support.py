@@ -5,6 +5,7 @@ import shlex
 
 from sifkit.formats import sif
 from sifkit.imagefile.index import INDEX_OBJECT, RUN_OBJECT
+from sifkit.imagefile.inventory import Inventory
 from tests.support.tools import require, require_root
 
 # A private root folder with the host's folders in it, so a test can add /scratch for itself only.
@@ -70,19 +71,27 @@ echo 'NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Wed Jul 26 23:20
 """
 
 
-def outline_image(path, size=96, **facts):
+def outline_image(path, size=96, packages=(), **facts):
     """A SIF file with sifkit's documents and an empty file system: enough to plan a launch."""
     parts = [
         (sif.ObjectKind.PARTITION, "root", b"hsqs".ljust(size, b"\0"), sif.PRIMARY_SQUASHFS),
         (sif.ObjectKind.JSON, RUN_OBJECT, json.dumps({"version": 1, **facts}).encode(), b""),
         (sif.ObjectKind.JSON, INDEX_OBJECT, json.dumps({"of": facts}).encode(), b""),
     ]
+    inventory = Inventory(version=1, packages=packages).model_dump_json(exclude_defaults=True)
+    parts.insert(2, (sif.ObjectKind.JSON, "sifkit-binaries.json", inventory.encode(), b""))
     objects, offset = [], sif.FIRST_PARTITION_OFFSET
     for kind, name, content, extra in parts:
         objects.append(sif.Object(kind, name, offset, len(content), extra))
         offset += len(content)
     path.write_bytes(sif.front_matter(objects) + b"".join(part[2] for part in parts))
     return path
+
+
+def package(name, *libraries):
+    """An entry for the `packages` of `outline_image`."""
+    binaries = {f"/opt/env/lib/{library}": {"soname": library} for library in libraries}
+    return {"name": name, "kind": "conda", "binaries": binaries}
 
 
 class Plan:
@@ -97,8 +106,15 @@ class Plan:
     def after(self, flag):
         return [self.words[at + 1] for at, word in enumerate(self.words) if word == flag]
 
+    def command(self, first):
+        """The command in the container, which starts with the word `first`."""
+        return " ".join(self.words[self.words.index(first) :])
+
     def pick(self, *names):
         return [self.variables.get(name) for name in names]
+
+
+FOUR_GPUS = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_ON_NODE": 4}
 
 
 def slurm_step(rank=0, *, per_node=4, nodes=2, **more):

@@ -25,8 +25,14 @@ def test_real_mount_is_tried(hpcrun, runtime, python_image, outline):
     report = lines(hpcrun("--doctor", python_image, env=env))
     assert "ok start it mounts and runs" in report
     assert any(line.startswith("ok runtime") and " version " in line for line in report)
+    assert "note loop devices max loop devices = 256, shared loop devices = no" in report
     assert any(line.endswith("gzip, built for local") for line in report)
     assert "FAILS start" in "\n".join(lines(hpcrun("--doctor", outline, env=env, status=1)))
+
+
+def test_dry_run_does_not_start_the_image(hpcrun, outline):
+    report = lines(hpcrun("--doctor", "--dry-run", outline))
+    assert "note start not tried, because of --dry-run" in report
 
 
 def test_machine_that_matches_its_recipe(hpcrun):

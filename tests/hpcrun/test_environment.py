@@ -145,6 +145,7 @@ def test_conda_activation_holds_however_the_image_is_started(
 def test_caches_are_private_node_local_and_there_beforehand(inside, tmp_path):
     names = ["NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MPLCONFIGDIR"]
     names += ["MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"]
+    names += ["TORCH_EXTENSIONS_DIR", "FLASHINFER_WORKSPACE_BASE", "VLLM_CACHE_ROOT"]
     folders = inside(f"[p for p in map(os.getenv, {names}) if os.access(p, os.W_OK)]")
     private = tmp_path / "tmp" / f"hpcrun-{os.geteuid()}"
 

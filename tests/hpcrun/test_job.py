@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hpcrun import ranks
 from sifkit.sites import load_site
 from sifkit.sites.launcher import launcher_script
-from tests.hpcrun.support import mocked, nvidia_node, outline_image, slurm_step
+from tests.hpcrun.support import FOUR_GPUS, mocked, nvidia_node, slurm_step
 from tests.support.commands import run
 
 RANKS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR")
@@ -20,7 +20,6 @@ WHOLE_LUMI_NODE = {
     "SLURM_GPUS_ON_NODE": 8,
     "ROCR_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7",
 }
-FOUR_GPUS = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_ON_NODE": 4}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_gpu_that_the_user_picks_among_slurms_is_index_0(plan):
 
     on_nvidia = slurm_step(1, ROCR_VISIBLE_DEVICES="2,3", CUDA_VISIBLE_DEVICES="3")
     planned = plan("--site=mn5", env=on_nvidia, prefix=mocked(nvidia_node(range(4))))
-    assert planned.pick("LOCAL_RANK", "NCCL_IB_HCA") == ["0", "mlx5_5"]
+    assert planned.pick("LOCAL_RANK", "JAX_LOCAL_DEVICE_IDS") == ["0", "0"]
 
 
 def test_command_typed_into_an_interactive_step_is_alone(plan):
@@ -153,36 +152,6 @@ def test_site_settings_hold_in_jobs_only(plan):
     assert plan("--site=mn5", env=job).pick(*names) == ["ib0,ib1,ib2,ib3", "1", "offline", None]
     assert plan("--site=lumi", env=job).pick(*names) == ["hsn0,hsn1,hsn2,hsn3", None, None, "1"]
     assert set(plan("--site=mn5").pick(*names)) == {None}
-
-
-def test_infiniband_is_demanded_only_of_the_sites_own_image_across_nodes(plan):
-    def network(site, nodes):
-        image = outline_image(Path("a.sif"), site=site)
-        return plan("--site=mn5", image=image, env=slurm_step(nodes=nodes)).pick("NCCL_NET")
-
-    assert network("mn5", 2) == ["IB"]
-    assert network("mn5", 1) == network("dtu", 2) == [None]
-
-
-@pytest.mark.parametrize(
-    ("env", "adapters"),
-    [
-        (slurm_step(6, **FOUR_GPUS), "mlx5_4"),
-        (slurm_step(0, CUDA_VISIBLE_DEVICES="3"), "mlx5_5"),
-        (slurm_step(1, CUDA_VISIBLE_DEVICES="0", SLURM_STEP_GPUS="1"), "mlx5_1"),
-        (slurm_step(1, CUDA_VISIBLE_DEVICES="0"), "mlx5_0,mlx5_1,mlx5_4,mlx5_5"),
-        (slurm_step(1, per_node=1, **FOUR_GPUS), "mlx5_0,mlx5_1,mlx5_4,mlx5_5"),
-    ],
-    ids=["by-rank", "by-index", "by-grant", "uncertain", "torchrun"],
-)
-def test_nearest_adapter(plan, env, adapters):
-    assert plan("--site=mn5", env=env).variables["NCCL_IB_HCA"] == adapters
-
-
-def test_nearest_adapter_of_a_gpu_that_a_cgroup_has_renumbered(plan):
-    env = slurm_step(1, CUDA_VISIBLE_DEVICES="0")
-    planned = plan("--site=mn5", env=env, prefix=mocked(nvidia_node([2])))
-    assert planned.pick("NCCL_IB_HCA", "LOCAL_RANK") == ["mlx5_4", "0"]
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,12 @@ def test_shim_that_is_called_inside_its_image_runs_in_place(hpcrun, launcher, py
     assert result.stdout == "/opt/env/bin/python\n"
 
 
+def test_dry_run_runs_nothing_inside_its_own_image(hpcrun, launcher, python_image):
+    result = hpcrun(python_image, launcher, "--dry-run", python_image, "touch", "a b")
+    assert result.stdout == "/usr/bin/env touch 'a b'\n"
+    assert not Path("a b").exists()
+
+
 def test_dry_run_can_be_pasted(hpcrun, runtime, python_image):
     env = {"HPCRUN_RUNTIME": runtime, "PYTHONHOME": "/apps/python", "SECRET": "hunter\\n2"}
     code = "import os, sys; print(os.environ['A'], sys.argv[1])"

@@ -72,6 +72,19 @@ def test_data_set_inside_bound_storage_is_there_or_refused(hpcrun, runtime, pyth
         assert "cannot mount a data set inside /pfs" in result.stderr
 
 
+def test_singularity_4_may_mount_a_data_set_inside_bound_storage(plan, outline):
+    run(require("mksquashfs", "apptainer"), outline, "set.sqsh")
+    runtime = Path("singularity").absolute()
+    runtime.write_text("#!/bin/sh\necho singularity-ce version 4.1.3-150500.10.7\n")
+    runtime.chmod(0o755)
+    data = "--data=set.sqsh:/flash/project_465000001/set"
+    binds = plan(data, env={"HPCRUN_RUNTIME": runtime}, prefix=mocked(LUMI)).binds
+    assert [bind for bind in binds if bind == "/pfs" or "image-src" in bind] == [
+        "/pfs",
+        f"{Path.cwd()}/set.sqsh:/pfs/lustref1/flash/project_465000001/set:image-src=/,ro",
+    ]
+
+
 def test_data_set_that_is_cut_short_is_refused(hpcrun, outline):
     run(require("mksquashfs", "apptainer"), outline, "whole.sqsh")
     Path("short.sqsh").write_bytes(Path("whole.sqsh").read_bytes()[:150])

@@ -59,3 +59,13 @@ def test_change_of_image_is_noticed(hpcrun, python_image):
     next(Path("dev/lib").iterdir()).rename("dev/lib/python3.8")
     result = hpcrun("--venv", "dev", python_image, "true", status=125)
     assert "it was made for python3.8, and the image has python3.12" in result.stderr
+
+
+def test_venv_notes_where_its_image_is(hpcrun, python_image):
+    note = Path("dev/.hpcrun-image-path")
+    hpcrun("--venv", "dev", python_image, "true")
+    assert note.read_text() == str(python_image)
+
+    Path("moved.sif").symlink_to(python_image)
+    hpcrun("--venv", "dev", "moved.sif", "true")
+    assert note.read_text() == f"{Path.cwd()}/moved.sif"

@@ -11,6 +11,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.jobs import plan
 from sifkit.jobs.schedulers import SCHEDULERS
 from sifkit.sites.batch import Batch
+from tests.hpcrun.support import outline_image, package
 from tests.support.commands import run, sifkit
 
 LUMI = "--site lumi --account project_465000001"
@@ -24,7 +25,9 @@ SCRIPTS = {
     "slurm/lumi-two-nodes": f"{LUMI} --nodes 2 --gpus-per-node 8 --time 1-00:00:00 {TRAIN}",
     "slurm/lumi-restarts": f"{LUMI} --gpus-per-node 8 --restarts 3 --dependency afterok:7 {TRAIN}",
     "slurm/mn5-torchrun": f"{MN5} --nodes 2 --gpus-per-node 4 --debug --stage {TORCHRUN}",
+    "slurm/mn5-doctor": f"{MN5} --nodes 2 --gpus-per-node 4 --debug --doctor -- ",
     "lsf/cpu": f"--site dtu --cpus-per-task 3 --memory 10 --time 90s {TRAIN}",
+    "lsf/default-memory": f"--site dtu --cpus-per-task 2 {TRAIN}",
     "lsf/one-gpu": f"--site dtu --gpus-per-node 1 --time 72:00:00 {TRAIN}",
     "lsf/two-gpus": f"--site dtu --gpus-per-node 2 --name 'my run[1]' --env A=b {TRAIN}",
     "lsf/torchrun": f"--site dtu --gpus-per-node 2 --account p1 {TORCHRUN}",
@@ -105,6 +108,7 @@ def test_queue_and_share(arguments, expected):
         (f"{LUMI} --queue 'a b'", "not a queue name"),
         (f"{MN5} --gpus-per-node 1 --cpus-per-task 8", "at least 20 cores"),
         (f"{MN5} --gpus-per-node 1 --debug --restarts 1", "one job at a time"),
+        (f"{LUMI} --nodes 2 -- mpirun -n 4 a.out", "mpirun cannot reach other nodes"),
         ("--site lumi", "requires an account"),
         ("--site lumi --account 'a\n#SBATCH -N9'", "not an account name"),
         ("--site abaca --dependency afterok:1", "no dependency like afterok"),
@@ -134,12 +138,47 @@ def test_refusal_names_the_limit(arguments, message):
         "--dependency afterOK:1",
         "--env SEED",
         "--debug --queue small",
+        "--doctor",
     ],
 )
 def test_wrong_flag_exits_2(flags):
     result = job(f"{LUMI} {flags}")
     assert (result.exit_code, result.stdout) == (2, "")
     assert flags.split()[0] in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "signal"),
+    [
+        ("accelerate launch train.py", "TERM"),
+        ("python -m accelerate.commands.launch train.py", "TERM"),
+        ("deepspeed train.py", None),
+        ("fabric run train.py", "TERM"),
+        ("/opt/env/bin/vllm serve model", None),
+        ("mpirun -n 4 a.out", "USR1"),
+    ],
+)
+def test_launcher_gets_one_task_and_only_a_warning_that_it_survives(command, signal):
+    lines = header(f"{MN5} --gpus-per-node 4 -- {command}")
+    assert {"--ntasks-per-node=1", "--cpus-per-task=80"} <= set(lines)
+    assert [line for line in lines if "signal" in line] == [f"--signal={signal}@300"] * bool(signal)
+
+
+@pytest.mark.parametrize(
+    ("contents", "option"),
+    [
+        ({"mpi": {"name": "openmpi", "version": "5.0.11"}}, "pmix"),
+        ({"packages": [package("openmpi", "libmpi.so.40")]}, "pmix"),
+        ({"mpi": {"name": "mpich", "version": "5.0.2"}}, "pmi2"),
+        ({"mpi": None}, "pmi2"),
+    ],
+    ids=["open-mpi", "open-mpi-in-layout-1", "mpich", "none"],
+)
+def test_srun_starts_the_images_mpi(tmp_path, monkeypatch, contents, option):
+    monkeypatch.chdir(tmp_path)
+    outline_image(tmp_path / "env.sif", **contents)
+    assert f"srun --mpi={option} hpcrun" in job(f"{MN5} --tasks-per-node 2").stdout
+    assert "srun --mpi=none hpcrun" in job(f"{MN5} --tasks-per-node 2 --mpi none").stdout
 
 
 def test_refusal_prints_no_script():

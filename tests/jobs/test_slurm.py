@@ -2,59 +2,13 @@
 
 import filecmp
 import json
-import sys
 
 import pytest
 
-from tests.jobs.helpers import FOUR_RANKS, ranks, with_programs
-from tests.support.commands import run
-from tests.support.slurm import NODES, start_cluster, wait_until
+from tests.jobs.helpers import FOUR_RANKS, User, ranks, with_programs
+from tests.support.slurm import NODES
 
 TWO_BY_TWO = ("--nodes=2", "--gpus-per-node=2")
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with start_cluster() as started:
-        yield started
-
-
-class User:
-    """Someone on the login node, who keeps the jobs of one name in one folder."""
-
-    def __init__(self, cluster, folder, image):
-        self.cluster, self.folder, self.image, self.name = cluster, folder, image, folder.name
-
-    def job(self, *arguments, site="lumi", **options):
-        flags = [f"--site={site}", "--account=project_1", f"--name={self.name}"]
-        command = [sys.executable, "-m", "sifkit", "job", self.image, *flags, *arguments]
-        return run(*self.cluster.inside(*command, cwd=self.folder), **options)
-
-    def submit(self, *arguments, **options):
-        return int(self.job("--submit", *arguments, **options).stdout)
-
-    def finish(self):
-        return self.cluster.finish(self.name)
-
-    def log(self):
-        return "".join(path.read_text() for path in self.folder.glob("*.out"))
-
-    def output(self):
-        """The log of a single job, which must succeed."""
-        assert self.finish() == ["COMPLETED"], self.log()
-        return self.log()
-
-    def await_files(self, *names):
-        def arrived():
-            assert "FAILED" not in self.cluster.states(self.name), self.log()
-            return all((self.folder / name).exists() for name in names)
-
-        wait_until(arrived, names)
-
-
-@pytest.fixture
-def user(cluster, work_folder, python_image):
-    return User(cluster, work_folder, python_image)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -81,6 +35,15 @@ def test_all_reduce_over_four_ranks(user, parallel_image, command):
     user.image = parallel_image
     user.submit(*TWO_BY_TWO, "--", *command.split())
     assert ranks(user.output()) == FOUR_RANKS
+
+
+def test_doctor_does_an_all_reduce_over_four_ranks(user, parallel_image):
+    user.image = parallel_image
+    user.submit(*TWO_BY_TWO, "--doctor", "--mpi=none")  # Without PMI, it takes torch.
+    report = " ".join(user.output().split())
+    assert "ok all-reduce 4 of 4 ranks, with torch" in report
+    assert "note transport gloo over TCP" in report
+    assert report.count("--doctor") == 1
 
 
 def test_each_node_stages_one_copy(user, cluster):

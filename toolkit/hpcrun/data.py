@@ -22,7 +22,7 @@ def mount(launch: Launch, runtime: Runtime, text: str, dry_run: bool) -> None:
         raise Failure(f"--data {text}: {target} holds the image's own files", "choose another DIR")
     if runtime.mount_method() != "extract":
         if runtime.flavour != "apptainer":
-            _refuse_if_in_bound_folder(launch, text, target)
+            _refuse_if_hidden(launch, runtime, text, target)
         launch.mounts.add(source, target, "image-src=/", "ro")
         return
     status = os.stat(source)
@@ -45,15 +45,19 @@ def _check(name: str) -> None:
         raise Failure(f"{name} is damaged: it is cut short", "copy or pack it again")
 
 
-def _refuse_if_in_bound_folder(launch: Launch, text: str, target: str) -> None:
-    """SingularityCE mounts data sets first, so a folder that is bound above DIR would hide it."""
+def _refuse_if_hidden(launch: Launch, runtime: Runtime, text: str, target: str) -> None:
+    """SingularityCE 3 mounts data sets first, so a folder that is bound above DIR would hide it."""
     parent = os.path.dirname(launch.mounts.resolve_target(target))
-    for folder in launch.mounts.to_mount():
-        if is_within(parent, folder):
-            raise Failure(
-                f"--data {text}: SingularityCE cannot mount a data set inside {folder}",
-                "choose a DIR outside the bound folders, such as /dataset",
-            )
+    above = [folder for folder in launch.mounts.to_mount() if is_within(parent, folder)]
+    if not above:
+        return
+    from hpcrun.programs import major_version
+
+    if major_version(runtime.program) < 4:
+        raise Failure(
+            f"--data {text}: SingularityCE 3 cannot mount a data set inside {above[0]}",
+            "choose a DIR outside the bound folders, such as /dataset, or use version 4",
+        )
 
 
 def _unpack(source: str, folder: str, environ: "dict[str, str]") -> None:

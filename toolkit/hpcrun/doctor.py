@@ -7,17 +7,16 @@ import shutil
 from collections import Counter
 from typing import Dict, Iterator, Optional, Tuple
 
-from hpcrun import fit, gpus, host, programs, recipes, runtime
+from hpcrun import doctor_ranks, fit, gpus, host, programs, recipes, runtime, stage, venv
+from hpcrun.findings import DIFFERS, FAILS, NOTE, OK, Finding, as_text
 from hpcrun.host import Failure
 from hpcrun.image import Image, read_int
 from hpcrun.launch import Launch
 from hpcrun.options import Options
 from hpcrun.plan import plan_basics
+from hpcrun.ranks import Task
 from hpcrun.site import UserSite, detect
 
-Finding = Tuple[str, str, str]  # A verdict, a subject and the details.
-
-OK, NOTE, DIFFERS, FAILS = "ok", "note", "DIFFERS", "FAILS"
 COMPRESSORS = {1: "gzip", 2: "lzma", 3: "lzo", 4: "xz", 5: "lz4", 6: "zstd"}
 MOUNT_METHODS = {
     "kernel": (OK, "privileged runtime"),
@@ -27,12 +26,21 @@ MOUNT_METHODS = {
 
 
 def check_machine(site: UserSite, options: Options, environ: Dict[str, str]) -> Tuple[str, bool]:
-    """Return the report, and whether images can run here."""
+    """Return the report, and whether images can run here.
+
+    If several tasks test an image together, rank 0 reports for all. The others print only failures.
+    """
     try:
         found = runtime.find(site.recipe, environ)
         problem = runtime.not_found(site.recipe)
     except Failure as failure:
         found, problem = None, failure
+    task = Task(site.scheduler, environ) if site.job and options.image else None
+    if task and task.rank:
+        findings = [*_image(site, found, options, environ, task)]
+        findings += [] if found else [_failed("runtime", problem)]
+        failures = [finding for finding in findings if finding[0] == FAILS]
+        return as_text(failures), not failures
     findings = [
         *_machine(site, environ),
         *(_runtime(found) if found else [_failed("runtime", problem)]),
@@ -40,11 +48,9 @@ def check_machine(site: UserSite, options: Options, environ: Dict[str, str]) -> 
         *_storage(site),
         *_gpus(site),
         _network(site),
-        *_image(site, found, options, environ),
+        *_image(site, found, options, environ, task),
     ]
-    lines = [f"hpcrun {recipes.VERSION} --doctor"]
-    for verdict, subject, details in findings:
-        lines.append(f"{verdict:<8} {subject:<12} " + details.replace("\n", "\n" + " " * 22))
+    lines = [f"hpcrun {recipes.VERSION} --doctor", as_text(findings)]
     verdicts = {finding[0] for finding in findings}
     if DIFFERS in verdicts:
         lines.append("Where this machine DIFFERS, the recipe may be wrong: please report it.")
@@ -79,6 +85,19 @@ def _runtime(found: runtime.Runtime) -> Iterator[Finding]:
         yield FAILS, "mount", "the runtime is not setuid, and user namespaces are switched off"
     else:
         yield MOUNT_METHODS[method][0], "mount", MOUNT_METHODS[method][1]
+    if method == "kernel":
+        yield NOTE, "loop devices", _loop_settings(found)
+
+
+def _loop_settings(found: runtime.Runtime) -> str:
+    """Each task takes a loop device for the image and one for each data set, unless shared."""
+    path = re.search(r"(?m)^\w+_CONF_FILE=(.+)", programs.output_of([found.program, "buildcfg"]))
+    text = host.read(path.group(1)) if path else ""
+    if not text:
+        return "the runtime's configuration is not readable"
+    settings = {"max loop devices": "256", "shared loop devices": "no"}  # The defaults.
+    settings.update(re.findall(r"(?m)^\s*((?:max|shared) loop devices)\s*=\s*(\S+)", text))
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())
 
 
 def _compressors() -> Finding:
@@ -144,7 +163,11 @@ def _network(site: UserSite) -> Finding:
 
 
 def _image(
-    site: UserSite, found: Optional[runtime.Runtime], options: Options, environ: Dict[str, str]
+    site: UserSite,
+    found: Optional[runtime.Runtime],
+    options: Options,
+    environ: Dict[str, str],
+    task: Optional[Task],
 ) -> Iterator[Finding]:
     if not options.image:
         yield NOTE, "image", "to test a real mount, run: hpcrun --doctor IMAGE"
@@ -158,11 +181,24 @@ def _image(
         problem = fit.gpu_warning(image, site.recipe)
         if problem:
             yield NOTE, "gpu code", problem
-        if found:
-            launch = Launch(image, site, environ)
-            plan_basics(launch, options, found.automatic_binds(environ))
-            argv, runtime_environ = found.command_line(launch, ["true"])
-            status, output = programs.run_program(argv, runtime_environ, timeout=600)
-            yield (FAILS, "start", output) if status else (OK, "start", "it mounts and runs")
+        if options.dry_run:
+            yield NOTE, "start", "not tried, because of --dry-run"
+        elif found:
+            yield from _start(Launch(image, site, environ), found, options, task)
     except Failure as failure:
         yield _failed("image", failure)
+
+
+def _start(
+    launch: Launch, found: runtime.Runtime, options: Options, task: Optional[Task]
+) -> Iterator[Finding]:
+    plan_basics(launch, options, found.automatic_binds(launch.environ))
+    if task and task.size > 1:
+        if options.stage:
+            stage.use_local_copy(launch)
+        if options.venv:
+            venv.activate(launch, found, options.venv, dry_run=False)
+        yield from doctor_ranks.check(launch, found, task)
+    else:
+        status, output = programs.run_program(*found.command_line(launch, ["true"]), timeout=600)
+        yield (FAILS, "start", output) if status else (OK, "start", "it mounts and runs")

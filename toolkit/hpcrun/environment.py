@@ -34,6 +34,9 @@ NODE_CACHES = {
     "NUMBA_CACHE_DIR": "numba",
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "torch-extensions",  # DeepSpeed compiles its operators here too.
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "VLLM_CACHE_ROOT": "vllm",
     "MIOPEN_USER_DB_PATH": "miopen-db",
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
     "CUDA_CACHE_PATH": "cuda",

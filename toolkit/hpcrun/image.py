@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 HEADER_SIZE, DESCRIPTOR_SIZE, MAX_SLOTS, MAX_DOCUMENT_SIZE = 128, 585, 1 << 14, 1 << 26
 PARTITION, PRIMARY_SQUASHFS = b"\x04\x40\0\0", b"\1\0\0\0\2\0\0\0"
-INDEX, RUN = b"sifkit-index.json", b"sifkit-run.json"
+INDEX, RUN, BINARIES = b"sifkit-index.json", b"sifkit-run.json", b"sifkit-binaries.json"
 
 
 def read_int(data: bytes, offset: int, size: int = 8) -> int:
@@ -27,7 +27,8 @@ class Image:
 
     def __init__(self, name: str) -> None:
         self.name, self.path = name, absolute(name)
-        self.index = self.run = self.superblock = b""
+        self.index = self.run = self.superblock = self._binaries = b""
+        self._binaries_offset = self._binaries_size = 0
         if not os.path.isfile(name):
             why = "it is not a file" if os.path.exists(name) else "no such file"
             raise Failure(f"cannot run {name}: {why}", "name a SIF image before the command")
@@ -35,6 +36,7 @@ class Image:
             self.size = os.fstat(file.fileno()).st_size
             front = self._read(file.fileno())
         self.has_gpu_code = b'"targets"' in self.run  # Faster than parsing the JSON.
+        self.may_have_open_mpi = b'"openmpi' in self.run or b'"openmpi' in self.index
         # A checksum is enough to name the image's caches, and `hashlib` is slow to import.
         self.fingerprint = f"{zlib.crc32(front + self.index):08x}{self.size:x}"
 
@@ -51,6 +53,14 @@ class Image:
         except (ValueError, RecursionError):
             raise self._damaged(f"its {RUN.decode()} is not JSON") from None
         return facts if isinstance(facts, dict) and facts.get("version") == 1 else {}
+
+    def binaries(self) -> bytes:
+        """The text of sifkit-binaries.json. It is large, so it is read only when it is needed."""
+        if self._binaries_size and not self._binaries:
+            with open(self.path, "rb") as file:
+                file.seek(self._binaries_offset)
+                self._binaries = file.read(self._binaries_size)
+        return self._binaries
 
     def _read(self, descriptor: int) -> bytes:
         header = os.pread(descriptor, HEADER_SIZE, 0)
@@ -72,6 +82,8 @@ class Image:
                 self.superblock = os.pread(descriptor, 96, offset)
                 if not self.superblock.startswith(b"hsqs"):
                     raise self._damaged("its file system is missing")
+            elif name == BINARIES:
+                self._binaries_offset, self._binaries_size = offset, min(size, MAX_DOCUMENT_SIZE)
             elif name in (INDEX, RUN):
                 documents[name] = os.pread(descriptor, min(size, MAX_DOCUMENT_SIZE), offset)
                 # An unfinished download may have the full size, but end in zeros.

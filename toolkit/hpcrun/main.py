@@ -61,7 +61,7 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
     image = Image(options.image)
     if environ.get("HPCRUN_IMAGE") == image.path and is_in_container():
         # We are already in this image, for example because a program in it called its shim.
-        _exec(["/usr/bin/env", *options.env, *(options.command or ["sh"])], environ)
+        _run_in_place(options, environ)
     runtime = find_for_launch(site.recipe, environ, options.dry_run)
 
     # Decide the binds and the variables.
@@ -75,6 +75,10 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import job
 
         job.prepare(launch)
+    elif image.may_have_open_mpi:
+        from hpcrun import mpi
+
+        mpi.keep_mpirun_on_node(launch)
     for text in options.data:
         from hpcrun import data
 
@@ -104,6 +108,15 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
     _exec(*runtime.command_line(launch, launch.command))
 
 
+def _run_in_place(options: Options, environ: "dict[str, str]") -> "NoReturn":
+    argv = ["/usr/bin/env", *options.env, *(options.command or ["sh"])]
+    if options.dry_run:
+        from shlex import quote
+
+        _print_and_exit(" ".join(map(quote, argv)))
+    _exec(argv, environ)
+
+
 def _exec_sifkit(name: str, argv: "list[str]") -> "NoReturn":
     """Let `sifkit run` do the launch: a recipe file is YAML, which hpcrun cannot read."""
     own_folder = os.path.dirname(os.path.realpath(sys.argv[0]))
@@ -127,6 +140,6 @@ def _exec(argv: "list[str]", environ: "dict[str, str]") -> "NoReturn":
 
 
 def _print_and_exit(text: str, status: int = 0) -> "NoReturn":
-    sys.stdout.buffer.write(os.fsencode(text + "\n"))
+    sys.stdout.buffer.write(os.fsencode(text and text + "\n"))
     sys.stdout.flush()
     sys.exit(status)

@@ -17,7 +17,8 @@ Run COMMAND in a SIF image, with the site's storage bound. Without COMMAND, open
   --stage                run from a copy of the image on node-local storage
   --record FILE          append a line of JSON that describes this run
   --dry-run              print the command instead of running it
-  --doctor               compare this machine with the site's recipe, and try IMAGE if given
+  --doctor               compare this machine with the site's recipe, and try IMAGE if given;
+                         in several tasks, also run a kernel and an all-reduce on all of them
   --version              show the version
   -h, --help             show this text
 
@@ -29,6 +30,7 @@ Examples:
   srun hpcrun --stage --data images.sqsh:/images env.sif python train.py
   hpcrun --venv dev env.sif pip install -e .
   hpcrun --doctor env.sif
+  srun --mpi=pmi2 hpcrun --doctor env.sif
 """
 
 SWITCHES = ("--stage", "--dry-run", "--doctor", "--version", "--help")

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 class Placement:
-    """A task sees `gpu_count` GPUs, and its share is `own_gpus`. It should use index `device`."""
+    """A task sees `gpu_count` GPUs, and its share is `own_gpus`. It should use index `device`.
+
+    `devices` lists the indexes of its whole share. `adapters` lists the network adapters that are
+    nearest to them, and is empty if we cannot be sure.
+    """
 
     def __init__(self, task: Task, slots: "list[Slot]", environ: "dict[str, str]") -> None:
         found, visible = gpus.present(), gpus.visible(environ)
@@ -26,13 +30,13 @@ class Placement:
             self.own_gpus, self.device = count, 0
         else:
             self.own_gpus, self.device = max(count // task.local_size, 1), task.local_rank % count
+        first = self.device * self.own_gpus
+        self.devices = [(first + number) % count for number in range(self.own_gpus)]
 
         seen = _visible_slots(slots, found, visible, environ)
-        nearest = [seen[self.device]] if self.own_gpus == 1 and len(seen) == count else []
-        # If NCCL gets several adapters, it chooses the nearest itself.
-        adapters = [slot["adapter"] for slot in nearest or seen or slots if slot["adapter"]]
-        self.adapters = ",".join(dict.fromkeys(adapters))
-        self.cores = nearest[0]["cores"] if nearest and _may_pin(task, slots, environ) else ""
+        own = [seen[device] for device in self.devices] if len(seen) == count else []
+        self.adapters = list(dict.fromkeys(slot["adapter"] for slot in own if slot["adapter"]))
+        self.cores = own[0]["cores"] if len(own) == 1 and _may_pin(task, slots, environ) else ""
 
 
 def _visible_slots(

@@ -2,7 +2,8 @@
 
 import re
 import subprocess
-from typing import Mapping, Optional, Sequence, Tuple
+from importlib.util import find_spec
+from typing import List, Mapping, Optional, Sequence, Tuple
 
 # Loads the module "$1", and prints the path of the first program found among the other arguments.
 MODULE_PROBE = """
@@ -35,6 +36,20 @@ def output_of(argv: Sequence[str]) -> str:
     """What a program prints, or "" if it is missing or fails."""
     status, output = run_program(argv)
     return "" if status else output
+
+
+def python_command(module: str, *arguments: str) -> List[str]:
+    """The command that runs one of hpcrun's modules with the image's Python."""
+    name = f"hpcrun.{module}"
+    script = find_spec(name).loader.get_source(name)  # type: ignore[union-attr]
+    # Take the working folder off `sys.path`: a `venv.py` there would hide the real module.
+    return ["python", "-c", f"import sys; del sys.path[0]\n{script}", *arguments]
+
+
+def major_version(runtime: str) -> int:
+    """The first number of a runtime's version, or 0 if it does not tell."""
+    number = re.search(r"(\d+)\.\d", output_of([runtime, "--version"]))
+    return int(number.group(1)) if number else 0
 
 
 def supports_sif(version: str) -> bool:

@@ -4,7 +4,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = "0.2.0"
+VERSION = "0.1.0"
 
 # fmt: off
 RECIPES: "list[dict[str, Any]]" = \
@@ -30,6 +30,7 @@ RECIPES: "list[dict[str, Any]]" = \
           'variables': {},
           'cpu_variables': {},
           'fabric_variables': {},
+          'network': None,
           'slots': [],
           'tmp_in_memory': False},
   'name': 'abaca',
@@ -65,6 +66,7 @@ RECIPES: "list[dict[str, Any]]" = \
           'variables': {},
           'cpu_variables': {},
           'fabric_variables': {},
+          'network': None,
           'slots': [],
           'tmp_in_memory': False},
   'name': 'dtu',
@@ -88,6 +90,7 @@ RECIPES: "list[dict[str, Any]]" = \
           'variables': {},
           'cpu_variables': {},
           'fabric_variables': {},
+          'network': None,
           'slots': [],
           'tmp_in_memory': False},
   'name': 'local',
@@ -123,6 +126,7 @@ RECIPES: "list[dict[str, Any]]" = \
                         'FI_CXI_RX_MATCH_MODE': 'hybrid'},
           'cpu_variables': {'FI_HMEM_DISABLE_P2P': '1'},
           'fabric_variables': {},
+          'network': None,
           'slots': [{'bus': 'c1', 'cores': '49-55', 'adapter': None},
                     {'bus': 'c6', 'cores': '57-63', 'adapter': None},
                     {'bus': 'c9', 'cores': '17-23', 'adapter': None},
@@ -163,6 +167,14 @@ RECIPES: "list[dict[str, Any]]" = \
                         'NCCL_NVLS_ENABLE': '0'},
           'cpu_variables': {},
           'fabric_variables': {'NCCL_NET': 'IB'},
+          'network': {'name': 'InfiniBand',
+                      'library': 'libibverbs.so.1',
+                      'advice': "add rdma-core to the spec's conda packages, and build the image "
+                                'with --site mn5',
+                      'reference': {'gb_per_second': 100.0,
+                                    'tasks_per_node': 4,
+                                    'conditions': "the line rate of a node's four adapters of 200 "
+                                                  'Gb/s; not a measurement'}},
           'slots': [{'bus': '1b', 'cores': None, 'adapter': 'mlx5_0'},
                     {'bus': '2c', 'cores': None, 'adapter': 'mlx5_1'},
                     {'bus': '9d', 'cores': None, 'adapter': 'mlx5_4'},
@@ -196,6 +208,7 @@ RECIPES: "list[dict[str, Any]]" = \
           'variables': {},
           'cpu_variables': {},
           'fabric_variables': {},
+          'network': None,
           'slots': [],
           'tmp_in_memory': False},
   'name': 'nef',

@@ -9,6 +9,7 @@ from hpcrun.runtime import Runtime
 
 # LOCK also shows that hpcrun made the folder. STAMP is written last, and identifies the image.
 LOCK, STAMP = ".hpcrun-lock", ".hpcrun-image"
+IMAGE_PATH = ".hpcrun-image-path"  # `sifkit build DIR` finds the image through this file.
 
 
 def activate(launch: Launch, runtime: Runtime, name: str, dry_run: bool) -> None:
@@ -21,15 +22,25 @@ def activate(launch: Launch, runtime: Runtime, name: str, dry_run: bool) -> None
     image = launch.image.identity() or launch.image.fingerprint
     if not dry_run and host.read(os.path.join(folder, STAMP)) != image:
         _set_up(launch, runtime, name, folder, image)
+    if not dry_run:
+        _note_image_path(folder, launch.image.path)
     launch.environ["VIRTUAL_ENV"] = folder
     launch.path_prefix = os.path.join(folder, "bin")
 
 
-def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str) -> None:
-    from importlib.util import find_spec
+def _note_image_path(folder: str, image_path: str) -> None:
+    note = os.path.join(folder, IMAGE_PATH)
+    if host.read(note) != image_path:
+        try:
+            with open(note, "wb") as file:
+                file.write(os.fsencode(image_path))
+        except OSError:  # A read-only environment can still be used.
+            pass
 
+
+def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str) -> None:
     from hpcrun.file_lock import locked
-    from hpcrun.programs import run_program
+    from hpcrun.programs import python_command, run_program
 
     entries = host.list_folder(folder)
     if os.path.isfile(folder) or (entries and LOCK not in entries):
@@ -42,10 +53,7 @@ def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str
         earlier = host.read(stamp)
         if earlier == image:
             return
-        module = "hpcrun.venv_inside"
-        script = find_spec(module).loader.get_source(module)  # type: ignore[union-attr]
-        # Take the working folder off `sys.path`: a `venv.py` there would hide the real module.
-        command = ["python", "-c", f"import sys; del sys.path[0]\n{script}", folder]
+        command = python_command("venv_inside", folder)
         status, output = run_program(*runtime.command_line(launch, command), timeout=None)
         if status:
             raise Failure(

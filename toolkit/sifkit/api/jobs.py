@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
+from hpcrun import contents
+from hpcrun.host import Failure
+from hpcrun.image import Image
 from sifkit.api.arguments import OptionError, StrPath, as_list, require_choice, require_number
 from sifkit.core.results import BatchJob
 from sifkit.jobs import script
@@ -17,7 +20,7 @@ from sifkit.sites import load_site
 
 def job(
     image: StrPath,
-    command: Sequence[str],
+    command: Sequence[str] = (),
     *,
     site: str,
     account: str | None = None,
@@ -42,9 +45,14 @@ def job(
     env: Sequence[str] = (),
     data: Sequence[str] = (),
     venv: StrPath | None = None,
+    doctor: bool = False,
 ) -> BatchJob:
     """Write a batch script for `site`, and submit it if asked to. See `sifkit job --help`."""
-    if isinstance(command, str) or not command:
+    if doctor and command:
+        raise OptionError("--doctor", "it runs its own test, so leave out the command")
+    if not doctor and not command:
+        raise OptionError("COMMAND", "name a command to run, such as python train.py")
+    if isinstance(command, str):
         raise OptionError("COMMAND", 'give a list of words, such as ["python", "train.py"]')
     require_number("--nodes", nodes, 1)
     require_number("--gpus-per-node", gpus_per_node, 0)
@@ -73,6 +81,8 @@ def job(
         venv=os.fspath(venv) if venv else None,
         stage=stage,
     )
+    if doctor:
+        options.append("--doctor")
     request = Request(
         image=os.fspath(image),
         command=tuple(map(os.fspath, command)),
@@ -92,6 +102,7 @@ def job(
         dependencies=waits_for,
         restarts=restarts,
         mpi=mpi,
+        image_mpi=_mpi_of(image),
     )
     planned = plan(request, recipe)
     text = script.render(planned)
@@ -108,6 +119,14 @@ def require_variables(settings: Sequence[str]) -> None:
     for text in as_list(settings):
         if not re.match(r"[A-Za-z_][A-Za-z0-9_]*=", text):
             raise OptionError("--env", f"{text.partition('=')[0]!r} is not written as NAME=VALUE")
+
+
+def _mpi_of(image: StrPath) -> str | None:
+    """The image's MPI. A script can be written without the image, so it may not be here."""
+    try:
+        return contents.mpi(Image(os.fspath(image))) or None
+    except (Failure, OSError):
+        return None
 
 
 def _seconds(flag: str, duration: str | timedelta | None, *, least: int) -> int | None:

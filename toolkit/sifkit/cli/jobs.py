@@ -18,6 +18,7 @@ JOB_EXAMPLES = examples(
     "sifkit job env.sif --site lumi --account project_465000001 --nodes 4 --gpus-per-node 8 \\",
     "    --time 48h --restarts 3 --submit -- python train.py --resume",
     "sifkit job env.sif --site mn5 --account ehpc01 --debug --gpus-per-node 4 -- torchrun train.py",
+    "sifkit job env.sif --site mn5 --account ehpc01 --debug --nodes 2 --gpus-per-node 4 --doctor",
 )
 
 EXPOSE_EXAMPLES = examples(
@@ -42,8 +43,11 @@ Venv = Annotated[str | None, _option("DIR", "Use a writable environment on top o
 @app.command(epilog=JOB_EXAMPLES)
 def job(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="The image's path on the cluster.")],
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="What to run, after --.")],
     site: Annotated[str, _option("SITE", "A site's name or recipe file.")],
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="What to run, after --.", show_default=False),
+    ] = None,
     account: Annotated[str | None, _option("NAME", "Who pays. Default: your only project.")] = None,
     nodes: Annotated[int, _option("N", "How many nodes. Default: 1.")] = 1,
     gpus_per_node: Annotated[int, _option("N", "Default: 0, which chooses a CPU queue.")] = 0,
@@ -55,7 +59,8 @@ def job(
     debug: Annotated[bool, typer.Option("--debug", help="Use the site's debug queue.")] = False,
     queue: Annotated[str | None, _option("NAME", "Use this partition, QoS or queue.")] = None,
     tasks_per_node: Annotated[
-        int | None, _option("N", "Default: one for each GPU, or just one for torchrun.")
+        int | None,
+        _option("N", "Default: one for each GPU, or just one for a launcher like torchrun."),
     ] = None,
     cpus_per_task: Annotated[
         int | None, _option("N", "Default: the cores that the site gives with the GPUs.")
@@ -79,7 +84,10 @@ def job(
     ] = None,
     mpi: Annotated[
         Literal["pmi2", "pmix", "none"] | None,
-        _option("pmi2|pmix|none", "How Slurm starts MPI ranks. Default: pmi2."),
+        _option(
+            "pmi2|pmix|none",
+            "How Slurm starts MPI ranks. Default: pmix for Open MPI, or else pmi2.",
+        ),
     ] = None,
     launcher: Annotated[str | None, _option("PATH", "Where hpcrun is. Default: on PATH.")] = None,
     stage: Annotated[
@@ -89,6 +97,9 @@ def job(
     env: Variables = None,
     data: DataSets = None,
     venv: Venv = None,
+    doctor: Annotated[
+        bool, typer.Option("--doctor", help="Run no COMMAND, but test the GPUs and the network.")
+    ] = False,
 ) -> None:
     """Print a batch script for a site's scheduler, or submit it.
 
@@ -98,7 +109,7 @@ def job(
     with usage_errors():
         result = sifkit.job(
             image,
-            command,
+            command or (),
             site=site,
             account=account,
             nodes=nodes,
@@ -122,6 +133,7 @@ def job(
             env=env or (),
             data=data or (),
             venv=venv,
+            doctor=doctor,
         )
     print(result.id or result.script.removesuffix("\n"))
 

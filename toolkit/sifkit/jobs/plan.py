@@ -12,7 +12,7 @@ from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.jobs import shell
 from sifkit.jobs.request import Request, clock
 from sifkit.sites import Site
-from sifkit.sites.batch import WORD, Batch, PerGpuResources, Queue
+from sifkit.sites.batch import WORD, Batch, Queue
 
 DEFAULT_SECONDS = 3600
 LONGEST_DEFAULT_WARNING = 300
@@ -57,13 +57,17 @@ class Job:
 
     @property
     def warning_seconds(self) -> int:
-        chosen = self.request.warning_seconds
-        return min(self.seconds // 10, LONGEST_DEFAULT_WARNING) if chosen is None else chosen
+        request, launcher = self.request, self.request.worker_launcher
+        if request.warning_seconds is not None:
+            return request.warning_seconds
+        if launcher and not launcher.signal and not request.signal:
+            return 0  # A warning would only end the job early.
+        return min(self.seconds // 10, LONGEST_DEFAULT_WARNING)
 
     @property
     def signal(self) -> str:
-        # torchrun passes TERM on to its workers, but USR1 kills it.
-        return self.request.signal or ("TERM" if self.request.runs_torchrun else "USR1")
+        launcher = self.request.worker_launcher
+        return self.request.signal or ((launcher.signal or "TERM") if launcher else "USR1")
 
     @property
     def argv(self) -> tuple[str, ...]:
@@ -81,7 +85,14 @@ def plan(request: Request, site: Site) -> Job:
             f"the site {site.name} has no scheduler",
             hint="name a cluster with --site, or a recipe that has a `batch` key",
         )
-    per_node = _node_resources(request, site.batch.per_gpu)
+    launcher = request.worker_launcher
+    if launcher and launcher.one_node and request.nodes > 1:
+        raise SifkitError(
+            f"{request.command[0]} cannot reach other nodes from inside an image",
+            hint=f"leave out {request.command[0]} and its options, and use --tasks-per-node;"
+            " Slurm then starts the ranks",
+        )
+    per_node = _node_resources(request, site.batch)
     queue = _choose(_candidates(request, site.batch, site.name), request, per_node, site.name)
     if queue.whole_nodes:  # The job pays for all of the memory, so ask for all of it.
         per_node = replace(per_node, memory_gb=request.memory_gb or queue.memory_gb)
@@ -103,9 +114,9 @@ def plan(request: Request, site: Site) -> Job:
     return job
 
 
-def _node_resources(request: Request, share: PerGpuResources) -> NodeResources:
-    gpus = request.gpus_per_node
-    tasks = request.tasks_per_node or (1 if request.runs_torchrun else max(gpus, 1))
+def _node_resources(request: Request, batch: Batch) -> NodeResources:
+    gpus, share = request.gpus_per_node, batch.per_gpu
+    tasks = request.tasks_per_node or (1 if request.worker_launcher else max(gpus, 1))
     min_cpus = math.ceil(gpus * (share.min_cores or 0) / tasks)
     default_cpus = max(gpus * (share.cores or 0) // tasks, min_cpus)
     if request.cpus_per_task and request.cpus_per_task < min_cpus:
@@ -113,8 +124,10 @@ def _node_resources(request: Request, share: PerGpuResources) -> NodeResources:
             f"the site requires at least {share.min_cores} cores with each GPU",
             hint=f"ask for --cpus-per-task {min_cpus}, or leave it out",
         )
-    memory = request.memory_gb or gpus * (share.memory_gb or 0)
-    return NodeResources(tasks, request.cpus_per_task or default_cpus or None, memory or None)
+    cpus = request.cpus_per_task or default_cpus
+    memory_of_cores = tasks * (cpus or 1) * (batch.memory_gb_per_core or 0)
+    memory = request.memory_gb or (gpus * (share.memory_gb or 0) if gpus else memory_of_cores)
+    return NodeResources(tasks, cpus or None, memory or None)
 
 
 def _candidates(request: Request, batch: Batch, site: str) -> list[Queue]:

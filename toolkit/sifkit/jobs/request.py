@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Self
 
+from hpcrun import launchers
 from sifkit.core.errors import did_you_mean
 
 CONDITIONS = ("afterok", "afternotok", "afterany", "after")
@@ -51,13 +51,13 @@ class Request:
     signal: str | None = None  # The warning signal, such as "USR1".
     dependencies: tuple[Dependency, ...] = ()
     restarts: int = 0
-    mpi: str | None = None
+    mpi: str | None = None  # The value of srun's --mpi.
+    image_mpi: str | None = None  # "openmpi" or "mpich", if the image is here and has an MPI.
 
     @property
-    def runs_torchrun(self) -> bool:
-        """Whether the command is torchrun, which starts the processes on each node itself."""
-        program = PurePath(self.command[0]).name
-        return program == "torchrun" or self.command[1:3] == ("-m", "torch.distributed.run")
+    def worker_launcher(self) -> launchers.Launcher | None:
+        """The launcher, such as torchrun, if the command starts its own workers on each node."""
+        return launchers.find(self.command)
 
 
 def parse_duration(text: str) -> int:

@@ -44,6 +44,7 @@ class Batch(Model):
     needs_account: bool = False
     queues: Annotated[tuple[Queue, ...], Field(min_length=1)]  # Best first.
     per_gpu: PerGpuResources = PerGpuResources()
+    memory_gb_per_core: PositiveInt | None = None  # What a job without GPUs requests by default.
 
     queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
     gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.

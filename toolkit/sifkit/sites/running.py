@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from sifkit.core.model import Model
 
@@ -62,6 +62,23 @@ class GpuSlot(Model):
     adapter: str | None = None  # InfiniBand.
 
 
+class ReferenceSpeed(Model):
+    """The bus bandwidth of an all-reduce of 1 GiB, on GPUs in several nodes."""
+
+    gb_per_second: Annotated[float, Field(gt=0, lt=1e6)]
+    tasks_per_node: PositiveInt
+    conditions: str  # How the figure was obtained.
+
+
+class FastNetwork(Model):
+    """The network between the nodes, if it is faster than TCP."""
+
+    name: str
+    library: str | None = None  # Without this shared library, an image cannot use the network.
+    advice: str = "build the image for this site"  # What to do if an image cannot use it.
+    reference: ReferenceSpeed | None = None
+
+
 class JobSettings(Model):
     """The settings that apply inside a batch job."""
 
@@ -69,6 +86,7 @@ class JobSettings(Model):
     variables: Variables = Field(default_factory=dict)
     cpu_variables: Variables = Field(default_factory=dict)  # On one node without GPUs.
     fabric_variables: Variables = Field(default_factory=dict)  # Across nodes, in the site's image.
+    network: FastNetwork | None = None
     slots: tuple[GpuSlot, ...] = ()  # In the order that the driver numbers the GPUs.
     tmp_in_memory: bool = False
 

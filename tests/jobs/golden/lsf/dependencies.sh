@@ -3,6 +3,7 @@
 #BSUB -q hpc
 #BSUB -n 1
 #BSUB -R "span[hosts=1]"
+#BSUB -R "rusage[mem=4GB]"
 #BSUB -W 1:00
 #BSUB -wa USR1
 #BSUB -wt 5
@@ -10,4 +11,5 @@
 #BSUB -w "done(1) && done(2) && exit(3) && ended(4) && started(5)"
 #BSUB -ti
 
+# LSF ends this job if it uses over 4 GB. For more, use `sifkit job --memory GB`.
 exec hpcrun --site dtu env.sif python train.py --epochs 3

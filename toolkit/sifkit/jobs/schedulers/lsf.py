@@ -8,6 +8,10 @@ from sifkit.jobs.plan import Job
 
 CONDITIONS = {"afterok": "done", "afternotok": "exit", "afterany": "ended", "after": "started"}
 
+MEMORY_NOTE = (
+    "# LSF ends this job if it uses over {gb} GB. For more, use `sifkit job --memory GB`.\n"
+)
+
 RESTARTS = """\
 # Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${{SIFKIT_RESTART:-0}}
@@ -52,8 +56,11 @@ def directives(job: Job) -> list[str]:
 
 
 def body(job: Job) -> str:
-    restarts = RESTARTS.format(restarts=job.request.restarts) if job.request.restarts else ""
-    return restarts + tasks.run(job)
+    request, memory_gb = job.request, job.per_node.memory_gb
+    is_modest_default = memory_gb and not request.memory_gb and not request.gpus_per_node
+    memory = MEMORY_NOTE.format(gb=memory_gb) if is_modest_default else ""
+    restarts = RESTARTS.format(restarts=request.restarts) if request.restarts else ""
+    return memory + restarts + tasks.run(job)
 
 
 def _per_core(memory_gb: int, cores: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from hpcrun.mpi import SRUN_OPTIONS
 from sifkit.jobs import shell
 from sifkit.jobs.plan import Job
 from sifkit.jobs.request import clock
@@ -54,7 +55,9 @@ def body(job: Job) -> str:
             "export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it."
         )
     # Without a process manager, each task of an MPI program would run as if it were alone.
-    mpi = request.mpi or ("pmi2" if job.tasks > 1 and not request.runs_torchrun else None)
+    mpi = request.mpi
+    if not mpi and job.tasks > 1 and not request.worker_launcher:
+        mpi = SRUN_OPTIONS.get(request.image_mpi or "", "pmi2")
     if ":" in argv:  # srun reads ":" as the start of a second program.
         argv = ("bash", "-c", f"exec {shell.join(argv)}")
     srun = ["srun", f"--mpi={mpi}"] if mpi else ["srun"]

@@ -1,0 +1,100 @@
+"""What launchers and libraries are told about the other tasks. tests/jobs runs the real ones."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.hpcrun.support import FOUR_GPUS, outline_image, package, slurm_step
+
+SECOND_NODE = slurm_step(1, per_node=1, MASTER_PORT=1234, **FOUR_GPUS)
+ACCELERATE = (
+    "--num_processes=8 --num_machines=2 --machine_rank=1 --main_process_ip=nid005003"
+    " --main_process_port=1234 --deepspeed_multinode_launcher=standard"
+)
+VLLM = "--node-rank=1 --master-addr=nid005003 --master-port=1234 --headless"
+
+
+def completed(plan, command, env=SECOND_NODE):
+    return plan(command=command.split(), env=env).command(command.split()[0])
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("accelerate launch a.py --cpu", f"accelerate launch --multi_gpu {ACCELERATE} a.py --cpu"),
+        ("accelerate launch --use_fsdp a.py", f"accelerate launch {ACCELERATE} --use_fsdp a.py"),
+        (
+            "fabric run --devices 2 a.py",
+            "fabric run --num-nodes=2 --node-rank=1 --main-address=nid005003 --main-port=1234"
+            " --devices 2 a.py",
+        ),
+        ("vllm serve m -tp 4 -pp 2", f"vllm serve m -tp 4 -pp 2 --nnodes=2 {VLLM}"),
+        ("vllm serve m --nnodes 2", f"vllm serve m --nnodes 2 {VLLM}"),
+    ],
+)
+def test_launcher_needs_no_rendezvous_flags(plan, command, expected):
+    assert completed(plan, command) == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "accelerate launch --num_machines 1 a.py",
+        "accelerate env",
+        "deepspeed --hostfile mine a.py",
+        "vllm serve m --tensor-parallel-size=4",
+        "vllm serve m -tp 8 --distributed-executor-backend ray",
+        "python accelerate launch",
+    ],
+)
+def test_command_that_makes_its_own_choice_is_unchanged(plan, command):
+    assert completed(plan, command) == command
+
+
+def test_first_vllm_node_answers_requests(plan):
+    command = completed(plan, "vllm serve m -tp 8", SECOND_NODE | slurm_step(0, per_node=1))
+    assert command.endswith("--node-rank=0 --master-addr=nid005003 --master-port=1234")
+
+
+def test_accelerates_saved_settings_choose_the_kind_of_training(plan, tmp_path):
+    (tmp_path / "hf/accelerate").mkdir(parents=True)
+    (tmp_path / "hf/accelerate/default_config.yaml").write_text("distributed_type: FSDP")
+    command = completed(plan, "accelerate launch a.py", SECOND_NODE | {"HF_HOME": tmp_path / "hf"})
+    assert command == f"accelerate launch {ACCELERATE} a.py"
+
+
+def test_deepspeed_gets_a_hostfile_and_needs_no_ssh(plan):
+    _, hostfile, *rest = completed(plan, "deepspeed a.py -e 3").split()
+    assert (
+        Path(hostfile.removeprefix("--hostfile=")).read_text() == "node0 slots=4\nnode1 slots=4\n"
+    )
+    rendezvous = "--no_ssh --node_rank=1 --master_addr=nid005003 --master_port=1234"
+    assert " ".join(rest) == f"{rendezvous} a.py -e 3"
+
+    alone = slurm_step(per_node=1, nodes=1, MASTER_PORT=1234)
+    assert completed(plan, "deepspeed a.py", alone) == "deepspeed --master_port=1234 a.py"
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (slurm_step(6, **FOUR_GPUS), ["2", "4", "2"]),
+        (slurm_step(6), ["2", "4", None]),
+        (slurm_step(6, CUDA_VISIBLE_DEVICES="2", SLURM_GPUS_PER_TASK=1), [None, None, "0"]),
+        (slurm_step(3, per_node=2, **FOUR_GPUS), [None, None, "2,3"]),
+        (SECOND_NODE, [None, None, "0,1,2,3"]),
+    ],
+    ids=["task-per-gpu", "cpus", "own-gpu", "two-gpus", "task-per-node"],
+)
+def test_lightning_and_jax_learn_the_shape_of_the_step(plan, env, expected):
+    names = "PL_TRAINER_NUM_NODES", "PL_TRAINER_DEVICES", "JAX_LOCAL_DEVICE_IDS"
+    assert plan(env=env).pick(*names) == expected
+
+
+def test_lightning_and_jax_learn_their_ranks_without_slurm(plan):
+    env = {"OAR_JOB_ID": 1, "RANK": 3, "WORLD_SIZE": 4, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}
+    env |= {"MASTER_ADDR": "a", "MASTER_PORT": 1234}
+    names = "NODE_RANK", "JAX_COORDINATOR_ADDRESS", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"
+    with_jax = outline_image(Path("jax.sif"), packages=[package("jax")])
+    assert plan(image=with_jax, env=env).pick(*names) == ["1", "a:1234", "3", "4"]
+    assert plan(env=env).pick(*names) == ["1", None, None, None]

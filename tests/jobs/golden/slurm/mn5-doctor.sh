@@ -1,0 +1,14 @@
+#!/bin/bash
+#SBATCH --job-name=env
+#SBATCH --account=ehpc01
+#SBATCH --qos=acc_debug
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=20
+#SBATCH --time=1:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --output=env-%j.out
+
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.
+srun --mpi=pmi2 hpcrun --site mn5 --doctor env.sif
