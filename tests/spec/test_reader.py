@@ -63,7 +63,7 @@ def test_a_format_is_known_by_its_content(read, name, disguise):
         (["requirements.txt", "pyproject.toml"], "pyproject.toml"),
         (["pyproject.toml", "poetry.lock"], "poetry.lock"),
         (["pyproject.toml", "pdm.lock"], "pdm.lock"),
-        (["environment.yml", "conda-lock.yml"], "conda-lock.yml"),
+        (["environment.yml", "conda-lock.yml"], "environment.yml"),
         (["requirements.txt", "conda-lock.yml", "pixi.toml"], "requirements.txt"),
         (["Pipfile", "Pipfile.lock"], "Pipfile.lock"),
     ],
@@ -75,8 +75,8 @@ def test_a_folder_finds_its_spec_and_says_which(read, names, chosen):
 
 
 def test_a_folder_keeps_the_spec_that_has_a_lock_already(read):
-    files = {name: TEXTS[name] for name in ("environment.yml", "conda-lock.yml")}
-    assert read({**files, "environment.mn5.lock": ""}, ".").path.name == "environment.yml"
+    files = {name: TEXTS[name] for name in ("pyproject.toml", "poetry.lock")}
+    assert read({**files, "pyproject.mn5.lock": ""}, ".").path.name == "pyproject.toml"
 
 
 def test_a_folder_finds_a_spec_with_another_usual_name(read, refusal):

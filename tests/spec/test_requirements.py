@@ -65,6 +65,12 @@ def test_includes_are_relative_to_the_file_that_has_them(read, tmp_path):
     assert "installed as a copy" in found.notices[0]
 
 
+def test_a_file_in_a_subfolder_finds_the_project_above_it(read):
+    found = read({"requirements/dev.txt": "-e .", "setup.py": ""})
+    assert found.spec.pip == ("file:..",)
+    assert "from the folder above" in found.notices[0]
+
+
 def test_paths_hold_when_the_folder_is_reached_through_a_link(tmp_path):
     write(tmp_path / "real", {"app/r.txt": "./a\n../b", "app/a/setup.py": "", "b/setup.py": ""})
     (tmp_path / "link").symlink_to("real/app")

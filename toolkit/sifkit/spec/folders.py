@@ -26,13 +26,9 @@ SPEC_NAMES = (
     ".venv",
     "venv",
 )
-# Tried after those, and after a pyproject.toml whose dependencies are not in the standard table.
-LATER_NAMES = ("poetry.lock", "pdm.lock", "setup.py", "setup.cfg")
-LOCKS_OF = {
-    "environment.yml": ("conda-lock.yml",),
-    "environment.yaml": ("conda-lock.yml",),
-    "pyproject.toml": ("poetry.lock", "pdm.lock"),
-}
+PROJECT_LOCKS = ("poetry.lock", "pdm.lock")
+# Tried after `SPEC_NAMES`, and after a pyproject.toml whose dependencies are not in the standard table.
+LATER_NAMES = (*PROJECT_LOCKS, "setup.py", "setup.cfg")
 OTHER_USUAL_NAMES = (
     "*env*.y*ml",
     "*conda*.y*ml",
@@ -62,11 +58,11 @@ def specs_in(folder: Path) -> list[Path]:
 
 
 def with_lock_first(specs: list[Path]) -> list[Path]:
-    """Prefer another tool's lock to the file it was made from, unless sifkit has locked that."""
+    """Prefer Poetry's or PDM's lock to pyproject.toml, unless sifkit has already locked that."""
     best = specs[0]
-    if any(best.parent.glob(f"{best.stem}.*.lock")):
+    if best.name != "pyproject.toml" or any(best.parent.glob("pyproject.*.lock")):
         return specs
-    return sorted(specs, key=lambda path: path.name not in LOCKS_OF.get(best.name, ()))
+    return sorted(specs, key=lambda path: path.name not in PROJECT_LOCKS)
 
 
 def only_other_spec(folder: Path) -> Path:

@@ -193,6 +193,9 @@ def _find_project(draft: SpecDraft, location: Text, name: str) -> Path:
     for candidate in (path, draft.shared.folder / written):
         if is_installable(candidate):
             return candidate
+    if is_installable(above := draft.shared.folder / ".." / written):  # If that file is the spec.
+        draft.notice(location.at, f"found '{written}' from the folder above this file's")
+        return above
     if name and CONDA_BUILD_FOLDER.search(written):
         raise location.at.error(
             f"{name} points to the folder in which conda built it; write {name}==VERSION",
