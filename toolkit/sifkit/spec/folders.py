@@ -27,7 +27,7 @@ SPEC_NAMES = (
     "venv",
 )
 PROJECT_LOCKS = ("poetry.lock", "pdm.lock")
-# Tried after `SPEC_NAMES`, and after a pyproject.toml whose dependencies are not in the standard table.
+# Tried after `SPEC_NAMES`, and after a pyproject.toml that has no standard dependency list.
 LATER_NAMES = (*PROJECT_LOCKS, "setup.py", "setup.cfg")
 OTHER_USUAL_NAMES = (
     "*env*.y*ml",
