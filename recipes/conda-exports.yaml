@@ -1,5 +1,5 @@
 # What sifkit may loosen in a conda file that was written for other channels, such as an export
-# from `defaults`. Names are shell patterns. See "conda exports" in docs/building.md.
+# from `defaults`. Names are shell patterns.
 version: 1
 
 # Packages that only select a build, or are part of another package, in the channels `defaults`,
@@ -36,7 +36,10 @@ low_level: [
   cuda-opencl*, cuda-runtime, cuda-version, cuda-cccl*,
 ]
 
-# These match a pattern above, but people import them.
+# conda adds these to most environments. Their numbers rise quickly, and an older release serves.
+may_be_older: [pip, setuptools, wheel, certifi, pytz]
+
+# These match a pattern of `low_level`, but people import them.
 imported: [
   libarchive-c, libcst, libensemble, libmambapy, libpysal, librosa, libsass, libtmux,
   mysql-connector-python,

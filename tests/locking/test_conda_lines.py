@@ -48,6 +48,22 @@ def test_only_what_does_not_fit_is_changed_and_imported_packages_are_named(proje
     assert (notes(project), project.versions("conda")) == (first, versions)
 
 
+def test_a_pin_that_only_a_dependency_conflicts_with_is_loosened(project):
+    project.add_conda("app", "1.0.0", {"a": ""}, depends=["libone >=2", "setuptools <70"])
+    for name, version in [
+        ("libone", "1"),
+        ("libone", "2"),
+        ("setuptools", "69"),
+        ("setuptools", "70"),
+    ]:
+        project.add_conda(name, version, {name: ""})
+    pins = ["app=1.0.0", "libone=1", "setuptools=70"]
+    project.write(conda=[f"{pin}=h1234567_0" for pin in pins], python="3.12")
+    lock(project)
+    changes = "other versions of libone, setuptools; another build of 1 package"
+    assert notes(project) == [CHANGED + changes]
+
+
 def test_a_file_written_by_hand_keeps_its_pins(project):
     project.add_conda("app", "1.0.1", {"a": ""})
     project.write(conda=["app=1.0.0", "libmisspelt", "pytorch-cuda=12.1"], python="3.12")

@@ -42,7 +42,9 @@ class CondaResolver:
             return CondaSolution(self._earlier, requirements.conda)
         python = requirements.python or ""
         python_spec = f"python={python}" if python[:1].isdigit() else f"python {python}".strip()
-        specs = [*requirements.conda, "pip", python_spec]
+        specs = [*requirements.conda, "pip"]
+        if not any(spec.startswith(f"{python_spec}=") for spec in specs):  # With a build string.
+            specs.append(python_spec)
         if requirements.explicit:
             listed = pin_listed(requirements.explicit, self._rattler, self._inputs)
             if not requirements.conda and has_python(listed):

@@ -28,6 +28,7 @@ class Names(Model):
     version: Literal[1]
     channel_specific: tuple[str, ...]
     low_level: tuple[str, ...]
+    may_be_older: tuple[str, ...]
     imported: tuple[str, ...]
 
 
@@ -102,7 +103,7 @@ class Loosener:
                     raise
             for line in lines:
                 line.position += 1
-            moved += [line for line in lines if line.form.change >= Change.PATCH_VERSION]
+            moved += [line for line in lines if line.form.change >= Change.LEFT_OUT]
         for line in moved:  # A later change may have made this one unnecessary.
             line.position -= 1
             with suppress(Conflict):
@@ -153,6 +154,8 @@ def _line(spec: str, *, is_export: bool) -> Line:
     elif pinned and _is_low_level(name):
         forms.append(Form(Change.LIBRARY_VERSION, name))
         forms += [Form(Change.LEFT_OUT, "")] if is_export else []
+    elif is_export and pinned and name in names.may_be_older:
+        forms.append(Form(Change.LIBRARY_VERSION, f"{name}<{version}"))
     elif name == "python" and len(numbers) > 2:
         forms.append(Form(Change.PYTHON_VERSION, f"python={numbers[0]}.{numbers[1]}"))
     elif is_export and name != "python":

@@ -82,7 +82,7 @@ class PythonChooser:
         conflicts = (e for e in errors if isinstance(e, Conflict))
         raise next((e for e in conflicts if not mentions(e.detail, "python")), error)
 
-    def _with_most_wheels(self, environment: Environment, reason: str = "") -> Environment:
+    def _with_most_wheels(self, environment: Environment, *reasons: str) -> Environment:
         """Move to another Python if fewer packages must be built from source there."""
         self._tried.add(environment.python)
         lacking = self._wheels_elsewhere(environment)
@@ -94,9 +94,10 @@ class PythonChooser:
             except SifkitError:
                 continue
             if other and len(remaining := self._wheels_elsewhere(other)) < len(lacking):
-                reason = reason or _no_wheels(lacking, environment.python)
+                reasons = (*reasons, _no_wheels(lacking, environment.python))
                 environment, lacking = other, remaining
-        notes = [f"Python {environment.python}, because {reason}"] if reason else []
+        why = ", and ".join(reasons)
+        notes = [f"Python {environment.python}, because {why}"] if reasons else []
         return replace(environment, notes=(*notes, *environment.notes))
 
     def _with_advice(self, environment: Environment) -> Environment:

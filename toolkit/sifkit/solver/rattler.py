@@ -19,7 +19,7 @@ from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
 from sifkit.packages.archive import CondaArchive
 from sifkit.settings import MirrorSettings
-from sifkit.solver.conflict import conda_name, name_of
+from sifkit.solver.conflict import conda_name
 from sifkit.solver.environment import SolverInputs
 
 DEFAULT_CHANNEL = "conda-forge"
@@ -48,9 +48,7 @@ class Rattler:
                 records = run_coroutine(self._solve(match_specs, glibc, list(urls), keep, before))
             except SolverError as error:
                 detail = str(error).removeprefix("Cannot solve the request because of: ")
-                raise self._inputs.formatter.conflict(
-                    "conda", detail, _involved(specs, detail)
-                ) from None
+                raise self._inputs.formatter.conflict("conda", detail, specs) from None
         origins = {redact(url): name for url, name in urls.items()}
         return tuple(sorted((self._pin(r, origins) for r in records), key=lambda pin: pin.name))
 
@@ -234,13 +232,6 @@ def _split(spec: str) -> tuple[str, str]:
     """The channel that `spec` names, if any, and the rest of it."""
     channel, _, rest = spec.rpartition("::")
     return re.sub(r"/(linux-64|noarch)/?$", "", channel), rest
-
-
-def _involved(specs: Sequence[str], detail: str) -> list[str]:
-    """The `specs` at the top level of rattler's tree of causes. The rest are dependencies."""
-    top = re.findall(r"(?m)^(?:[├└]─ |No candidates were found for |(?=\w))(\S+)", detail)
-    names = set(map(name_of, top))
-    return [spec for spec in specs if name_of(spec) in names] or list(specs)
 
 
 def _names(depends: Sequence[str]) -> tuple[str, ...]:
