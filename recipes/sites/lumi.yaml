@@ -72,17 +72,23 @@ build:
       torch: "2.11.0"
       python: "3.12"
       rocm: "7.2"
-    - with_torch: docker.io/lumiaifactory/lumi-multitorch:torch-u24r70f21m50t210-20261123_101228
-      without_torch: docker.io/lumiaifactory/lumi-multitorch:mpich-u24r70f21m50t210-20261123_101228
+    - with_torch: docker.io/lumiaifactory/lumi-multitorch:torch-u24r70f21m50t210-20260807_115122
+      without_torch: docker.io/lumiaifactory/lumi-multitorch:mpich-u24r70f21m50t210-20260807_115122
       torch: "2.10.0"
       python: "3.12"
       rocm: "7.0"
-    - with_torch: docker.io/lumiaifactory/lumi-multitorch:torch-u24r64f21m43t29-20261123_101228
-      without_torch: docker.io/lumiaifactory/lumi-multitorch:mpich-u24r64f21m43t29-20261123_101228
+    - with_torch: docker.io/lumiaifactory/lumi-multitorch:torch-u24r64f21m43t29-20260319_153422
+      without_torch: docker.io/lumiaifactory/lumi-multitorch:mpich-u24r64f21m43t29-20260319_153422
       torch: "2.9.1"
       python: "3.12"
       rocm: "6.4"
   preload: [libfabric.so.1, librccl.so.1]
+  mpi_library: libmpi.so.12
+  compromised_roots:
+    - name: emSign ECC Root CA - G3
+      sha256: 86a1ecba089c4a8d3bbe2734c612ba341d813e043cf9e8a862cd5c57a36bbe6b
+      ca_certificates: "2026.10.18"
+      certifi: "2026.10.19"
 
 batch:
   scheduler: slurm
@@ -179,7 +185,15 @@ evidence:
     date: 2026-02
     note: >-
       Each node has four MI250X, which appear as eight GPUs (GCDs). The driver from ROCm 6.3.4
-      supports ROCm 6.1 to 7.0 (system update notes). ROCm 7.2.4 is announced for January 2027.
+      supports ROCm 6.1 to 7.0 (system update notes).
+  - about: gpus
+    status: documented
+    date: 2026-12-25
+    note: >-
+      The support team's page on the January 2027 maintenance announces ROCm 7.2.4 with its driver,
+      and newer Slurm and Slingshot software. It says that the RCCL plugin of the AI Factory's
+      images may need an update, and that only the newer images would get one. On this date we
+      found no exact day, and no report that the update has been made.
   - about: gpus.rocm_tolerated
     status: inferred
     date: 2026-10-28
@@ -198,15 +212,25 @@ evidence:
     note: A report in the AI Factory's recipes repository shows kernel 6.4.0.
   - about: build.images
     status: documented
+    date: 2026-10-28
+    note: >-
+      The notes of each release list these tags as published on Docker Hub. We have not pulled them.
+      The patched releases of 2026-11-23 were announced only as SIF files on LUMI, so they are not
+      used.
+  - about: build.compromised_roots
+    status: documented
     date: 2026-11-23
     note: >-
-      The images are listed in the AI Factory's release notes. Releases before 20261028_090706 trust
-      a compromised root certificate authority.
-  - about: build.images
-    status: inferred
-    date: 2026-12
+      The AI Factory's advisory says that releases before 20261028_090706 trust this root, and names
+      the fixed certifi. We read the fingerprint from certifi 2026.7.22, and checked that
+      conda-forge's ca-certificates 2026.10.18 lacks the root.
+  - about: build.mpi_library
+    status: documented
+    date: 2026-10-28
     note: >-
-      The Docker Hub tags of the ROCm 7.0 and 6.4 images follow the naming rule but are unconfirmed.
+      The images have MPICH, built on a libfabric that supports Slingshot. The AI Factory's own
+      `full` image installs mpi4py on it with plain pip. The LUMI course advises against PyPI's
+      mpi4py, but for an image that has no such MPICH.
   - about: build.preload
     status: documented
     date: 2026-03-13

@@ -1,7 +1,9 @@
 """Layers with the shape of the LUMI AI Factory's images, small enough to make for every run."""
 
 import re
+import ssl
 
+from sifkit.formats import ldcache
 from sifkit.formats.sif import Sif
 from sifkit.formats.squashfs import InodeKind, Squashfs
 from tests.checking.samples import bundle, link
@@ -15,6 +17,11 @@ TORCH_VARIABLES = [
     "VIRTUAL_ENV=/opt/venv",
     "FI_MR_CACHE_MONITOR=kdreg2",
 ]
+NETWORK_LIBRARIES = {
+    "libfabric.so.1": f"/{LIBRARIES}/libfabric.so.1",
+    "libmpi.so.12": f"/{LIBRARIES}/libmpi.so.12",
+    "librccl.so.1": "/opt/rocm/lib/librccl.so.1",
+}
 INTERPRETER = re.compile(r"opt/env/(bin/python3\.12|lib/python3\.12/(encodings/)?[^/]+\.py)")
 
 
@@ -30,9 +37,9 @@ def mpich_layer(image, work):
         }
     entries["usr/lib/python3.12/lib-dynload/.keep"] = ""
     entries["usr/bin/python3"] = symlink("python3.12")
-    for name in ("libfabric.so.1", "librccl.so.1"):
-        stub = link(work / name, f"-Wl,-soname,{name}")
-        entries[f"{LIBRARIES}/{name}"] = program(stub.read_bytes())
+    for name, path in NETWORK_LIBRARIES.items():
+        entries[path[1:]] = program(link(work / name, f"-Wl,-soname,{name}").read_bytes())
+    entries["etc/ld.so.cache"] = ldcache.render({"librccl.so.1": NETWORK_LIBRARIES["librccl.so.1"]})
     return layer(entries)
 
 
@@ -52,6 +59,19 @@ def torch_layer(work):
         entries[f"{SITE_PACKAGES}/{name}-{version}.dist-info/METADATA"] = metadata
     torch = rocm_torch(TORCH_VERSION, work)
     return layer(entries | {f"{SITE_PACKAGES}/{path}": data for path, data in torch.items()})
+
+
+def certificates_layer(root):
+    """A system bundle that holds the certificate `root`, and an old certifi in the venv."""
+    return layer(
+        {
+            "etc/ssl/certs/ca-certificates.crt": ssl.DER_cert_to_PEM_cert(root),
+            f"{SITE_PACKAGES}/certifi.py": "VERSION = '2026.7.22'",
+            f"{SITE_PACKAGES}/certifi-2026.7.22.dist-info/METADATA": (
+                "Metadata-Version: 2.1\nName: certifi\nVersion: 2026.7.22\n"
+            ),
+        }
+    )
 
 
 def rocm_torch(version, work):

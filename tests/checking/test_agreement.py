@@ -43,4 +43,4 @@ def test_a_rocm_older_than_the_supported_range_is_allowed_with_a_warning():
     errors, [warning] = describe_problems([check_of(build, gpus)], "lumi")
     assert build.runs_on_any(gpus)
     assert not errors
-    assert "ROCm 6.4, which may not work although lumi's driver" in warning
+    assert "ROCm 6.4, which may not work; lumi's driver officially supports" in warning

@@ -106,7 +106,7 @@ def test_a_stated_driver_holds_for_the_images_own_site_only(image, torch):
         ("6.4.43484-123eb", [], []),
         ("7.2.1", [], ["ROCm 7.2, which is known to work"]),
         ("5.7.0", [], ["ROCm 5.7, which may not work"]),
-        ("8.0.0", ["serves ROCm up to 7.2, not 8.0"], []),
+        ("8.0.0", ["supports ROCm up to 7.2, not 8.0"], []),
     ],
 )
 def test_rocm_is_checked_against_the_driver(image, torch, hip, errors, warnings):

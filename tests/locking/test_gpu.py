@@ -1,18 +1,23 @@
 """Which build each site gets. The indexes are stand-ins with the shape of PyPI's and PyTorch's."""
 
 import re
+import sys
 
 import pytest
 import yaml
+from uv import find_uv_bin
 
 import sifkit as api
 from sifkit.core.errors import SifkitError
+from tests.support.advice import follow
+from tests.support.commands import run
+from tests.support.conda_forge import use_tiny_conda_forge
 
 RUNTIMES = {"12": "nvidia-cuda-runtime-cu12==12.8", "13": "nvidia-cuda-runtime==13.2"}
 
 
 @pytest.fixture
-def lock(project):
+def lock_with_real_conda(project):
     """Lock these pip packages for a site whose PyTorch indexes are ours; return the versions."""
     add = project.index.add
     for requirement in (*RUNTIMES.values(), "nvidia-nccl-cu12==2", "triton==3"):
@@ -29,6 +34,10 @@ def lock(project):
     for name in ("jax-cuda12-plugin", "jax-cuda13-plugin", "cupy-cuda12x", "cupy-cuda13x"):
         add(name, "0.9.0")
     add("nvidia-dali", "0.9.0")
+    add("nvidia-nccl-cu13", "2")
+    for version, nccl, torch in ("1", "cu12", "2.9.1"), ("2", "cu13", "2.99.0"):
+        add("booster", version, requires=[f"nvidia-nccl-{nccl}"])
+        add("server", version, requires=[f"torch=={torch}"])
 
     def lock(site, *pip, **keys):
         recipe = {"version": 1, "name": site, "extends": site}
@@ -39,6 +48,12 @@ def lock(project):
         return locked.versions
 
     return lock
+
+
+@pytest.fixture
+def lock(lock_with_real_conda, project, monkeypatch):
+    use_tiny_conda_forge(project.index, monkeypatch)
+    return lock_with_real_conda
 
 
 @pytest.mark.parametrize(
@@ -68,26 +83,128 @@ def test_a_frozen_list_loses_the_cuda_of_the_build_that_it_leaves(lock):
     assert "nvidia-cuda-runtime" not in versions
 
 
+def refusal(lock, *arguments, **keys):
+    with pytest.raises(SifkitError) as caught:
+        lock(*arguments, **keys)
+    return caught.value
+
+
 @pytest.mark.parametrize(
-    ("site", "requirement", "message", "hint"),
+    ("site", "pip", "message", "edit"),
     [
+        ("mn5", ["torch==2.99.0"], r"needs CUDA 13.2.*535.*yaml:\d+ asks", "ask for torch==2.9.1"),
+        ("nef", ["torch>2.20"], "driver", "ask for torch==2.7.1"),
+        ("nef", ["torch>2.20", "trainer"], "driver", "ask for torch==2.14.1"),
+        ("mn5", ["server==2"], "needs CUDA 13.2", "ask for server==1"),
         (
             "mn5",
-            "torch==2.99.0",
-            r"needs CUDA 13.2.*535.*yaml:\d+ asks",
-            r"torch==2.10.*cu126 index",
+            ["torch==2.99.0", "torchvision==0.99.0", RUNTIMES["13"], "triton==3"],
+            "needs CUDA 13.2",
+            "ask for torch==2.9.1 and torchvision==0.9.1, "
+            "and remove nvidia-cuda-runtime and triton",
         ),
-        ("nef", "torch>2.20", "driver", r"torch==2.7.\*, whose PyPI build fits"),
-        ("mn5", "cupy-cuda13x", "too old for CUDA 13.*cupy-cuda13x", "CUDA 12 builds"),
-        ("mn5", "jax[cuda13]", "too old for CUDA 13.*jax-cuda13-plugin", "CUDA 12 builds"),
+        ("mn5", ["booster==2"], r"nvidia-nccl-cu13 2; .* for booster==2", "ask for booster==1"),
+        (
+            "mn5",
+            ["cupy-cuda13x"],
+            "too old for CUDA 13.*cupy-cuda13x",
+            "ask for cupy-cuda12x==0.9.0, and remove cupy-cuda13x",
+        ),
+        (
+            "mn5",
+            ["jax[cuda13]"],
+            "too old for CUDA 13.*jax-cuda13-plugin",
+            "ask for jax[cuda12]==0.9.0",
+        ),
     ],
 )
-def test_a_pin_that_cannot_fit_is_refused_with_one_that_would(
-    lock, site, requirement, message, hint
-):
-    with pytest.raises(SifkitError, match=message) as refusal:
-        lock(site, requirement)
-    assert re.search(hint, refusal.value.hint)
+def test_a_pin_that_cannot_fit_is_refused_with_an_edit_that_works(lock, site, pip, message, edit):
+    error = refusal(lock, site, *pip)
+    assert re.search(message, str(error))
+    assert error.hint.split("; or ")[0] == edit
+    assert lock(site, *follow(edit, pip))
+
+
+@pytest.mark.parametrize(
+    ("requirement", "keys"),
+    [
+        ("torch==2.99.0", {"driver", "gpu", "allow_unfit"}),
+        ("booster==2", {"driver", "allow_unfit"}),
+    ],
+)
+def test_each_key_that_a_refusal_suggests_works(lock, project, requirement, keys):
+    project.index.add("torch", "2.99.0+cpu", index="cpu")
+    settings = re.findall(r"set `(.*?)`", refusal(lock, "mn5", requirement).hint)
+    assert {setting.partition(":")[0] for setting in settings} == keys
+    for setting in settings:
+        assert lock("mn5", requirement, **yaml.safe_load(setting))
+
+
+def test_a_build_that_the_user_chose_is_refused_with_its_index(lock, project):
+    project.index.add("torch", "2.14.1+cu130", index="cu130")
+    index = f"{project.index.root}/cu130"
+    hint = refusal(lock, "mn5", "torch==2.14.1+cu130", extra_index_urls=[index]).hint
+    assert hint.startswith(f"ask for torch==2.9.1, and remove the index {index}; ")
+    assert "gpu: false" not in hint
+    assert lock("mn5", *follow(hint, []))["torch"] == "2.9.1"
+
+
+def write_project(folder, *dependencies):
+    folder.mkdir(exist_ok=True)
+    (folder / "pyproject.toml").write_text(
+        '[project]\nname = "study"\nversion = "1"\nrequires-python = ">=3.11"\n'
+        f"dependencies = {list(dependencies)}\n"
+    )
+
+
+def test_the_advice_names_a_local_project_that_limits_torch(lock_with_real_conda, project):
+    write_project(project.folder / "study", "torch>=2.99")
+    pip = ["study @ file:study", "torch==2.99.0"]
+    hint = refusal(lock_with_real_conda, "mn5", *pip).hint
+    assert hint.startswith("ask for torch==2.9.1, and allow these versions in the dependencies of")
+    write_project(project.folder / "study", "torch>=2.9.1")
+    assert lock_with_real_conda("mn5", *follow(hint, pip))["torch"] == "2.9.1"
+
+
+@pytest.fixture
+def lock_with_uv(lock, project):
+    """Make a uv.lock or a pylock.toml for these dependencies, and lock that file for mn5."""
+
+    def uv(*arguments):
+        env = {"UV_DEFAULT_INDEX": project.index.url, "UV_NO_CACHE": "1", "UV_NO_CONFIG": "1"}
+        run(find_uv_bin(), *arguments, "--python", sys.executable, cwd=project.folder, env=env)
+
+    def lock_with_uv(file, *dependencies):
+        write_project(project.folder, *dependencies)
+        uv("lock")
+        uv("export", "--output-file", "pylock.toml", "--no-emit-project")
+        return lock("mn5", **{"from": file})
+
+    return lock_with_uv
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [
+        ("uv.lock", "in pyproject.toml, {}, and then run `uv lock`"),
+        (
+            "pylock.toml",
+            "in the project that this list came from, {}, and then make the list again",
+        ),
+    ],
+    ids=["uv.lock", "pylock.toml"],
+)
+def test_a_complete_list_is_corrected_where_it_came_from(lock_with_uv, file, advice):
+    dependencies = ["torch>=2.99", "torchvision>=0.99"]
+    hint = refusal(lock_with_uv, file, *dependencies).hint
+    assert hint.startswith(advice.format("ask for torch==2.9.1 and torchvision==0.9.1"))
+    assert lock_with_uv(file, *follow(hint, dependencies))["torch"] == "2.9.1"
+
+
+def test_a_uv_lock_gets_another_build_of_its_torch(lock_with_uv):
+    versions = lock_with_uv("uv.lock", "torch==2.14.1")
+    assert versions["torch"] == "2.14.1+cu126"
+    assert "nvidia-cuda-runtime" not in versions
 
 
 @pytest.mark.parametrize(("keys", "cuda"), [({}, "12"), ({"driver": "595"}, "13")])
@@ -132,17 +249,71 @@ def test_a_conda_framework_is_never_silently_for_the_cpu(lock, project, capsys):
     assert "conda has only a CPU build of jaxlib 2" in capsys.readouterr().err
 
 
+def test_pip_has_the_gpu_build_that_conda_lacks(lock, project, capsys):
+    project.add_conda("jaxlib", "2", {"a": ""}, build="cpu_0")
+    project.add_conda("jax", "2", {"b": ""}, depends=["jaxlib"])
+    lock("mn5", conda=["jax"])
+    advice = "remove jax from the conda packages, and list jax under `pip`"
+    assert advice in capsys.readouterr().err
+    assert "jax-cuda12-plugin" in lock("mn5", "jax")
+
+
+@pytest.mark.parametrize(
+    ("conda", "version"),
+    [
+        (["jaxlib", "py-cpuinfo"], "1"),
+        (["jaxlib", "tensorflow-cpu"], "1"),
+        (["jaxlib=*=cpu*"], "2"),
+        (["jaxlib", "cpuonly"], "2"),
+    ],
+)
+def test_only_a_request_for_a_cpu_build_gives_one(lock, project, capsys, conda, version):
+    project.add_conda("jaxlib", "2", {"a": ""}, build="cpu_0")
+    project.add_conda("jaxlib", "1", {"a": ""}, build="cuda126_0", depends=["__cuda"])
+    for name in ("py-cpuinfo", "tensorflow-cpu", "cpuonly"):
+        project.add_conda(name, "1", {name: ""})
+    assert lock("mn5", conda=conda)["jaxlib"] == version
+    assert "warning" not in capsys.readouterr().err
+
+
 def test_allow_unfit_does_not_hide_an_index_that_is_down(lock, project):
     project.index.intercept = lambda handler: handler.path.startswith("/cu126")
     with pytest.raises(SifkitError, match="must come from PyTorch's cu126 index") as failure:
         lock("nef", "torch==2.9.1", allow_unfit=True)
-    assert "torch==2.7.*" in failure.value.hint
+    assert lock("nef", *follow(failure.value.hint, []))["torch"] == "2.7.1"
 
 
-def test_a_package_falls_back_to_a_release_for_the_sites_cuda(lock, project):
-    project.index.add("nvidia-nccl-cu13", "2")
-    project.index.add("booster", "1", requires=["nvidia-nccl-cu12"])
-    project.index.add("booster", "2", requires=["nvidia-nccl-cu13"])
-    assert lock("mn5", "booster")["booster"] == "1"
-    with pytest.raises(SifkitError, match=r"nvidia-nccl-cu13 2; .* asks for booster==2"):
-        lock("mn5", "booster==2")
+def test_the_note_names_every_requested_package_that_was_held_back(lock, project):
+    versions = lock("mn5", "booster", "server", "torchvision", "trainer")
+    assert (versions["booster"], versions["server"]) == ("1", "1")
+    assert (
+        "older releases, to fit mn5: booster 1 (not 2), server 1 (not 2) and "
+        "torchvision 0.9.1 (not 0.99.0)"
+    ) in project.locked("mn5")["notes"]
+
+
+@pytest.mark.parametrize(
+    ("conda", "library"),
+    [
+        (["mpi4py"], "mpich"),
+        (["mpi4py", "openmpi"], "openmpi"),
+        (["hdf5=*=mpi_openmpi*"], "openmpi"),
+    ],
+)
+def test_mpich_is_preferred_unless_the_spec_names_an_mpi(lock_with_real_conda, conda, library):
+    assert lock_with_real_conda("local", conda=conda).keys() & {"mpich", "openmpi"} == {library}
+
+
+def test_mpich_is_not_worth_an_older_release(lock, project):
+    for version, library in ("1", "mpich"), ("2", "openmpi"):
+        project.add_conda("mutex", version, {"mutex": ""})
+        project.add_conda(library, "1", {library: ""}, depends=[f"mutex {version}"])
+        project.add_conda("simulator", version, {"simulator": ""}, depends=[library])
+    assert lock("local", conda=["simulator"])["simulator"] == "2"
+
+
+@pytest.mark.parametrize(("keys", "cuda"), [({}, "12"), ({"driver": "595"}, "13")])
+def test_the_ucx_of_mpich_is_for_a_cuda_that_the_site_runs(lock_with_real_conda, keys, cuda):
+    versions = lock_with_real_conda("mn5", conda=["mpich"], **keys)
+    assert "ucx" in versions
+    assert versions["cuda-version"].startswith(f"{cuda}.")

@@ -1,4 +1,4 @@
-"""The builds of torch, JAX and CuPy that exist. The data is in frameworks.yaml."""
+"""The builds of torch, JAX, CuPy and MPI that exist. The data is in frameworks.yaml."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -62,6 +62,9 @@ class Catalogue(Model):
     torch: Mapping[str, TorchRelease]
     needs_of_torch: tuple[str, ...]
     variants: tuple[Variant, ...]
+    conda_frameworks: Mapping[str, Mapping[str, str]]  # For each GPU vendor, the pip entry.
+    cuda_plugins: tuple[str, ...]
+    mpi_libraries: tuple[str, ...]
 
 
 @cache

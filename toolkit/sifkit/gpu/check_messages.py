@@ -47,8 +47,9 @@ def describe_problems(checks: Iterable[PackageGpuCheck], site: str) -> tuple[lis
 
 def cpu_only_torch(version: str, site: str) -> str:
     return (
-        f"torch {version} is a CPU-only build and will not use {site}'s GPUs; drop the CPU pin "
-        f"and lock with `--site {site}`, or put `gpu: false` in sifkit.yaml if that is meant"
+        f"torch {version} is a CPU-only build and will not use {site}'s GPUs; remove the "
+        f"request for a CPU build and lock with `--site {site}`, or, if you do want CPUs, "
+        "set `gpu: false` in sifkit.yaml"
     )
 
 
@@ -59,7 +60,7 @@ def _problems(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
         if not is_plugin:
             yield _Problem(True, _other_vendor(check, site))
     elif Verdict.OLD_DRIVER in found:
-        yield _Problem(not is_plugin, _old_driver(check, site))
+        yield _Problem(not is_plugin, _old_driver(check, site, is_plugin))
     elif found:
         yield from _kernel_problems(check, site)
         yield from _rocm_warnings(check, site)
@@ -74,12 +75,17 @@ def _other_vendor(check: PackageGpuCheck, site: str) -> str:
     )
 
 
-def _old_driver(check: PackageGpuCheck, site: str) -> str:
+def _old_driver(check: PackageGpuCheck, site: str, is_plugin: bool) -> str:
     gpus = check.gpus
+    if is_plugin:
+        return (
+            f"has an optional plugin for {check.toolkit}, which is too new for {site}'s driver; "
+            "everything else in it works"
+        )
     if check.vendor == "amd":
         newest = gpus.rocm_tolerated or gpus.rocm_newest
         return (
-            f"cannot run on {site}'s driver, which serves ROCm up to {newest}, "
+            f"cannot run on {site}'s driver, which supports ROCm up to {newest}, "
             f"not {check.releases[0]}; choose a build for ROCm {newest} or older"
         )
     major = release(check.releases[0])[0]
@@ -87,7 +93,7 @@ def _old_driver(check: PackageGpuCheck, site: str) -> str:
     return (
         f"cannot run on {site}'s driver {gpus.driver}: CUDA {major} needs {needed}newer; "
         f"choose a build for an older CUDA and lock with `--site {site}`, or, if the site has "
-        f"upgraded, state its `driver` in sifkit.yaml"
+        "a newer driver now, set `driver` in sifkit.yaml"
     )
 
 
@@ -110,7 +116,8 @@ def _kernel_problems(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
         yield _Problem(
             False,
             f"runs only in part on {site}'s GPUs of {describe_gpus(partly)}, which have no "
-            f"kernels in {libraries}; avoid the features that these serve, or try another version",
+            f"kernels in {libraries}; avoid the features that use these libraries, "
+            "or try another version",
         )
 
 
@@ -135,12 +142,12 @@ def _remedy(check: PackageGpuCheck, site: str, everywhere: bool) -> str:
 def _rocm_warnings(check: PackageGpuCheck, site: str) -> Iterator[_Problem]:
     supports = {rocm_support(check.gpus, release) for release in check.releases}
     if check.vendor == "amd" and supports and "stated" not in supports:
-        stated = f"ROCm {check.gpus.rocm_oldest or 'releases up'} to {check.gpus.rocm_newest}"
+        stated = f"ROCm {check.gpus.rocm_oldest or 'versions up'} to {check.gpus.rocm_newest}"
         doubt = "is known to work" if "tolerated" in supports else "may not work"
         yield _Problem(
             False,
-            f"will use {check.toolkit}, which {doubt} although {site}'s driver is stated to serve "
-            f"{stated}; if it fails, choose a build in that range",
+            f"will use {check.toolkit}, which {doubt}; {site}'s driver officially supports "
+            f"{stated}, so choose a build in that range if this one fails",
         )
 
 

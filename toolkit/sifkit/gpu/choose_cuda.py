@@ -3,19 +3,19 @@
 import re
 from contextlib import suppress
 
-from sifkit.gpu import choose_torch
-from sifkit.gpu.catalogue import Variant, torch_builds
-from sifkit.gpu.choose_torch import GpuResolution, Unfit
+from sifkit.gpu import advice, choose_torch
+from sifkit.gpu.catalogue import Variant, best_variant, catalogue, torch_builds
+from sifkit.gpu.conda_frameworks import unwanted_cpu_builds
 from sifkit.gpu.drivers import driver_accepts, newest_cuda
-from sifkit.gpu.requirement_edits import add_constraints, add_packages
-from sifkit.lockfile.pins import CondaPin, PypiPin
+from sifkit.gpu.requirement_edits import add_conda, add_constraints, add_packages
+from sifkit.gpu.resolution import Adjustment, GpuResolution, Unfit, held_back
+from sifkit.lockfile.pins import PypiPin
 from sifkit.sites.gpu import Gpus
 from sifkit.solver.conflict import Conflict, Unreachable, mentions, name_of
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
 from sifkit.spec import Requirements
 
-CONDA_FRAMEWORKS = ("pytorch", "jaxlib", "tensorflow")
 # The packages whose version is that of CUDA itself.
 PARTS_OF_CUDA = re.compile(r"nvidia-(cuda-(runtime|nvrtc|cupti)|cublas|nvjitlink)")
 
@@ -23,11 +23,11 @@ PARTS_OF_CUDA = re.compile(r"nvidia-(cuda-(runtime|nvrtc|cupti)|cublas|nvjitlink
 def choose_cuda(
     solver: Solver, requirements: Requirements, gpus: Gpus, variant: Variant | None
 ) -> GpuResolution:
-    environment, notes = solver.solve(requirements), []
-    if for_cpu := conda_cpu_builds(environment, requirements):
+    newest = environment = solver.solve(requirements)
+    notes = []
+    if for_cpu := unwanted_cpu_builds(environment, requirements):
         # The solver prefers the newest version, even if its only build is for the CPU.
-        specs = (*requirements.conda, *(f"{pin.name} * cuda*" for pin in for_cpu))
-        with_cuda = requirements.model_copy(update={"conda": specs})
+        with_cuda = add_conda(requirements, *(f"{pin.name} * cuda*" for pin in for_cpu))
         with suppress(Conflict):
             environment, requirements = solver.solve(with_cuda), with_cuda
     jax = environment.from_pypi("jax")
@@ -38,22 +38,34 @@ def choose_cuda(
     result = _fit_torch(solver, requirements, gpus, environment)
     if unfit := _too_new(result.environment, gpus):
         # The package that needs these, such as xgboost, may have an older release that does not.
-        requirements = add_constraints(requirements, *map(_exclusion, unfit))
+        limited = add_constraints(requirements, *map(_exclusion, unfit))
         try:
-            result = _fit_torch(solver, requirements, gpus, solver.solve(requirements))
+            result = _fit_torch(solver, limited, gpus, solver.solve(limited))
         except Conflict as conflict:
-            raise _driver_error(solver, unfit, gpus, conflict.detail) from None
+            raise _driver_error(solver, requirements, unfit, gpus, conflict.detail) from None
         if remaining := _too_new(result.environment, gpus):
-            raise _driver_error(solver, remaining, gpus, "")
-        notes.append(f"older releases of the packages that would need CUDA {max(unfit.values())}")
-    return GpuResolution(result.environment, notes + result.notes, result.warnings)
+            raise _driver_error(solver, requirements, unfit | remaining, gpus, "")
+        notes.append(f"no package that needs CUDA {max(unfit.values())}, which is too new")
+    notes += result.notes + held_back(solver.inputs, newest, result.environment)
+    return GpuResolution(result.environment, notes, result.warnings)
 
 
-def conda_cpu_builds(environment: Environment, requirements: Requirements) -> list[CondaPin]:
-    """The conda frameworks that got a CPU build, although the spec did not ask for one."""
-    if requirements.explicit or any("cpu" in spec for spec in requirements.conda):
-        return []
-    return [p for p in environment.conda if p.name in CONDA_FRAMEWORKS and p.build[:3] == "cpu"]
+def conda_cuda_limit(gpus: Gpus | None) -> tuple[str, ...]:
+    """The conda entries that keep optional CUDA plugins within what the site can run."""
+    variant = best_variant(gpus) if gpus and gpus.vendor == "nvidia" else None
+    return (f"cuda-version <{int(variant.version) + 1}",) if variant else ()
+
+
+def fit_cuda_plugins(
+    gpus: Gpus | None, requirements: Requirements, environment: Environment
+) -> Adjustment | None:
+    """Some conda packages state their CUDA only as a limit on `cuda-version`, so install that."""
+    names = {pin.name for pin in environment.conda}
+    plugins, limit = sorted(names & set(catalogue().cuda_plugins)), conda_cuda_limit(gpus)
+    if not (plugins and limit) or "cuda-version" in names or requirements.explicit:
+        return None
+    note = f"{', '.join(plugins)} built for a CUDA that the site can run ({limit[0]})"
+    return Adjustment(add_conda(requirements, *limit), note)
 
 
 def _fit_torch(
@@ -72,13 +84,15 @@ def _fit_torch(
         try:
             better = choose_torch.search_torch(solver, requirements, for_all)
         except Unreachable as error:
-            raise Unreachable(f"{why}, so {error}", hint=error.hint) from None
+            edit = advice.torch_edit(solver, requirements, [b for b in for_all if b.on_pypi])
+            hint = advice.alternatives(error.hint, edit)
+            raise Unreachable(f"{why}, so {error}", hint=hint) from None
         if not better and not build.runs_on_any(gpus):
             better = choose_torch.search_torch(solver, requirements, for_some)
         if better:
             return GpuResolution(better, [f"{_label(better)}, because {why}"])
     if not build.runs_on_any(gpus):
-        raise choose_torch.torch_error(solver, why, for_all or for_some, gpus)
+        raise advice.torch_error(solver, requirements, environment, why, for_all or for_some, gpus)
     return GpuResolution(environment, warnings=[why])
 
 
@@ -107,16 +121,24 @@ def _exclusion(pin: PypiPin) -> str:
     return f"{pin.name}<{_cuda_of(pin) if PARTS_OF_CUDA.fullmatch(pin.name) else 0}"
 
 
-def _driver_error(solver: Solver, unfit: dict[PypiPin, str], gpus: Gpus, detail: str) -> Unfit:
+def _driver_error(
+    solver: Solver, requirements: Requirements, unfit: dict[PypiPin, str], gpus: Gpus, detail: str
+) -> Unfit:
     formatter, entries = solver.inputs.formatter, solver.inputs.requirements.pip
-    labels, cuda = ", ".join(pin.label for pin in unfit), newest_cuda(gpus.driver or "")[0]
-    why = (
-        f"{formatter.site}'s driver {gpus.driver} is too old for "
-        f"CUDA {max(unfit.values())}, which these need: {labels}"
-    )
+    labels, needed = ", ".join(pin.label for pin in unfit), max(unfit.values())
+    why = f"{formatter.site}'s driver {gpus.driver} is too old for CUDA {needed}, which these need"
     causes = [entry for entry in entries if mentions(f"{labels} {detail}", name_of(entry))]
+
+    def for_older_cuda(loose: Requirements) -> Requirements:
+        """Change names and extras too, as in cupy-cuda13x and jax[cuda13]."""
+        older = rf"\g<1>{newest_cuda(gpus.driver or '')[0]}"
+        pip = [e if "@" in e else re.sub(rf"\b(cu|cuda){needed}", older, e) for e in loose.pip]
+        return add_constraints(
+            loose.model_copy(update={"pip": tuple(pip)}), *map(_exclusion, unfit)
+        )
+
+    edit = advice.working_edit(solver, requirements, [*map(name_of, causes)], for_older_cuda)
     return Unfit(
-        "; ".join([why, *map(formatter.where, causes)]),
-        hint=f"ask for older releases, or their CUDA {cuda} builds (-cu{cuda}, cuda{cuda}); "
-        "or state a newer `driver` in sifkit.yaml, if the site has one; or set `allow_unfit: true`",
+        "; ".join([f"{why}: {labels}", *map(formatter.where, causes)]),
+        hint=advice.alternatives(edit, advice.newer_driver(gpus, needed), advice.ALLOW_UNFIT),
     )

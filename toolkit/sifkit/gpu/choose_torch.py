@@ -1,30 +1,17 @@
 """Find a build of torch that runs on a site's GPUs. Both vendors' choices use this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
-from sifkit.core.errors import SifkitError
 from sifkit.core.releases import major_minor, release
 from sifkit.gpu.catalogue import TorchBuild, torch_build, torch_builds
 from sifkit.gpu.requirement_edits import allowed_versions, limit_torch, use_torch_index
+from sifkit.gpu.resolution import GpuResolution as GpuResolution
 from sifkit.gpu.verdict import Verdict
-from sifkit.sites.gpu import Gpus
-from sifkit.solver.conflict import Conflict, Unreachable, name_of
+from sifkit.sites.gpu import Build, Gpus
+from sifkit.solver.conflict import Conflict, Unreachable
 from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
 from sifkit.spec import Requirements
-
-
-class Unfit(SifkitError):
-    """What the spec asks for cannot run on the site's GPUs."""
-
-
-@dataclass
-class GpuResolution:
-    environment: Environment
-    notes: list[str] = field(default_factory=list)  # What was chosen, and why.
-    warnings: list[str] = field(default_factory=list)
-    preload: tuple[str, ...] = ()
 
 
 def build_of(environment: Environment) -> TorchBuild | None:
@@ -67,16 +54,10 @@ def search_torch(
 ) -> Environment | None:
     """Solve with one of `builds`. Try PyPI first, and then each of PyTorch's indexes."""
     allowed = allowed_versions("torch", requirements)
-    by_index: dict[str | None, list[str]] = {}  # The key None stands for PyPI.
-    for build in sorted(builds, key=lambda build: not build.on_pypi):
-        if any(f"{build.release}.{patch}" in allowed for patch in range(10)):
-            by_index.setdefault(None if build.on_pypi else build.index, []).append(build.release)
-    for index, releases in by_index.items():
-        limited = limit_torch(requirements, releases)
-        if index:
-            limited = use_torch_index(limited, index, solver.inputs.build)
+    wanted = [b for b in builds if any(f"{b.release}.{patch}" in allowed for patch in range(10))]
+    for index, releases in releases_by_index(wanted).items():
         try:
-            return solver.solve(limited)
+            return solver.solve(require_build(requirements, index, releases, solver.inputs.build))
         except Conflict:
             continue
         except Unreachable as error:
@@ -84,22 +65,24 @@ def search_torch(
                 raise
             raise Unreachable(
                 f"this torch must come from PyTorch's {index} index, but sifkit {error}",
-                hint="; or ".join(filter(None, [error.hint, _pypi_advice(builds)])),
+                hint=error.hint,
             ) from None
     return None
 
 
-def torch_error(solver: Solver, why: str, builds: Sequence[TorchBuild], gpus: Gpus) -> Unfit:
-    """Name the spec's lines that ask for torch, and suggest one of `builds` instead."""
-    entries = [entry for entry in solver.inputs.requirements.pip if name_of(entry) == "torch"]
-    advice = [_pypi_advice(builds)]
-    if builds and not (best := builds[0]).on_pypi:
-        advice.append(f"ask for torch=={best.release}.*, which the {best.index} index has")
-    if gpus.vendor == "nvidia":
-        advice.append("state a newer `driver` in sifkit.yaml, if the site has one")
-    advice.append("set `gpu: false`, or `allow_unfit: true`")
-    lines = map(solver.inputs.formatter.where, entries)
-    return Unfit("; ".join([why, *lines]), hint="; or ".join(filter(None, advice)))
+def releases_by_index(builds: Iterable[TorchBuild]) -> dict[str | None, list[str]]:
+    """The key None stands for PyPI, and comes first."""
+    by_index: dict[str | None, list[str]] = {}
+    for build in sorted(builds, key=lambda build: not build.on_pypi):
+        by_index.setdefault(None if build.on_pypi else build.index, []).append(build.release)
+    return by_index
+
+
+def require_build(
+    requirements: Requirements, index: str | None, releases: Iterable[str], build: Build
+) -> Requirements:
+    limited = limit_torch(requirements, releases)
+    return use_torch_index(limited, index, build) if index else limited
 
 
 def second_torch_warnings(environment: Environment) -> list[str]:
@@ -113,8 +96,3 @@ def second_torch_warnings(environment: Environment) -> list[str]:
         for item in base.distributions
         if item.name == "torch"
     ]
-
-
-def _pypi_advice(builds: Sequence[TorchBuild]) -> str | None:
-    newest = next((build for build in builds if build.on_pypi), None)
-    return f"ask for torch=={newest.release}.*, whose PyPI build fits" if newest else None

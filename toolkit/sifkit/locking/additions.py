@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sifkit.checking.package_facts import matching, package_facts
 from sifkit.checking.wheels import read_wheels
 from sifkit.core.prose import join
+from sifkit.gpu.choose_cuda import conda_cuda_limit
 from sifkit.gpu.nvcc import cuda_release, nvcc_specs
 from sifkit.locking.needs import Contents, Need, find_needs
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
@@ -37,8 +38,8 @@ def choose_additions(
         lacking = (file for file in need.files if file != "nvcc" and not contents.has(file))
         if packages := sorted({supplied_by[file] for file in lacking}):
             note = need.note or f"added {join(packages)}, which {need.package} needs"
-            if inputs.cuda and matching(packages, package_facts().use_cuda):
-                packages.append(f"cuda-version <{inputs.cuda[0] + 1}")
+            if matching(packages, package_facts().use_cuda):
+                packages += conda_cuda_limit(gpus)
             yield Addition(tuple(packages), note)
     compiling = [need for need in needs if "nvcc" in need.files]
     if compiling and (cuda := cuda_release(environment, gpus)):

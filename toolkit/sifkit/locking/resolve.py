@@ -9,7 +9,7 @@ from sifkit.gpu.choose_torch import second_torch_warnings
 from sifkit.gpu.drivers import newest_cuda, with_driver
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.model import LOCK_VERSION, Lock, Target, end_of
-from sifkit.locking.additions import choose_additions
+from sifkit.locking.additions import Addition, choose_additions
 from sifkit.locking.options import LockOptions
 from sifkit.locking.sources import plan_sources
 from sifkit.locking.system import lock_system
@@ -53,6 +53,7 @@ def resolve(
         choice, toolchain, source_builds = plan_sources(solver, choice, gpus)
         environment = choice.environment
         additions = list(choose_additions(inputs, environment, gpus))
+        additions.append(Addition(choice.system, variables=choice.variables))
         system = lock_system(solver, environment, additions)
     return Lock(
         version=LOCK_VERSION,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sifkit.core.model import Model
+from sifkit.core.model import Model, Sha256
 
 
 class GpuModel(Model):
@@ -29,6 +29,15 @@ class VendorImage(Model):
     rocm: str
 
 
+class CompromisedRoot(Model):
+    """A root certificate that an image must not trust, and the first releases without it."""
+
+    name: str
+    sha256: Sha256  # Its fingerprint.
+    ca_certificates: str  # The conda package.
+    certifi: str
+
+
 class Build(Model):
     """The part of a recipe that decides what goes into an image."""
 
@@ -37,5 +46,7 @@ class Build(Model):
     cpu: str = "x86_64_v2"
     images: tuple[VendorImage, ...] = ()  # Best first.
     preload: tuple[str, ...] = ()  # Libraries that an upstream torch must take from the image.
+    mpi_library: str | None = None  # The MPI library of `images`, if it uses the fast network.
+    compromised_roots: tuple[CompromisedRoot, ...] = ()  # Replaced if a base trusts them.
     with_nccl: tuple[str, ...] = ()  # Conda packages that NCCL needs to use the site's network.
     torch_indexes: str | None = None  # A mirror of PyTorch's wheel indexes.
