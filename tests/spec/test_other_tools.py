@@ -83,6 +83,11 @@ def test_pixi_toml(read, refusal):
     assert "did you mean 'gpu'?" in refusal(files, environment="gpus")
 
 
+def test_a_table_over_several_lines_as_toml_1_1_allows(read):
+    text = '[workspace]\n[dependencies]\nsix = {\n  version = ">=1",\n}'
+    assert read({"pixi.toml": text}).spec.conda == ("six>=1",)
+
+
 def test_pixi_in_a_pyproject(read):
     text = """
         project = { name = "study", requires-python = ">=3.11", dependencies = ["six"] }

@@ -2,10 +2,11 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
+
+import tomli
 
 from sifkit.formats.text import (
     NESTING,
@@ -19,7 +20,7 @@ from sifkit.spec.draft import normalize
 
 T = TypeVar("T")
 
-# tomllib needs quadratic time and memory for a key of many parts.
+# tomli needs quadratic time and memory for a key of many parts.
 LONG_DOTTED_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{NESTING}}}"""
 )
@@ -35,7 +36,7 @@ class Table:
         if LONG_DOTTED_KEY.search(source.text):
             raise source.at.error(TOO_DEEP)
         try:
-            return cls(tomllib.loads(source.text), source)._check_depth()
+            return cls(tomli.loads(source.text), source)._check_depth()
         except RecursionError:
             raise source.at.error(TOO_DEEP) from None
         except ValueError as error:
