@@ -101,9 +101,12 @@ class UvCompiler:
             "exclude-newer": before and before.isoformat(),
         }
         project = _index_assignments(requirements.package_indexes, self.context)
+        # A project's metadata may name a folder inside it. That is the same package as our copy.
+        local = [entry for entry in requirements.pip if re.fullmatch(r"\S+ @ file:\S+", entry)]
         inputs = {
             "requirements.in": "\n".join(map(self._with_url, requirements.pip)),
             "constraints.in": "\n".join(constraints),
+            "overrides.in": "\n".join(map(self._with_url, local)),
             "build-constraints.in": "\n".join(requirements.build_constraints),
             "uv.toml": tomli_w.dumps({"pip": {k: v for k, v in options.items() if v}}),
             "pyproject.toml": tomli_w.dumps(project),
@@ -125,6 +128,7 @@ class UvCompiler:
         process.run([
             find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
             "--constraints", "constraints.in",
+            "--overrides", "overrides.in",
             "--build-constraints", "build-constraints.in",
             "--output-file", "pylock.toml",
             "--config-file", "uv.toml",
