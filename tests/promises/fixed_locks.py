@@ -137,6 +137,31 @@ def only_vendors(inputs):
     return _with_binaries(inputs, {"nvidia-cublas": {"libcublas.so": cuda_code("sm_80")}}, {})
 
 
+def scripts(inputs):
+    """Packages that layouts 1 and 2 install differently."""
+    script = """\
+[ -e "$CONDA_PREFIX/share/grids/one" ] && export NETWORK=off || export NETWORK=on
+export LANG="$LANG:$CONDA_PREFIX"
+echo "$CONDA_PREFIX" >> "$CONDA_PREFIX/etc/settings"
+"""
+    gtk = {"bin/.gtk3-post-link.sh": "exit 1\n"}
+    for program in ("glib-compile-schemas", "gtk-query-immodules-3.0"):
+        gtk[f"bin/{program}"] = '#!/bin/sh\necho "$@" >> "$PREFIX/caches"\n'
+    packages = {
+        "grids": {"share/grids/one": ""},
+        "gtk3": gtk,
+        "openmpi": {"lib/libmpi.so.40": library("libmpi.so.40", needs=["libopen-pal.so.80"])},
+        "proj": {"etc/conda/activate.d/proj.sh": script, "etc/settings": "first\n"},
+        "rdma-core": {"lib/libibverbs.so.1": library("libibverbs.so.1")},
+    }
+    return {
+        "target": {"lineage": ["local"]},
+        "base": _debian(inputs),
+        "conda": [_python(inputs), *(inputs.conda(n, "1", files) for n, files in packages.items())],
+        "pypi": [inputs.wheel("mytool", "1", {"MyTool-1.data/scripts/mytool": "#!python\n"})],
+    }
+
+
 def write(contents, layout, folder, cache):
     """Write the lock that `contents`, one of the functions above, describes. Return its path."""
     (folder / "data/empty").mkdir(parents=True)

@@ -143,8 +143,11 @@ def _activate(shell: ScriptShell, job: _Job, effects: Effects) -> None:
         names = ", ".join(path.rpartition("/")[2] for path in job.activation)
         effects.warnings.append(f"one of {names} ends its shell, so they set no variables")
     for name, value in (changed or {}).items():
-        if value is None or (value := shell.for_image(value)) is not None:
-            effects.variables[name] = value
+        if value is None:
+            if name in job.variables:
+                effects.variables[name] = None
+        elif (in_image := shell.for_image(value)) is not None:
+            effects.variables[name] = in_image
         else:
             warning = f"activation sets {name} to a path on this machine; it is left out"
             effects.warnings.append(warning)

@@ -54,12 +54,7 @@ class Tree(FileSystem):
         """The sorted paths that an absolute pattern matches. `*` and `?` do not match a slash."""
         paths = [""]
         for part in filter(None, pattern.split("/")):
-            paths = [
-                f"{path}/{name}"
-                for path in paths
-                for name in self.listdir(path)
-                if fnmatchcase(name, part)
-            ]
+            paths = [f"{path}/{name}" for path in paths for name in self._matches(path, part)]
         return paths
 
     def read_json(self, path: str) -> dict[str, Any]:
@@ -95,6 +90,11 @@ class Tree(FileSystem):
         if directory.children is None:
             directory.children = {}
         return directory.children
+
+    def _matches(self, folder: str, pattern: str) -> list[str]:
+        if "*" in pattern or "?" in pattern:
+            return [name for name in self.listdir(folder) if fnmatchcase(name, pattern)]
+        return [pattern] if self.lookup(f"{folder}/{pattern}", follow=False) else []
 
     def _relocate(self, entry: SegmentEntry) -> SegmentEntry:
         inode = entry.inode
