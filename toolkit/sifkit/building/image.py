@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 from sifkit import bases
 from sifkit.building.documents import documents, runtime_files
 from sifkit.building.link import ImageWriter
-from sifkit.building.overwrites import overwrite_warnings
+from sifkit.building.overwrites import settle_overwrites
 from sifkit.building.parts import Part, Parts
 from sifkit.building.scripts import run_scripts
 from sifkit.building.skeleton import skeleton
@@ -98,10 +98,11 @@ def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> Assemb
                 f"a file under `files` would replace the folder {name}",
                 hint=f"give its whole path: {name}/NAME",
             )
+    warnings = settle_overwrites(lock, tree)
     variables = initial_variables(lock, tree)
     effects = run_scripts(lock, tree, variables, context)
     variables = final_variables(lock, variables, effects.variables)
-    warnings = [*overwrite_warnings(tree), *unrun_scripts(tree, lock.layout), *effects.warnings]
+    warnings += [*unrun_scripts(tree, lock.layout), *effects.warnings]
     last = skeleton(lock, tree, python, runtime_files(lock, variables), effects.files)
     tree.add(context.segments.get(last.info, last.inputs, last.write))
     writer = ImageWriter(lock.name, lock.site, tree, documents(lock, variables, tree))

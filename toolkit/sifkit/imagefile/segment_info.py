@@ -1,7 +1,8 @@
 """The kinds of segment in an image, and their order.
 
 The layers of a base image come first, then one segment for each pin of the lock, and last the
-skeleton. If two segments have a file at the same path, the image shows the later one.
+skeleton. If two segments have a file at the same path, the image shows the later one. The one
+exception is between conda packages, and building/overwrites.py describes it.
 """
 
 from dataclasses import dataclass

@@ -23,6 +23,9 @@ class Layout:
     # Activation scripts see the files of all packages and the variables of the base, but only the
     # basic programs of the build host. The files that they change are kept.
     activates_whole_environment: bool = False
+    # If two conda packages have the same file, a package wins over its dependency, and else the
+    # newer build wins. Without this, the later name wins.
+    ranks_conda_packages: bool = False
     # The SBOM has a serial number.
     numbers_sbom: bool = False
     # The default base has /etc/os-release and a `hostname` command.
@@ -36,6 +39,7 @@ LAYOUTS = {
         records_conda_sources=True,
         finds_any_data_folder=True,
         activates_whole_environment=True,
+        ranks_conda_packages=True,
         numbers_sbom=True,
         completes_default_base=True,
     ),
