@@ -15,6 +15,7 @@ TEST_MACHINE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_btl_tcp_if_include": "lo",  # The cluster has no other interface.
+    "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_mpi_yield_when_idle": "1",  # It also has fewer cores than it claims.
 }
 

@@ -22,4 +22,5 @@ class Model(lightning.LightningModule):
         return self.layer(batch).sum()
 
 
-lightning.Trainer(max_steps=1, barebones=True).fit(Model(), [torch.ones(1)])
+batches = torch.utils.data.DataLoader(torch.ones(4, 1))
+lightning.Trainer(max_steps=1, barebones=True).fit(Model(), batches)
