@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.support.in_process import sifkit
+
 
 @pytest.fixture
 def index(project):
@@ -17,3 +19,9 @@ def home(tmp_path, monkeypatch):
     (folder := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run the project's commands in this interpreter, which is quicker and can be patched."""
+    monkeypatch.setattr("tests.support.project.sifkit", sifkit)

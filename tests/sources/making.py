@@ -45,10 +45,11 @@ def publish_backend(index):
     index.add("tiny-backend", "1.0", files={"tiny_backend.py": BACKEND})
 
 
-def tiny_project(folder, name, *, prepare=None, table='version = "1.0"'):
+def tiny_project(folder, name, *, prepare=None, table='version = "1.0"', requires=()):
     """A project for `BACKEND`, with a module of its own name."""
     pyproject = (
-        '[build-system]\nrequires = ["tiny-backend"]\nbuild-backend = "tiny_backend"\n'
+        f"[build-system]\nrequires = {['tiny-backend', *requires]}\n"
+        'build-backend = "tiny_backend"\n'
         f'[project]\nname = "{name}"\n{table}\n'
     )
     files = {"pyproject.toml": pyproject, f"{name}.py": "EDITION = 1\n"}
@@ -78,6 +79,11 @@ def commit(folder):
 
 def pins(project, kind="pypi"):
     return {pin["name"]: pin for pin in project.locked().get(kind, ())}
+
+
+def source_build(lock, name):
+    [build] = (build for build in lock["source_builds"] if build["name"] == name)
+    return build
 
 
 def installed(image, folder=SITE_PACKAGES):

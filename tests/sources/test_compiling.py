@@ -125,22 +125,6 @@ def test_a_missing_program_is_named_with_its_package_until_conda_has_it(project,
     assert project.versions() == {"db": "17.2"}
 
 
-@pytest.mark.large
-def test_a_base_with_its_own_python_takes_pure_sources_only(project, index, python_image):
-    publish_backend(index)
-    tiny_project(project.folder / "pure", "pure", prepare=f"# {index.root}")
-    tiny_project(project.folder / "native", "native", prepare="import os; os.system('cc x.c')")
-    project.write(base={"sif": str(python_image)}, pip=["./pure"])
-    project.build()
-    assert "conda" not in project.locked()
-    assert "pure.py" in installed(project.image)
-
-    project.write(base={"sif": str(python_image)}, pip=["./native"])
-    said = project.build(status=1).stderr
-    assert "native 1.0 must be compiled" in said
-    assert "needs a container runtime" in said
-
-
 @pytest.mark.parametrize(
     ("log", "hint"),
     [
@@ -149,6 +133,7 @@ def test_a_base_with_its_own_python_takes_pure_sources_only(project, index, pyth
         ("ld: cannot find -lodd: No such file or directory", "-lodd: add the conda"),
         ("error: can't find Rust compiler", "add rust"),
         ("sh: 1: swig: not found", "swig: add the conda"),
+        ("g++: fatal error: Killed signal terminated program cc1plus", "MAX_JOBS"),
         ("it went wrong", "a version that has a wheel"),
     ],
 )

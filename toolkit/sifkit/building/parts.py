@@ -12,7 +12,7 @@ from sifkit.core.releases import release
 from sifkit.imagefile.segment_info import SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock
 from sifkit.lockfile.layouts import layout_of
-from sifkit.lockfile.model import FilePin, end_of
+from sifkit.lockfile.model import FilePin
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.lockfile.staleness import require_unchanged
 from sifkit.packages import local
@@ -110,13 +110,9 @@ class Parts:
 
     @cached_property
     def _builder(self) -> "SourceBuilder":
-        from sifkit.packages.source.builder import SourceBuilder
-        from sifkit.packages.source.environment import BuildEnvironment
+        from sifkit.building.sources import source_builder  # Slow to import, and often not needed.
 
-        lock = self._lock
-        packages = lock.python, lock.conda, lock.toolchain
-        build = BuildEnvironment(*packages, lock.requirements, end_of(lock.as_of), self._context)
-        return SourceBuilder(build, {pin.name: pin for pin in lock.pypi if pin.is_wheel})
+        return source_builder(self._lock, self._context)
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source

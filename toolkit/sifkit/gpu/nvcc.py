@@ -65,7 +65,7 @@ def _releases_in(environment: Environment) -> Iterator[str]:
         for folder in (item.folder for item in base.distributions if item.name == "torch"):
             if (torch := find_torch(base.files, [], folder)) and "nvidia" in torch.toolkits:
                 yield torch.toolkits["nvidia"]
-    for pins in (environment.conda, environment.pypi):
+    for pins in (environment.pypi, environment.conda):
         for pin in pins:
-            if re.fullmatch(r"cuda-version|cudatoolkit|nvidia-cuda-runtime(-cu\d+)?", pin.name):
+            if re.fullmatch(r"cuda-cudart|cudatoolkit|nvidia-cuda-runtime(-cu\d+)?", pin.name):
                 yield major_minor(pin.version)

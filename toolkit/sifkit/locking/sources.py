@@ -1,24 +1,116 @@
 """Decide how each package without a wheel is built, and lock the tools for that."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from sifkit.gpu.choose_torch import GpuResolution
-from sifkit.lockfile.pins import CondaPin
+from sifkit.bases.container import HOW_TO_GET_ONE, can_run_containers
+from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.releases import major_minor
+from sifkit.gpu.nvcc import cuda_release, nvcc_specs
+from sifkit.gpu.resolution import GpuResolution
+from sifkit.gpu.source_targets import GpuPlan, plan_gpu_code
+from sifkit.gpu.verdict import describe_gpus
+from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.lockfile.sources import SourceBuild
+from sifkit.locking.ready_builds import prefer_ready_builds
+from sifkit.packages.known_sources import known_sources
+from sifkit.packages.source.advice import why_container
+from sifkit.packages.source.base import find_program
+from sifkit.packages.source.compile_jobs import GPU_JOB_MEMORY_GB, job_count
+from sifkit.packages.source.cuda import NVCC
+from sifkit.packages.source.facts import source_facts
+from sifkit.packages.source.toolchain import toolchain_specs
 from sifkit.sites.gpu import Gpus
+from sifkit.solver.build_requirements import pin_build_requirements
+from sifkit.solver.conflict import Conflict
+from sifkit.solver.environment import Environment
 from sifkit.solver.solver import Solver
+
+LONG_MINUTES = 10
 
 
 class SourcePlans(NamedTuple):
-    choice: GpuResolution
+    choice: GpuResolution  # With ready builds in place of some sources, and with more notes.
     toolchain: tuple[CondaPin, ...] = ()
     builds: tuple[SourceBuild, ...] = ()
 
 
 def plan_sources(solver: Solver, choice: GpuResolution, gpus: Gpus | None) -> SourcePlans:
-    environment = choice.environment
-    if all(pin.is_wheel for pin in environment.pypi):
+    choice = prefer_ready_builds(choice, solver, gpus)
+    environment, warnings, builds = choice.environment, list[str](), {}
+    for pin in environment.pypi:
+        if not pin.is_wheel:
+            builds[pin] = _plan(pin, solver, environment, gpus, warnings)
+    if not builds:
         return SourcePlans(choice)
-    return SourcePlans(
-        choice, solver.conda.toolchain(environment.conda, environment.python, environment.glibc)
-    )
+    toolchain = _toolchain(solver, environment, gpus, list(builds.values()))
+    notes = [note for pin, build in builds.items() for note in _notes(pin, build, toolchain)]
+    for pin, build in builds.items():
+        _warn_about_this_machine(pin, build)
+    choice = replace(choice, notes=[*choice.notes, *notes], warnings=[*choice.warnings, *warnings])
+    return SourcePlans(choice, toolchain, tuple(builds.values()))
+
+
+def _plan(
+    pin: PypiPin, solver: Solver, environment: Environment, gpus: Gpus | None, warnings: list[str]
+) -> SourceBuild:
+    facts, known = source_facts(pin, solver.inputs.context), known_sources().package(pin.name)
+    if known.gpu_code is not None:
+        facts = facts.model_copy(update={"gpu_code": known.gpu_code})
+    build, warning = GpuPlan(SourceBuild(name=pin.name))
+    if facts.gpu_code and solver.inputs.requirements.gpu is not False:
+        build, warning = plan_gpu_code(pin, environment, gpus)
+    warnings += [warning] if warning else []
+    if known.base_compiler and _runs_in_base(known.base_compiler, environment):
+        build = build.model_copy(update={"in_base": True})
+    try:
+        from_image, requires = pin_build_requirements(pin.name, facts, solver, environment)
+    except Conflict as conflict:
+        problem = f"cannot lock the build requirements of {pin.label}"
+        if solver.inputs.requirements.build_constraints:
+            raise SifkitError(f"{problem}: {conflict}", hint=conflict.hint) from None
+        # The machine that builds may have another index, so this does not stop the lock.
+        warnings.append(f"{problem}, so its build may fail: {' '.join(conflict.detail.split())}")
+        return build
+    return build.model_copy(update={"from_image": from_image, "requires": requires})
+
+
+def _runs_in_base(compiler: str, environment: Environment) -> bool:
+    base = environment.base_contents
+    return bool(base and environment.interpreter and find_program(base, compiler))
+
+
+def _toolchain(
+    solver: Solver, environment: Environment, gpus: Gpus | None, builds: Sequence[SourceBuild]
+) -> tuple[CondaPin, ...]:
+    base = environment.base_contents if environment.interpreter else None
+    specs = toolchain_specs(environment.conda, environment.glibc, base)
+    if any(build.nvcc for build in builds) and (cuda := cuda_release(environment, gpus)):
+        specs += [*nvcc_specs(cuda), *known_sources().cuda_libraries]
+    return solver.conda.tools(specs, environment.glibc, "toolchain")
+
+
+def _notes(pin: PypiPin, build: SourceBuild, toolchain: Sequence[CondaPin]) -> Iterator[str]:
+    if build.targets:
+        nvcc = next((major_minor(tool.version) for tool in toolchain if tool.name == NVCC), "")
+        compiler = f"nvcc {nvcc}" if build.nvcc else "the base's hipcc"
+        yield f"{compiler}, to compile {pin.label} for {describe_gpus(build.targets)}"
+
+
+def _warn_about_this_machine(pin: PypiPin, build: SourceBuild) -> None:
+    """These warnings are not stored in the lock, which is the same on every machine."""
+    if build.in_base and not can_run_containers():
+        progress.warn(f"{why_container(pin.label)}; before you build, {HOW_TO_GET_ONE}")
+    known = known_sources().package(pin.name)
+    jobs = job_count(known.job_memory_gb or GPU_JOB_MEMORY_GB)
+    minutes = 60 * known.core_hours * len(build.targets) / jobs
+    if minutes >= LONG_MINUTES:
+        duration = (
+            f"{minutes / 60:.0f} hours" if minutes > 90 else f"{round(minutes, -1):.0f} minutes"
+        )
+        progress.warn(
+            f"{pin.label} must be compiled, which takes roughly {duration} with the cores "
+            "and memory of this machine; later builds take it from the cache"
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 from sifkit.context import BuildContext
 from sifkit.core import cache
+from sifkit.packages.known_sources import known_sources
 from sifkit.spec import Requirements
 
 # These would change the result in ways that the lock does not record, or break uv's Python.
@@ -21,6 +22,7 @@ def uv_environment(context: BuildContext) -> dict[str, str]:
         "UV_CACHE_DIR": str(cache.folder("resolvers/uv")),
         "UV_NO_WRAP": "1",
         "UV_PYTHON_DOWNLOADS": "never",
+        "CUDA_HOME": os.devnull,  # uv may run a setup.py, which must not ask this machine's CUDA.
     }
     return kept | ours | context.downloader.network.variables
 
@@ -44,5 +46,10 @@ def index_options(
         "no-index": requirements.no_index or settings.no_index,
         "find-links": [*map(str, folders), *map(address, (*links, *settings.find_links))],
         "index-strategy": "first-index" if first_index else "unsafe-best-match",
+        "dependency-metadata": [
+            {"name": name, "requires-dist": list(known.dependencies)}
+            for name, known in known_sources().packages.items()
+            if known.dependencies is not None
+        ],
     }
     return {key: value for key, value in options.items() if value}

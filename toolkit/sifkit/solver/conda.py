@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sifkit.lockfile.base import BasePin
 from sifkit.lockfile.pins import CondaPin
-from sifkit.packages.source.toolchain import toolchain_specs
 from sifkit.packages.staging import closure
 from sifkit.solver.conflict import Conflict, conda_name, name_of
 from sifkit.solver.environment import PYTHONS, SolverInputs, has_python, names_one_python, python_of
@@ -124,12 +123,6 @@ class CondaResolver:
         if section == "system" and self._inputs.is_unchanged("base") and _is_exactly(specs, keep):
             return keep
         return self._rattler.solve(specs, glibc, keep=keep)
-
-    def toolchain(self, conda: Sequence[CondaPin], python: str, glibc: str) -> tuple[CondaPin, ...]:
-        """Tools to build sources with: compilers, or a Python like the base's if that is used."""
-        like_the_base = [f"python {python}.* *_cpython"]
-        specs = toolchain_specs(conda, glibc) if has_python(conda) else like_the_base
-        return self.tools(specs, glibc, "toolchain")
 
     def solve(
         self, specs: Sequence[str], wanted: Requirements, glibc: str, unpin: Container[str] = ()

@@ -6,19 +6,21 @@ from typing import Any
 from sifkit.bases import BaseContents
 from sifkit.core.process import CommandError
 from sifkit.lockfile.pins import CondaPin
-from sifkit.packages.source.advice import needs_runtime
-from sifkit.packages.source.environment import (
-    BuildEnvironment,
-    BuildNeeds,
-    NoCompilerError,
-    Workspace,
-)
+from sifkit.lockfile.sources import SourceBuild
+from sifkit.packages.known_sources import known_sources
+from sifkit.packages.source.base import BuildBase
+from sifkit.packages.source.environment import BuildEnvironment
+from sifkit.packages.source.toolchain import toolchain_specs
+from sifkit.packages.source.workspace import BuildNeeds, Workspace
 from sifkit.solver.conda import CondaResolver
 from sifkit.solver.conflict import name_of
 from sifkit.solver.environment import SolverInputs
 from sifkit.solver.uv import PipRequest, UvCompiler
 from sifkit.solver.uv_errors import failed_source
 from sifkit.spec import Requirements
+
+# If the spec limits these, the versions that it allows are used in place of the newest.
+BACKEND_PACKAGES = ("setuptools", "wheel")
 
 
 def metadata_environment(
@@ -29,11 +31,16 @@ def metadata_environment(
     base: BaseContents | None,
 ) -> BuildEnvironment:
     """Where build backends run while locking. `base` is given if its Python is used."""
-    platform = request.platform
-    tools = resolver.toolchain(conda, platform.minor, platform.glibc)
-    return BuildEnvironment(
-        platform.minor, conda, tools, request.requirements, inputs.before, inputs.context
+    platform, context = request.platform, inputs.context
+    tools = resolver.tools(
+        toolchain_specs(conda, platform.glibc, base), platform.glibc, "toolchain"
     )
+    return BuildEnvironment(
+        platform.minor, conda, tools, request.requirements, inputs.before, context,
+        plan=SourceBuild(name="any"),
+        base=BuildBase(lambda: base, True, context.scratch) if base else None,
+        only_metadata=True,
+    )  # fmt: skip
 
 
 def compile_with_sources(
@@ -43,17 +50,20 @@ def compile_with_sources(
     try:
         return uv.compile()
     except CommandError as error:
-        if not (label := failed_source(uv.snapshots.restore(error.output), requirements)):
+        if not failed_source(uv.snapshots.restore(error.output), requirements):
             raise
     environment = make_environment()
-    entries = {name_of(entry): entry for entry in requirements.pip if "@" not in entry}
+    limits = (*requirements.pip, *requirements.constraints, *requirements.build_constraints)
+    entries = [entry for entry in limits if "@" not in entry]
+    installable = {*known_sources().match_the_image, *map(name_of, entries)}
+    if environment.base:
+        installable -= {item.name for item in environment.base.contents.distributions}
 
     def compile_in(space: Workspace) -> list[dict[str, Any]]:
-        needed = space.needs.packages & entries.keys()
-        environment.install([entries[name] for name in needed], space)
+        imported = space.needs.packages & installable
+        wanted = [entry for entry in entries if name_of(entry) in {*imported, *BACKEND_PACKAGES}]
+        environment.install([*imported, *wanted], space)
+        environment.install_removed_modules(space)
         return uv.compile(space)
 
-    try:
-        return environment.run(compile_in, BuildNeeds(conda=True), entries)
-    except NoCompilerError:
-        raise needs_runtime(label) from None
+    return environment.run(compile_in, BuildNeeds(conda=True), installable)

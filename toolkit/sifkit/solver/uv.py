@@ -19,7 +19,7 @@ from sifkit.context import BuildContext
 from sifkit.core import process
 from sifkit.core.releases import major_minor
 from sifkit.lockfile.pins import PypiPin
-from sifkit.packages.source.environment import Workspace
+from sifkit.packages.source.workspace import Workspace
 from sifkit.packages.uv import index_options, uv_environment
 from sifkit.solver.conflict import mentions
 from sifkit.solver.installed import InstalledDistribution
@@ -122,7 +122,7 @@ class UvCompiler:
         """
         environment = uv_environment(self.context)
         if space:
-            packages = f"{space.venv.site_packages}:{space.conda.site_packages}"
+            packages = ":".join(space.site_packages)
             environment |= {**space.variables, "PYTHONPATH": packages}
             environment["HOME"] = os.path.expanduser("~")  # For uv's logins, and git's.
         process.run([

@@ -5,6 +5,7 @@ import re
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import write_atomically
+from sifkit.packages.source.toolchain import USED_HOST_NVCC
 
 LINES_SHOWN = 8
 ERROR_LINE = re.compile(r"error\b|not found|No such file|cannot find|undefined reference", re.I)
@@ -16,6 +17,7 @@ MISSING = (
     r"No package '([\w.+-]+)' found",
     r"No module named '(\w+)",
 )
+OUT_OF_MEMORY = r"Killed signal terminated program|died due to signal 9"
 # Files and programs that builds often lack, and the conda package that has each.
 PROVIDERS = {
     r"mpi\.h|mpicc|mpicxx|mpif90|-lmpi": "mpich",
@@ -46,16 +48,25 @@ def build_failure(label: str, log: str) -> SifkitError:
     )
 
 
-def needs_runtime(label: str) -> SifkitError:
+def needs_compiler(label: str) -> SifkitError:
     return SifkitError(
-        f"{label} must be compiled. On a base with its own Python, "
-        "that needs a container runtime, which sifkit does not use for builds",
-        hint="install it in the base, with a Dockerfile or definition file; "
-        "or build its wheel in the base (`apptainer exec BASE pip wheel ...`) and list that file",
+        f"{label} must be compiled, but an earlier sifkit wrote the lock without a compiler",
+        hint="run `sifkit lock --upgrade`",
+    )
+
+
+def why_container(label: str) -> str:
+    return (
+        f"{label} must be compiled inside the base, with the base's own compilers, and this "
+        "machine has no container runtime or engine"
     )
 
 
 def _what_to_add(errors: str) -> str:
+    if USED_HOST_NVCC in errors:
+        return "change its build files to run `nvcc` or $CUDA_HOME/bin/nvcc, and not a fixed path"
+    if re.search(OUT_OF_MEMORY, errors):
+        return "a compiler ran out of memory: set `MAX_JOBS: 1` under the spec's `variables`"
     for pattern, package in PROVIDERS.items():
         if found := re.search(rf"(?<![\w-])({pattern})(?![\w/-])", errors):
             return f"it needs {found[1]}: add {package} to the spec's conda packages"

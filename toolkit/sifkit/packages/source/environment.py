@@ -1,13 +1,13 @@
-"""Run a source's build backend on the host, with the image's own programs.
+"""Run a source's build backend with the image's own programs.
 
-A build starts with Python alone. If it turns out to need more, that is added and it runs again.
+A build starts with little more than Python. If it turns out to need more, that is added and it
+runs again.
 """
 
-import os
 import re
-import shutil
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -17,87 +17,73 @@ import tomli_w
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from sifkit.bases.container import can_run_containers
 from sifkit.context import BuildContext
 from sifkit.core import cache, process
 from sifkit.core.errors import SifkitError
-from sifkit.core.model import Model
-from sifkit.formats.squashfs import EPOCH
 from sifkit.lockfile.pins import CondaPin
+from sifkit.lockfile.sources import SourceBuild
 from sifkit.packages.conda import UNWANTED
+from sifkit.packages.known_sources import known_sources
 from sifkit.packages.prefix import ENVIRONMENT, Prefix
-from sifkit.packages.source import toolchain
+from sifkit.packages.source import compile_jobs, cuda, toolchain
+from sifkit.packages.source.base import BuildBase, find_program
+from sifkit.packages.source.workspace import BuildNeeds, Workspace
 from sifkit.packages.staging import closure, stage
 from sifkit.packages.uv import index_options, uv_environment
 from sifkit.spec import Requirements
 
 T = TypeVar("T")
 
-# The only host programs that a build can run. Others, such as mpicc or pg_config, would make it
-# link to libraries that the image does not have.
-HOST_PROGRAMS = """
-    awk basename bash bzip2 cat chmod cmp comm cp curl cut date dd diff dirname echo egrep env expr
-    false fgrep file find getconf git grep gzip head hostname id install ln ls mkdir mktemp mv nproc
-    od patch perl printf pwd readlink realpath rm rmdir sed seq sh sleep sort ssh stat tail tar tee
-    test touch tr true uname uniq unzip wc wget which xargs xz
-"""
 # Modules that old setup.py files import without declaring, and a package that has each.
 REMOVED_MODULES = {"pkg-resources": "setuptools<81"}
 DOCUMENTATION = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
+# The image lacks the libraries of the Python that stands in for the base's, so none may be linked.
+ONLY_TO_RUN_PYTHON = (
+    r"(include|lib/pkgconfig)/(?!python).*|lib/(?!libpython)[^/]+\.(so|a)|compiler_compat/.*"
+)
 FOR_RUN_TIME_ONLY = re.compile(r"PATH|HOME|TMPDIR|LD_.*|PYTHON.*")
-
-
-class BuildNeeds(Model):
-    """What a build turned out to need beyond Python."""
-
-    conda: bool = False
-    languages: frozenset[str] = frozenset()
-    packages: frozenset[str] = frozenset()  # pip packages that it imports but does not declare.
 
 
 class NoCompilerError(SifkitError):
     """A build called a compiler, but the lock has none."""
 
 
-@dataclass(frozen=True)
-class Workspace:
-    """The folder of one build attempt, with its own virtual environment on top of conda's."""
-
-    needs: BuildNeeds
-    folder: Path
-    venv: Prefix
-    conda: Prefix
-    variables: Mapping[str, str]
-    staged: Sequence[str]  # Host paths that become the image's environment in the built wheel.
-
-
 @dataclass
 class BuildEnvironment:
     python: str
     conda: Sequence[CondaPin]
-    toolchain: Sequence[CondaPin]  # Compilers, or a conda Python if the base has its own Python.
+    toolchain: Sequence[CondaPin]  # Compilers, and a conda Python if the base has its own Python.
     requirements: Requirements
     before: datetime | None
     context: BuildContext
+    plan: SourceBuild | None = None  # None for a lock of format version 1.
+    base: BuildBase | None = None
+    only_metadata: bool = False  # Set while locking. No container is started then.
     _staging: threading.Lock = field(default_factory=threading.Lock)
+    _compiling: threading.Lock = field(default_factory=threading.Lock)
 
     def inputs(self, needs: BuildNeeds) -> object:
         """What a build with these needs can see, as JSON."""
-        return [[pin.sha256 for pin in pins] for pins in self._pins(needs)], self._variables
+        packages = self._environment_pins(needs), self._tool_pins(needs)
+        return [[pin.sha256 for pin in pins] for pins in packages], self._variables
 
     def run(self, job: Callable[[Workspace], T], needs: BuildNeeds, known: Collection[str]) -> T:
         """Run `job` and return its result.
 
-        If it lacks a compiler, conda's packages or a pip package in `known`, add that and retry.
+        If it lacks a compiler, conda's packages, the base or a pip package in `known`, add that
+        and retry.
         """
         while True:
-            with cache.scratch() as folder:
+            # Each build that compiles may use all cores and all memory, so only one runs at a time.
+            turn = self._compiling if needs.languages or needs.in_base else nullcontext()
+            with turn, cache.scratch() as folder:
                 workspace = self._prepare(needs, folder.resolve())
                 try:
-                    removed = needs.packages & REMOVED_MODULES.keys()
-                    self.install([REMOVED_MODULES[name] for name in removed], workspace)
                     result = job(workspace)
                 except process.CommandError as error:
-                    if (more := self._needs_after(workspace, error.output, known)) == needs:
+                    more = self._needs_after(workspace, error.output, known)
+                    if (more := self._last_resort(needs) if more == needs else more) == needs:
                         raise
                 else:
                     if (more := self._needs_after(workspace, None, known)) == needs:
@@ -110,93 +96,137 @@ class BuildEnvironment:
             return
         options = index_options(self.requirements, self.context)
         options |= {"exclude-newer": self.before.isoformat()} if self.before else {}
-        (workspace.folder / "uv.toml").write_text(tomli_w.dumps({"pip": options}), encoding="utf-8")
+        inputs = {
+            "uv.toml": tomli_w.dumps({"pip": options}),
+            "constraints.in": "\n".join(self.requirements.build_constraints),
+        }
+        for name, content in inputs.items():
+            (workspace.folder / name).write_text(content, encoding="utf-8")
         process.run([
             find_uv_bin(), "pip", "install", "--requirements", "-",
+            "--constraints", "constraints.in",
             "--python", workspace.venv.executable,
             "--config-file", "uv.toml",
             "--quiet", "--color", "never",
             *(["--offline"] if self.context.downloader.offline else []),
         ], env=uv_environment(self.context), cwd=workspace.folder, stdin=text)  # fmt: skip
 
+    def install_removed_modules(self, workspace: Workspace) -> None:
+        removed = workspace.needs.packages & REMOVED_MODULES.keys()
+        self.install([REMOVED_MODULES[name] for name in removed], workspace)
+
     def _needs_after(
         self, workspace: Workspace, failure: str | None, known: Collection[str]
     ) -> BuildNeeds:
-        needs, languages = (
-            workspace.needs,
-            toolchain.requested_languages(workspace.folder / "commands"),
-        )
+        """Add what the build asked for by name."""
+        needs, called = workspace.needs, toolchain.called_stubs(workspace.commands)
+        languages = called - {"base"}
         if languages and not any(pin.name == toolchain.GCC for pin in self.toolchain):
             raise NoCompilerError("it needs a compiler")
         modules = map(canonicalize_name, re.findall(r"No module named '(\w+)", failure or ""))
         return BuildNeeds(
-            conda=needs.conda or bool(languages) or failure is not None,
+            conda=needs.conda or bool(called) or failure is not None,
             languages=needs.languages | languages | ({"c"} if languages else set()),
             packages=needs.packages
             | {name for name in modules if name in {*known, *REMOVED_MODULES}},
+            base_files=needs.base_files,
+            in_base=needs.in_base or ("base" in called and not self.only_metadata),
         )
 
-    def _pins(self, needs: BuildNeeds) -> tuple[Sequence[CondaPin], Sequence[CondaPin]]:
-        python = closure(["python"], self.conda)
-        tools = [name for language in needs.languages for name in toolchain.PACKAGES[language]]
-        environment = (self.conda if needs.conda else python) if python else self.toolchain
-        return environment, closure(tools, self.toolchain)
+    def _last_resort(self, needs: BuildNeeds) -> BuildNeeds:
+        """After a failure with no known cause, add the next of the things that are slow to get."""
+        base = self.base
+        if self.plan and self.plan.nvcc and "cuda" not in needs.languages:
+            return needs.model_copy(update={"languages": needs.languages | {"c", "cuda"}})
+        if not (base and base.has_the_python) or needs.in_base:
+            return needs
+        if not needs.base_files:
+            return needs.model_copy(update={"base_files": True})
+        if self.only_metadata or not find_program(base.contents, "gcc"):
+            return needs
+        return needs.model_copy(update={"in_base": can_run_containers()})
+
+    def _environment_pins(self, needs: BuildNeeds) -> Sequence[CondaPin]:
+        if python := closure(["python"], self.conda):
+            return self.conda if needs.conda else python
+        conda = self.conda if needs.conda and self.plan else ()
+        names = {pin.name for pin in conda}
+        return [*(p for p in closure(["python"], self.toolchain) if p.name not in names), *conda]
+
+    def _tool_pins(self, needs: BuildNeeds) -> Sequence[CondaPin]:
+        packages = {**toolchain.PACKAGES, "cuda": (cuda.NVCC, *known_sources().cuda_libraries)}
+        names = [name for language in needs.languages for name in packages[language]]
+        return closure([*names, "ninja"] if needs.in_base else names, self.toolchain)
 
     @property
     def _variables(self) -> dict[str, str]:
-        variables = self.requirements.variables.items()
-        return {name: text for name, text in variables if not FOR_RUN_TIME_ONLY.fullmatch(name)}
+        """The spec's variables win over those that the lock chose."""
+        variables = {**(self.plan.variables if self.plan else {}), **self.requirements.variables}
+        return {k: text for k, text in variables.items() if not FOR_RUN_TIME_ONLY.fullmatch(k)}
 
     def _prepare(self, needs: BuildNeeds, folder: Path) -> Workspace:
-        if needs.languages and re.search(r"[\s,:]", str(folder)):
+        uses_base = needs.base_files or needs.in_base
+        if (needs.languages or uses_base) and re.search(r"[\s,:]", str(folder)):
             raise SifkitError(
                 f"compilers cannot work in {cache.root()}, as its path has a space, comma or colon",
                 hint="set SIFKIT_CACHE_DIR to another folder",
             )
-        packages, compilers = self._pins(needs)
-        conda = self._stage(packages, DOCUMENTATION)
-        tools = self._stage(compilers, f"{DOCUMENTATION}|{toolchain.NOT_NEEDED}")
-        venv, commands, host = folder / "venv", folder / "commands", folder / "host"
-        for path in (venv / "bin", commands, host, folder / "home", folder / "tmp"):
-            path.mkdir(parents=True)
-        settings = f"home = {conda}/bin\ninclude-system-site-packages = true\n"
-        (venv / "pyvenv.cfg").write_text(settings)
-        for name in ("python", "python3"):
-            (venv / "bin" / name).symlink_to(conda / "bin/python")
-        for name in HOST_PROGRAMS.split():
-            if program := shutil.which(name, path=os.defpath) or shutil.which(name):
-                (host / name).symlink_to(os.path.abspath(program))
-        toolchain.write_commands(commands, needs.languages, tools, [
-            f"-idirafter{conda}/include",
-            f"-L{conda}/lib", f"-Wl,-rpath,{conda}/lib", f"-Wl,-rpath-link,{conda}/lib",
-            *(f"-fdebug-prefix-map={path}={ENVIRONMENT}" for path in (folder, conda, tools)),
-        ])  # fmt: skip
-        programs = (venv, conda, tools, tools / toolchain.TRIPLET)
-        variables = {
-            "PATH": ":".join(map(str, [commands, *(path / "bin" for path in programs), host])),
-            "HOME": f"{folder}/home",
-            "TMPDIR": f"{folder}/tmp",
-            "LC_ALL": "C.UTF-8",
-            "SOURCE_DATE_EPOCH": str(EPOCH),
-            "PYTHONWARNINGS": "ignore",
-            "CONDA_PREFIX": str(conda),
-            "CMAKE_PREFIX_PATH": str(conda),
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(process.CORES),
-            "PKG_CONFIG_LIBDIR": f"{conda}/lib/pkgconfig:{conda}/share/pkgconfig",
-            **self.context.downloader.network.variables,
-        }
+        unpacked = self.base if needs.base_files and not needs.in_base else None
+        conda = Prefix(str(self._stage(self._environment_pins(needs), unpacked)), self.python)
+        workspace = Workspace(needs, folder, conda, self._stage_tools(self._tool_pins(needs)))
+        workspace.set_up(self.base, hide_host_cuda=self.plan is not None)
+        self._add_nvcc(workspace)
+        variables = workspace.variables
+        variables |= dict.fromkeys(compile_jobs.JOB_VARIABLES, str(self._job_count(needs)))
+        variables |= self.context.downloader.network.variables
+        home = toolchain.HOST_CUDA if needs.in_base or not self.plan else variables["CUDA_HOME"]
         for name, text in self._variables.items():
-            variables[name] = text.replace(ENVIRONMENT, str(conda))
-        prefixes = Prefix(str(venv), self.python), Prefix(str(conda), self.python)
-        staged = [str(path) for path in (venv, conda, tools)]
-        return Workspace(needs, folder, *prefixes, variables, staged)
+            text = text.replace(ENVIRONMENT, conda.path)
+            variables[name] = text.replace(toolchain.HOST_CUDA, home)
+        return workspace
 
-    def _stage(self, pins: Sequence[CondaPin], unwanted: str) -> Path:
+    def _add_nvcc(self, workspace: Workspace) -> None:
+        home = workspace.cuda_home
+        if self.only_metadata:
+            cuda.write_version_only(home, workspace.site_packages)
+        elif self.plan and "cuda" in workspace.needs.languages:
+            cuda.write_home(home, workspace.tools, workspace.conda.executable, self.plan.targets)
+        elif self.plan and self.plan.nvcc:
+            cuda.write_stub(home, workspace.commands)
+
+    def _job_count(self, needs: BuildNeeds) -> int:
+        known = known_sources().package(self.plan.name).job_memory_gb if self.plan else None
+        for_gpus = "cuda" in needs.languages or needs.in_base
+        usual = compile_jobs.GPU_JOB_MEMORY_GB if for_gpus else compile_jobs.JOB_MEMORY_GB
+        return compile_jobs.job_count(known or usual)
+
+    def _stage(self, pins: Sequence[CondaPin], base: BuildBase | None) -> Path:
+        """Unpack the build's Python and conda packages. With `base`, Python uses its libraries."""
+
+        def fill(folder: Path) -> None:
+            in_image = [pin for pin in pins if pin in self.conda or not self.plan]
+            self._unpack(in_image, folder, DOCUMENTATION)
+            others = [pin for pin in pins if pin not in in_image]
+            self._unpack(others, folder, f"{DOCUMENTATION}|{ONLY_TO_RUN_PYTHON}")
+            if base:
+                base.unpack()
+                base.use_its_libraries(folder / "bin/python")
+
+        return self._once([bool(base), *(pin.sha256 for pin in pins)], fill)
+
+    def _stage_tools(self, pins: Sequence[CondaPin]) -> Path:
+        unwanted = f"{DOCUMENTATION}|{toolchain.NOT_NEEDED}"
+        return self._once([p.sha256 for p in pins], lambda to: self._unpack(pins, to, unwanted))
+
+    def _once(self, inputs: object, fill: Callable[[Path], None]) -> Path:
         """Each set of packages is unpacked once, and shared by the builds that need it."""
-        folder = self.context.scratch.resolve() / cache.key([pin.sha256 for pin in pins])[:16]
+        folder = self.context.scratch.resolve() / cache.key(inputs)[:16]
         with self._staging:
             if not (folder / ".staged").exists():
                 folder.mkdir(exist_ok=True)
-                stage(pins, folder, self.python, self.context, re.compile(unwanted))
+                fill(folder)
                 (folder / ".staged").touch()
         return folder
+
+    def _unpack(self, pins: Sequence[CondaPin], folder: Path, unwanted: str) -> None:
+        stage(pins, folder, self.python, self.context, re.compile(unwanted))

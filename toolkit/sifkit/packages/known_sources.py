@@ -1,0 +1,46 @@
+"""What is known about packages that build from source. The data is in source-builds.yaml."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import yaml
+
+from sifkit.core.model import Model
+
+
+class ReleaseWheel(Model):
+    url: str
+    kernels: tuple[str, ...]
+    glibc: str
+
+
+class KnownSource(Model):
+    gpu_code: bool | None = None
+    base_compiler: str | None = None
+    core_hours: float = 0
+    job_memory_gb: float | None = None
+    oldest_gpu: str = "0"
+    variables: Mapping[str, str] = {}
+    dependencies: tuple[str, ...] | None = None
+    conda: str | None = None
+    wheel: ReleaseWheel | None = None
+
+
+class KnownSources(Model):
+    version: Literal[1]
+    match_the_image: Mapping[str, str]
+    backends: Mapping[str, tuple[str, ...]]
+    cuda_libraries: tuple[str, ...]
+    variables: Mapping[str, Mapping[str, str]]
+    packages: Mapping[str, KnownSource]
+
+    def package(self, name: str) -> KnownSource:
+        return self.packages.get(name, KnownSource())
+
+
+@cache
+def known_sources() -> KnownSources:
+    resource = files(__package__) / "source-builds.yaml"
+    return KnownSources.parse(yaml.safe_load(resource.read_text()), resource)

@@ -1,0 +1,1 @@
+../../../recipes/source-builds.yaml
