@@ -64,7 +64,7 @@ def test_wheels_lend_their_libraries_but_not_by_luck(image, library):
     lucky = Package("lightgbm", {"lightgbm/lib/lib_lightgbm.so": library(needs=["libgomp.so.1"])})
     [warning] = check(image(lender, linked, lucky)).warnings
     assert warning.startswith("lightgbm 1.0 needs libgomp.so.1")
-    assert warning.endswith("add the conda package libgomp")
+    assert warning.endswith("add the conda package libgcc")
 
 
 def test_plugins_are_listed_without_a_warning(image, library):

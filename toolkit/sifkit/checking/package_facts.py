@@ -14,8 +14,7 @@ from sifkit.core.model import Model
 class Rule(Model):
     packages: tuple[str, ...]
     needs: tuple[str, ...]  # Keys of `PackageFacts.supplied_by`.
-    only_if_named: bool = False
-    only_with: tuple[str, ...] = ("*",)
+    only_if_named: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
     with_nvcc: tuple[str, ...] = ()
     note: str | None = None

@@ -33,20 +33,27 @@ def choose_additions(
     prefix = Prefix(ENVIRONMENT, environment.python)
     contents = Contents(environment, read_wheels(environment.pypi, prefix, inputs.context))
     needs = list(find_needs(contents, inputs.requirements))
-    supplied_by = package_facts().supplied_by
-    for need in needs:
-        lacking = (file for file in need.files if file != "nvcc" and not contents.has(file))
-        if packages := sorted({supplied_by[file] for file in lacking}):
-            note = need.note or f"added {join(packages)}, which {need.package} needs"
-            if matching(packages, package_facts().use_cuda):
-                packages += conda_cuda_limit(gpus)
-            yield Addition(tuple(packages), note)
+    yield from _libraries_and_programs(needs, contents, gpus)
     compiling = [need for need in needs if "nvcc" in need.files]
     if compiling and (cuda := cuda_release(environment, gpus)):
         yield _nvcc(cuda, compiling, contents, prefix)
     if gpus and (packages_for_nccl := inputs.build.with_nccl) and contents.has_nccl():
         note = f"{', '.join(packages_for_nccl)}, for NCCL to use the fast network"
         yield Addition(packages_for_nccl, note)
+
+
+def _libraries_and_programs(
+    needs: list[Need], contents: Contents, gpus: Gpus | None
+) -> Iterator[Addition]:
+    facts, added = package_facts(), set[str]()
+    for need in needs:
+        lacking = (file for file in need.files if file != "nvcc" and not contents.has(file))
+        if packages := sorted({facts.supplied_by[file] for file in lacking} - added):
+            added.update(packages)
+            note = need.note or f"added {join(packages)}, which {need.package} needs"
+            if matching(packages, facts.use_cuda):
+                packages += conda_cuda_limit(gpus)
+            yield Addition(tuple(packages), note)
 
 
 def _nvcc(cuda: str, needs: list[Need], contents: Contents, prefix: Prefix) -> Addition:

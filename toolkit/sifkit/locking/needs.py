@@ -75,9 +75,11 @@ def find_needs(contents: Contents, requirements: Requirements) -> Iterator[Need]
 
 def _subjects(rule: Rule, installed: set[str], named: set[str]) -> list[str]:
     """The installed packages that `rule` applies to."""
-    if matching(installed, rule.unless) or not matching(installed, rule.only_with):
+    if matching(installed, rule.unless):
         return []
-    return matching(installed & named if rule.only_if_named else installed, rule.packages)
+    if rule.only_if_named and not matching(named, rule.only_if_named):
+        return []
+    return matching(installed, rule.packages)
 
 
 def _missing_libraries(contents: Contents) -> Iterator[Need]:
