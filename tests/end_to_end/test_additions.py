@@ -114,7 +114,13 @@ def test_a_deepspeed_operator_compiles_in_its_image_without_a_gpu(build, inside,
 from deepspeed.ops.op_builder import FusedAdamBuilder
 print(FusedAdamBuilder().load().multi_tensor_adam.__name__)
 """
-    options = "--env", "TORCH_CUDA_ARCH_LIST=9.0", "--env", f"TORCH_EXTENSIONS_DIR={tmp_path}"
+    # Without a GPU, DeepSpeed would choose its CPU operators, and torch would know no target.
+    variables = (
+        "DS_ACCELERATOR=cuda",
+        "TORCH_CUDA_ARCH_LIST=9.0",
+        f"TORCH_EXTENSIONS_DIR={tmp_path}",
+    )
+    options = [word for variable in variables for word in ("--env", variable)]
     said = inside(image, "python", "-c", code, options=options, timeout=3600)
     assert said.endswith("multi_tensor_adam\n")
     assert list(tmp_path.glob("fused_adam/*.cuda.o"))
