@@ -6,7 +6,7 @@ python -m tests.benchmarks [SECTION...]      default: builds imports scaling tra
 import sys
 from pathlib import Path
 
-from tests.benchmarks import builds, imports, scaling, transfer
+from tests.benchmarks import builds, imports, large_base, scaling, transfer
 
 WORK = Path(__file__).parents[2] / "build/bench"
 
@@ -21,6 +21,7 @@ SECTIONS = {
     "imports": imports.measure,
     "scaling": scaling.measure,
     "transfers": transfers,
+    "large-base": large_base.measure,
     "packer": imports.compare_packers,
 }
 
