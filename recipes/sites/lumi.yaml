@@ -44,6 +44,13 @@ job:
     FI_CXI_RX_MATCH_MODE: hybrid
   cpu_variables:
     FI_HMEM_DISABLE_P2P: 1
+  network:
+    name: Slingshot
+    advice: build the image with --site lumi and the site's base, and take MPI and RCCL from that base
+    reference:
+      gb_per_second: 106
+      tasks_per_node: 8
+      conditions: measured by the AI Factory on 2 nodes with 16 GCDs
   slots:
     - {bus: c1, cores: 49-55}
     - {bus: c6, cores: 57-63}
@@ -174,6 +181,10 @@ evidence:
     note: >-
       The entry point of the AI Factory's images sets this variable, but `singularity exec` does not
       run the entry point.
+  - about: job.network
+    status: documented
+    date: 2026-10-28
+    note: The release tests of the AI Factory's ROCm 7.2 image give this bus bandwidth for 1 GiB.
   - about: job.slots
     status: documented
     date: 2026-05

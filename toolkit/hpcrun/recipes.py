@@ -126,7 +126,14 @@ RECIPES: "list[dict[str, Any]]" = \
                         'FI_CXI_RX_MATCH_MODE': 'hybrid'},
           'cpu_variables': {'FI_HMEM_DISABLE_P2P': '1'},
           'fabric_variables': {},
-          'network': None,
+          'network': {'name': 'Slingshot',
+                      'library': None,
+                      'advice': "build the image with --site lumi and the site's base, and take "
+                                'MPI and RCCL from that base',
+                      'reference': {'gb_per_second': 106.0,
+                                    'tasks_per_node': 8,
+                                    'conditions': 'measured by the AI Factory on 2 nodes with 16 '
+                                                  'GCDs'}},
           'slots': [{'bus': 'c1', 'cores': '49-55', 'adapter': None},
                     {'bus': 'c6', 'cores': '57-63', 'adapter': None},
                     {'bus': 'c9', 'cores': '17-23', 'adapter': None},

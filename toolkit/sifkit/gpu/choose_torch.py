@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from sifkit.core.prose import join
 from sifkit.core.releases import major_minor, release
 from sifkit.gpu.catalogue import TorchBuild, torch_build, torch_builds
 from sifkit.gpu.requirement_edits import allowed_versions, limit_torch, use_torch_index
@@ -46,7 +47,7 @@ def why_unfit(build: TorchBuild, gpus: Gpus, site: str) -> str:
     if Verdict.OLD_DRIVER in verdicts:
         driver = f"driver {gpus.driver}" if gpus.driver else "driver"
         return f"needs {toolkit} {build.version}, which is too new for {site}'s {driver}"
-    return f"has no kernels for {site}'s {' and '.join(build.unsupported(gpus))} GPUs"
+    return f"has no kernels for {site}'s {join(build.unsupported(gpus))} GPUs"
 
 
 def search_torch(
