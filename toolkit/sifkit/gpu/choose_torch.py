@@ -6,7 +6,6 @@ from sifkit.core.prose import join
 from sifkit.core.releases import major_minor, release
 from sifkit.gpu.catalogue import TorchBuild, torch_build, torch_builds
 from sifkit.gpu.requirement_edits import allowed_versions, limit_torch, use_torch_index
-from sifkit.gpu.resolution import GpuResolution as GpuResolution
 from sifkit.gpu.verdict import Verdict
 from sifkit.sites.gpu import Build, Gpus
 from sifkit.solver.conflict import Conflict, Unreachable

@@ -60,7 +60,7 @@ def refuse_conda_torch(solver: Solver, names: Iterable[str]) -> None:
     direct = [entry for entry in requirements.conda if name_of(entry) in CONDA_TORCH]
     others, dependents = without_conda(requirements, direct), []
     with suppress(SifkitError):  # The refusal matters more than a fault in the other packages.
-        pins = solver.conda.with_python(others, None, inputs.build.glibc)
+        pins = solver.conda.with_python(others, None, inputs.build.glibc).pins
         dependents = entries_that_need(CONDA_TORCH, others, pins)
     causes, images = [*direct, *dependents], inputs.build.images
     lines = "; ".join(map(inputs.formatter.where, causes)) or "the spec's list of files has it"
