@@ -25,6 +25,13 @@ jobs:
           - {name: demo, file: sifkit.yaml, cache: 400MB}
           - {name: pytorch, file: sifkit.yaml, cache: "0"}
           - {name: jax, file: sifkit.yaml, cache: "0"}
+          - {name: finetune, file: sifkit.yaml, cache: "0"}
+          - {name: mpi, file: sifkit.yaml, cache: "0"}
+          - {name: vllm, file: sifkit.yaml, cache: "0"}
+        exclude: # LUMI's base for vLLM is too large for a runner, and the others' GPUs are too old.
+          - {site: lumi, example: {name: vllm}}
+          - {site: nef, example: {name: vllm}}
+          - {site: abaca, example: {name: vllm}}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
