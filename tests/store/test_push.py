@@ -63,7 +63,8 @@ def test_a_new_name_copies_from_its_neighbours_but_not_their_damage(store, image
     damaged = tmp_path / "damaged.sif"
     damaged.write_bytes(image.read_bytes())
     flip_byte(damaged, 15_000_000)
-    push(damaged, f"{store.root}/group/old:v1")
+    key = f"group/old/sha256/{sha256_file(damaged)}.sif"
+    store.server.client.put_object(Bucket=store.bucket, Key=key, Body=damaged.read_bytes())
     assert push(image, f"{store.root}/group/new:v1").sent == MIN_PART + PART_SIZE + last_part(image)
     assert stored(store, image, "group/new") == image.read_bytes()
 

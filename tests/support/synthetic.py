@@ -1,37 +1,34 @@
 """Images with a real SIF layout and index, and noise in place of packages."""
 
 import hashlib
-import json
 import random
 
 from sifkit.formats import sif
-from sifkit.imagefile.index import INDEX_OBJECT, Extent, Index
+from sifkit.imagefile.index import SUPERBLOCK, TABLES, Extent, Index, to_json
 
 
 def write_image(path, packages, *, site="lumi", indexed=True, signature=b""):
     """`packages` maps names to sizes. A name always gives the same bytes."""
-    extents, start = [], sif.FIRST_PARTITION_OFFSET
+    parts = {SUPERBLOCK: noise(SUPERBLOCK, 4096)}
+    parts |= {name: noise(name, size + -size % 4096) for name, size in packages.items()}
+    parts[TABLES] = noise(f"tables of {' '.join(packages)} at {site}", 12288)
+    extents = []
     with path.open("wb") as file:
-        file.seek(start)
-        for name, size in {**packages, f"tables of {' '.join(packages)} at {site}": 9000}.items():
-            data = noise(name, size + -size % 4096)
+        file.seek(sif.FIRST_PARTITION_OFFSET)
+        for name, data in parts.items():
             digest = hashlib.sha256(data).hexdigest()
             extents.append(Extent(name=name, offset=file.tell(), size=len(data), sha256=digest))
             file.write(data)
-        size = file.tell() - start
-        objects = [sif.Object(sif.ObjectKind.PARTITION, "", start, size, sif.PRIMARY_SQUASHFS)]
         index = Index(version=1, name="train", site=site, extents=tuple(extents))
-        for kind, name, data in (
-            (
-                sif.ObjectKind.JSON,
-                INDEX_OBJECT,
-                json.dumps(index.dump()).encode() if indexed else b"",
-            ),
-            (sif.ObjectKind.SIGNATURE, "", signature),
-        ):
-            if data:
-                objects.append(sif.Object(kind, name, file.tell(), len(data)))
-                file.write(data)
+        document = to_json(index.dump())
+        objects = index.sif_objects(len(document))
+        if indexed:
+            file.write(document)
+        else:
+            objects.pop()
+        if signature:
+            objects.append(sif.Object(sif.ObjectKind.SIGNATURE, "", file.tell(), len(signature)))
+            file.write(signature)
         file.seek(0)
         file.write(sif.front_matter(objects))
     return path

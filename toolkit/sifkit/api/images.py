@@ -43,7 +43,7 @@ def verify(image: StrPath, *, expect: str | None = None) -> Verified:
 
     `expect` is the identity, or the SHA-256 of the file, that the image must have.
     """
-    from sifkit.provenance.verify import describe, find_faults, require_hash
+    from sifkit.imagefile.verify import describe, find_faults, require_hash
 
     with open_image(Path(image)) as file:
         if faults := find_faults(file):

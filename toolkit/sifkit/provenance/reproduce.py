@@ -17,7 +17,7 @@ from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.core.version import LAYOUT, VERSION
-from sifkit.imagefile import ImageFile
+from sifkit.imagefile import ImageFile, verify
 from sifkit.imagefile.index import SUPERBLOCK, TABLES
 from sifkit.imagefile.segment_info import SKELETON
 from sifkit.lockfile import Lock
@@ -25,7 +25,6 @@ from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.net import NotFoundError
 from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.prefix import ENVIRONMENT
-from sifkit.provenance import verify
 from sifkit.provenance.contents import differing_files
 from sifkit.provenance.extract import SegmentExtractor, why_not_rebuildable
 from sifkit.segments import Tree

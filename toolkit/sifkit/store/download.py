@@ -5,7 +5,6 @@ each finished block. The file is renamed to the target only when its hash is rig
 """
 
 import glob
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -15,10 +14,11 @@ from pathlib import Path
 
 from sifkit.core import cache, files, process, progress
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.formats.sif import Sif
+from sifkit.imagefile import ImageFile, verify
 from sifkit.imagefile.index import Extent
 from sifkit.store import delta
 from sifkit.store.delta import Span
+from sifkit.store.integrity import RunningHashes, find_damage
 from sifkit.store.remote_file import RemoteFile
 from sifkit.store.transfer import MIB, SET_STRIPES, format_share, in_parallel
 
@@ -61,32 +61,45 @@ class _Assembly:
     received: int = 0
 
     def run(self, runs: Sequence[Span], expected: str | None, advance: progress.Advance) -> str:
-        """Fill the file and return its hash. If none is expected, check it against its index."""
+        """Fill the file and return its hash, which is checked, as is the file's own index."""
         for last_try in (False, True):
-            actual = self._fill(runs, advance)
+            hashes = self._fill(runs, advance)
+            actual, damaged = hashes.sha256, self._damaged_parts(hashes, expected)
+            if not damaged and expected in (None, actual):
+                return actual
             if actual == expected:
-                return actual
-            extents = self.remote.extents or self._own_extents(strict=not expected)
-            damaged = [
-                extent
-                for extent in extents
-                if files.sha256_range(self.image, extent.offset, extent.size) != extent.sha256
-            ]
-            if not (expected or damaged):
-                return actual
+                raise FormatError(
+                    f"{self.remote.name} was already damaged when it was pushed; "
+                    f"the damage is in {', '.join(damaged[:5])}",
+                    hint="nothing was replaced; build the image again, and push that",
+                )
             if not last_try:  # A local image, or the part from an earlier pull, may be damaged.
                 progress.warn("the image does not match its hash; fetching the bad parts again")
-                intact = [extent for extent in self.remote.extents if extent not in damaged]
+                found = hashes.of_extents
+                intact = [extent for extent in found if found[extent] == extent.sha256]
                 runs = delta.shared_runs(intact, {IN_PLACE: intact})
                 os.ftruncate(self.journal, 0)
         raise FormatError(
             f"{self.remote.name} is corrupt: its SHA-256 is {actual}"
             + (f", not {expected}" if expected else "")
-            + (f"; the damage is in {', '.join(e.name for e in damaged[:5])}" if damaged else ""),
+            + (f"; the damage is in {', '.join(damaged[:5])}" if damaged else ""),
             hint="nothing was replaced; publish the image again with `sifkit push --force`",
         )
 
-    def _fill(self, runs: Sequence[Span], advance: progress.Advance) -> str:
+    def _damaged_parts(self, hashes: RunningHashes, expected: str | None) -> list[str]:
+        with open(self.image, "rb", closefd=False) as file:
+            try:
+                image = ImageFile(file, self.remote.name)
+            except FormatError:
+                if expected:
+                    return []  # The hash alone decides.
+                raise  # Without a hash, only this error tells an image from a web page.
+            try:
+                return [fault.part for fault in find_damage(image, hashes)]
+            except FormatError:
+                return [verify.INDEX]
+
+    def _fill(self, runs: Sequence[Span], advance: progress.Advance) -> RunningHashes:
         """Write the blocks that are missing, and hash the file while later ones still arrive."""
         step, jobs = (BLOCK, self.jobs) if self.remote.supports_ranges else (self.remote.size, 1)
         blocks = delta.plan_blocks(runs, self.remote.size, step)
@@ -99,21 +112,15 @@ class _Assembly:
             advance(sum(span.size for span in blocks[number]) - received)
             return received
 
-        digest = hashlib.sha256()
+        hashes = RunningHashes(self.remote.extents)
         with in_parallel(write, range(len(blocks)), jobs) as results:
             for number, received in enumerate(results):
                 self.received += received
                 for data in files.read_range(self.image, number * step, step):
-                    digest.update(data)
+                    hashes.update(data)
                 # This starts writing the block to disk, so that the final fsync is short.
                 os.posix_fadvise(self.image, number * step, step, os.POSIX_FADV_DONTNEED)
-        return digest.hexdigest()
-
-    def _own_extents(self, *, strict: bool) -> Sequence[Extent]:
-        with open(self.image, "rb", closefd=False) as file:
-            if strict:  # Without a hash, only this check tells an image from a web page.
-                Sif(file, self.remote.name)
-            return delta.extents_of(file)
+        return hashes
 
     def _place(self, span: Span, advance: progress.Advance) -> int:
         """Write a span to the file, and return how many bytes were downloaded for it."""

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import sha256_range
 from sifkit.core.results import LauncherDownload, PushedToBucket
 from sifkit.imagefile import ImageFile, open_image
 from sifkit.imagefile.index import INDEX_OBJECT, Extent
@@ -17,6 +16,7 @@ from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
 from sifkit.store.bucket import Bucket
+from sifkit.store.integrity import hash_before_push
 from sifkit.store.remote_file import RefusedError, ignore_refusal
 from sifkit.store.transfer import JOBS, format_share, in_parallel
 from sifkit.store.upload import UPLOAD_GONE, Upload
@@ -81,8 +81,7 @@ def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tupl
     """Return the image's hash, and how many of its bytes had to be sent."""
     descriptor = image.file.fileno()
     before = os.fstat(descriptor)
-    with progress.task(f"Hashing {image.name}"):
-        sha256 = sha256_range(descriptor, 0, image.size)
+    sha256 = hash_before_push(image)
     key = bucket.address.reference.image_key(sha256)
 
     def is_stored() -> bool:

@@ -16,12 +16,12 @@ from subprocess import PIPE, STDOUT, Popen
 
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import sha256_range
 from sifkit.core.results import PushedToHost
 from sifkit.imagefile import open_image
 from sifkit.net.failures import TransientError
 from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.sites.launcher import launcher_script
+from sifkit.store.integrity import hash_before_push
 from sifkit.store.transfer import SET_STRIPES
 
 DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
@@ -72,8 +72,8 @@ def push(path: Path, destination: str, ssh: str = "ssh") -> PushedToHost:
         )
     if not shutil.which("rsync"):
         raise SifkitError("cannot push over SSH without rsync", hint="install it on this machine")
-    with open_image(path) as image, progress.task(f"Hashing {path}"):
-        size, sha256 = image.size, sha256_range(image.file.fileno(), 0, image.size)
+    with open_image(path) as image:
+        size, sha256 = image.size, hash_before_push(image)
     work = f".sifkit-push-{sha256[:16]}"
     with _connect(ssh, match["host"]) as host:
         facts = {"sha256": sha256, "work": work, "size": str(size)}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,11 +13,12 @@ from sifkit.core.files import sha256_range
 from sifkit.core.process import CORES
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
-from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import INDEX_OBJECT, SUPERBLOCK, TABLES, Extent, to_json
+from sifkit.imagefile.reader import ImageFile
 from sifkit.imagefile.segment_info import SKELETON, pinned_segments
 
 HEADER, INDEX = "the SIF header", "the index"
+ADDED_LATER = "that was added after the build"
 # Hashes of different data agree in about 4 of their 64 digits. If this many digits agree, the
 # data is intact and the hash in the index is damaged.
 ALMOST_EQUAL = 48
@@ -30,20 +31,21 @@ class Fault(NamedTuple):
     detail: str
 
 
-def find_faults(image: ImageFile) -> list[Fault]:
-    """The other checks rely on the index, so if it is malformed, only that fault is returned."""
+def find_faults(image: ImageFile, known: Mapping[Extent, str] | None = None) -> list[Fault]:
+    """`known` has the hashes of the extents that were already read, so they are not read again."""
     with suppress(FormatError):
         if image.lock.layout > LAYOUT:
             progress.warn(f"only sifkit {image.lock.sifkit} can check its header and index too")
-            return _check_extents(image)
-    return _check_index(image) or _check_extents(image) + _check_header(image)
+            return [*_check_extents(image, known or {})]
+    # The other checks rely on the index, so if it is malformed, only that fault is returned.
+    return _check_index(image) or [*_check_extents(image, known or {}), *_check_header(image)]
 
 
-def describe(image: ImageFile, faults: list[Fault]) -> SifkitError:
+def describe(image: ImageFile, faults: list[Fault], hint: str | None = None) -> SifkitError:
     lines = "".join(f"\n  {part}: {detail}" for part, detail in faults)
     return FormatError(
         f"{image.name} is damaged:{lines}",
-        hint="copy or pull it again; `sifkit reproduce -o` can rebuild a damaged package",
+        hint=hint or "copy or pull it again; `sifkit reproduce -o` can rebuild a damaged package",
     )
 
 
@@ -60,22 +62,29 @@ def require_hash(image: ImageFile, expected: str) -> None:
         )
 
 
-def _check_extents(image: ImageFile) -> list[Fault]:
-    extents = image.index.extents
+def _check_extents(image: ImageFile, known: Mapping[Extent, str]) -> Iterator[Fault]:
+    unread = [extent for extent in image.index.extents if extent not in known]
+    hashes = {**known, **(_hash_extents(image, unread) if unread else {})}
+    for extent in image.index.extents:
+        if hashes[extent] == extent.sha256:
+            continue
+        if sum(map(str.__eq__, hashes[extent], extent.sha256)) >= ALMOST_EQUAL:
+            yield Fault(INDEX, f"its hash of {extent.name} is damaged")
+        else:
+            where = f"bytes {extent.offset:,} to {extent.end:,}"
+            yield Fault(extent.name, f"{where} do not have the hash that the index records")
+
+
+def _hash_extents(image: ImageFile, extents: list[Extent]) -> dict[Extent, str]:
     with progress.task(f"Verifying {image.name}", sum(item.size for item in extents)) as advance:
 
-        def check(extent: Extent) -> Fault | None:
-            actual = sha256_range(image.file.fileno(), extent.offset, extent.size)
+        def read(extent: Extent) -> str:
+            sha256 = sha256_range(image.file.fileno(), extent.offset, extent.size)
             advance(extent.size)
-            if actual == extent.sha256:
-                return None
-            if sum(map(str.__eq__, actual, extent.sha256)) >= ALMOST_EQUAL:
-                return Fault(INDEX, f"its hash of {extent.name} is damaged")
-            where = f"bytes {extent.offset:,} to {extent.end:,}"
-            return Fault(extent.name, f"{where} do not have the hash that the index records")
+            return sha256
 
         with ThreadPoolExecutor(CORES) as pool:
-            return list(filter(None, pool.map(check, extents)))
+            return dict(zip(extents, pool.map(read, extents), strict=True))
 
 
 def _check_index(image: ImageFile) -> list[Fault]:
@@ -108,7 +117,7 @@ def _check_header(image: ImageFile) -> list[Fault]:
     added = image.objects[len(objects) :]
     if foreign := [item for item in added if item.kind != sif.ObjectKind.SIGNATURE]:
         what = "an overlay" if foreign[0].kind == sif.ObjectKind.PARTITION else "an object"
-        return [Fault(HEADER, f"it lists {what} that was added after the build")]
+        return [Fault(HEADER, f"it lists {what} {ADDED_LATER}")]
     if image.has_grown:
         for span in _rewritten_by_signing(actual, len(objects)):
             expected[span] = actual[span]

@@ -1,0 +1,57 @@
+"""Check an image against its index while it is hashed, so that it is read only once."""
+
+import hashlib
+from collections.abc import Iterable
+
+from sifkit.core import progress
+from sifkit.core.files import read_range
+from sifkit.imagefile import ImageFile, verify
+from sifkit.imagefile.index import INDEX_OBJECT, LOCK_OBJECT, Extent
+from sifkit.store import delta
+
+
+class RunningHashes:
+    """The hash of a file and of each of its extents. Give `update` the file's bytes in order."""
+
+    def __init__(self, extents: Iterable[Extent]) -> None:
+        self._whole, self._position = hashlib.sha256(), 0
+        self._hashes = {extent: hashlib.sha256() for extent in extents}
+        self._unfinished = sorted(self._hashes, key=lambda e: (e.offset, e.end), reverse=True)
+
+    def update(self, data: bytes) -> None:
+        self._whole.update(data)
+        start, self._position = self._position, self._position + len(data)
+        while self._unfinished and (extent := self._unfinished[-1]).offset < self._position:
+            first, last = max(extent.offset - start, 0), max(extent.end - start, 0)
+            self._hashes[extent].update(memoryview(data)[first:last])
+            if extent.end > self._position:
+                break
+            self._unfinished.pop()
+
+    @property
+    def sha256(self) -> str:
+        return self._whole.hexdigest()
+
+    @property
+    def of_extents(self) -> dict[Extent, str]:
+        return {extent: digest.hexdigest() for extent, digest in self._hashes.items()}
+
+
+def find_damage(image: ImageFile, hashes: RunningHashes) -> list[verify.Fault]:
+    """An image that sifkit did not build has no index to check. An added overlay is no damage."""
+    if not (image.find(INDEX_OBJECT) or image.find(LOCK_OBJECT)):
+        return []
+    faults = verify.find_faults(image, hashes.of_extents)
+    return [fault for fault in faults if not fault.detail.endswith(verify.ADDED_LATER)]
+
+
+def hash_before_push(image: ImageFile) -> str:
+    """Return the SHA-256 of the file, unless the image is damaged."""
+    hashes = RunningHashes(delta.extents_of(image.file))
+    with progress.task(f"Checking {image.name}", image.size) as advance:
+        for data in read_range(image.file.fileno(), 0, image.size):
+            hashes.update(data)
+            advance(len(data))
+    if faults := find_damage(image, hashes):
+        raise verify.describe(image, faults, hint="nothing was pushed; build or copy it again")
+    return hashes.sha256
