@@ -53,7 +53,8 @@ class ScriptShell:
             self._programs = str(links)
 
     def run(self, command: str) -> None:
-        self._bash(command, [], {"PREFIX": self._prefix})
+        """Run a program of the environment by its whole path, as link scripts do."""
+        self._bash(f'"$PREFIX"/bin/{command}', [], {"PREFIX": self._prefix})
 
     def activate(
         self, scripts: Sequence[str], variables: Mapping[str, str]
