@@ -112,6 +112,13 @@ def test_the_default_base_describes_itself(study, tmp_path):
     assert {"ID=sifkit", f'VERSION_ID="{study.lock_file.lock.target.build.glibc}"'} < set(lines)
 
 
+def test_the_default_base_starts_nvcc_by_its_real_path(study, tmp_path):
+    study.conda("cuda-nvcc", "1", {"bin/nvcc": ""})
+    study.data["system"] = [study.data["conda"].pop()]
+    script = read(study.build(tmp_path / "a.sif"), "/usr/local/bin/nvcc")
+    assert script == b'#!/bin/sh\nexec /opt/base/bin/nvcc "$@"\n'
+
+
 def test_an_image_of_layout_1_reproduces_without_a_notice(study, tmp_path, capsys):
     study.data["layout"] = 1
     with open_image(study.build(tmp_path / "a.sif")) as image:

@@ -50,6 +50,8 @@ ID=sifkit
 VERSION_ID="{glibc}"
 PRETTY_NAME="sifkit base (glibc {glibc})"
 """
+# These look for their parts beside the path that they are called by, so they get a small script.
+NOT_THROUGH_LINKS = ("nvcc",)
 MAX_LINKER_SCRIPT = 1024
 # Runtimes apply `--env` just after this script, and put a GPU driver's libraries in this folder.
 BASE_SCRIPT = """\
@@ -98,12 +100,15 @@ def skeleton(
 
 
 def _default_base_files(lock: Lock, tree: Tree) -> dict[str, str]:
-    """Files that every distribution has, and that no conda package supplies."""
+    """Files that the default base needs, and that no conda package supplies."""
     if lock.base or not layout_of(lock.layout).completes_default_base:
         return {}
     files = {"/etc/os-release": OS_RELEASE.format(glibc=lock.target.build.glibc)}
     if not tree.lookup(f"{SYSTEM}/bin/hostname"):
         files["/usr/bin/hostname"] = (resources.files(__package__) / "hostname.sh").read_text()
+    for name in NOT_THROUGH_LINKS:
+        if tree.lookup(f"{SYSTEM}/bin/{name}"):
+            files[f"/usr/local/bin/{name}"] = f'#!/bin/sh\nexec {SYSTEM}/bin/{name} "$@"\n'
     return files
 
 

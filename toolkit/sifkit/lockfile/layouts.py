@@ -28,7 +28,7 @@ class Layout:
     ranks_conda_packages: bool = False
     # The SBOM has a serial number.
     numbers_sbom: bool = False
-    # The default base has /etc/os-release and a `hostname` command.
+    # The default base has /etc/os-release, a `hostname` command and a script that starts nvcc.
     completes_default_base: bool = False
 
 
