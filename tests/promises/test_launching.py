@@ -116,6 +116,7 @@ def test_a_task_still_gets_each_variable(stored, site):
         return dict(item.split("=", 1) for item in printed.split("\0") if item)
 
     old, new = variables(stored / "hpcrun"), variables(HPCRUN)
-    assert old.keys() - new.keys() == set()
+    # The release forced InfiniBand also on this image, which lacks libibverbs, so NCCL would fail.
+    assert old.keys() - new.keys() == ({"NCCL_NET"} if site == "mn5" else set())
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
         assert new[name] == old[name]
