@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests.support.in_process import sifkit
+from tests.support import commands
+from tests.support import in_process as this_process
 
 
 @pytest.fixture
@@ -23,5 +24,10 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Run the project's commands in this interpreter, which is quicker and can be patched."""
+    """Lock and build in this interpreter, which is quicker and can be patched."""
+
+    def sifkit(command, *arguments, **options):
+        runner = commands if command == "run" else this_process  # `run` replaces its process.
+        return runner.sifkit(command, *arguments, **options)
+
     monkeypatch.setattr("tests.support.project.sifkit", sifkit)

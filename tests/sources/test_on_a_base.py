@@ -9,7 +9,7 @@ from tests.bases import standins
 from tests.bases.making import write_sif
 from tests.sources.making import installed, publish_backend, source_build, tiny_project, write
 from tests.support import podman
-from tests.support.commands import run, sifkit
+from tests.support.commands import run
 from tests.support.rootfs import LIBRARIES, layer, program, system_layer
 from tests.support.tools import require
 
@@ -91,8 +91,7 @@ def test_a_cxx_extension_builds_without_a_container(project, base, apptainer, no
     assert f"/{standins.SITE_PACKAGES}/torch/lib".encode() in library
     assert os.environ["SIFKIT_CACHE_DIR"].encode() not in library
     script = "import native; print(native.TEXT)"
-    said = sifkit("run", project.image, "python", "-c", script, env={"HPCRUN_RUNTIME": apptainer})
-    assert said.stdout == "torch 42\n"
+    assert project.run(apptainer, "python", "-c", script) == "torch 42\n"
 
 
 def test_gpu_code_is_compiled_inside_the_base(project, hip_project, runtime):
