@@ -22,7 +22,8 @@ ones = lambda *shape, device: numpy.ones(shape)
 full = lambda shape, value, device: [value]
 
 def init_process_group(backend):
-    print("n1:7:7 [0] NCCL INFO Using network", os.getenv("NETWORK", "IB"), flush=True)
+    log = open(path, "w") if (path := os.getenv("NCCL_DEBUG_FILE")) else sys.stdout
+    print("n1:7:7 [0] NCCL INFO Using network", os.getenv("NETWORK", "IB"), file=log, flush=True)
     if os.getenv("FAULT") == "hang":
         time.sleep(600)
 

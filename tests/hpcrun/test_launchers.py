@@ -22,6 +22,7 @@ def completed(plan, command, env=SECOND_NODE):
     ("command", "expected"),
     [
         ("accelerate launch a.py --cpu", f"accelerate launch --multi_gpu {ACCELERATE} a.py --cpu"),
+        ("accelerate launch -m a --cpu", f"accelerate launch --multi_gpu {ACCELERATE} -m a --cpu"),
         ("accelerate launch --use_fsdp a.py", f"accelerate launch {ACCELERATE} --use_fsdp a.py"),
         (
             "fabric run --devices 2 a.py",
@@ -88,7 +89,8 @@ def test_deepspeed_gets_a_hostfile_and_needs_no_ssh(plan):
 )
 def test_lightning_and_jax_learn_the_shape_of_the_step(plan, env, expected):
     names = "PL_TRAINER_NUM_NODES", "PL_TRAINER_DEVICES", "JAX_LOCAL_DEVICE_IDS"
-    assert plan(env=env).pick(*names) == expected
+    assert plan(env=env | {"HPC_ONE_PROGRAM": 1}).pick(*names) == expected
+    assert plan(env=env).pick(*names) == [None, None, expected[2]]
 
 
 def test_lightning_and_jax_learn_their_ranks_without_slurm(plan):

@@ -19,8 +19,9 @@ Facts = Dict[str, Any]  # What doctor_inside.py has printed.
 DEFAULT_SECONDS = 300
 QUOTED_LINES = 12
 NO_SUCH_COMMAND = 127
-# Make NCCL print the name of the network that it chose.
-NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": "/dev/stdout"}
+# Make NCCL print the name of the network that it chose. Given /dev/stdout as its file, it would
+# open our log again and so erase it.
+NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": ""}
 # For each stage: what a rank is doing, and what to check if it does not finish in time.
 STAGES = {
     "start": ("starting the image's Python", "check the file system that holds the image"),

@@ -74,6 +74,9 @@ def _prepare_lightning(launch: Launch, task: Task, placement: Placement) -> None
     """Set the defaults of Lightning's `Trainer`, which must match the step's numbers of tasks."""
     if launch.site.scheduler != "slurm":  # Under Slurm, Lightning reads SLURM_NODEID.
         launch.set_default("NODE_RANK", task.rank // task.local_size)
+    # A hand-written script may run an independent Trainer in each task, and they must stay so.
+    if task.size > task.local_size and launch.get("HPC_ONE_PROGRAM") != "1":
+        return
     if placement.gpu_count in (0, task.local_size) and task.size % task.local_size == 0:
         launch.set_default("PL_TRAINER_NUM_NODES", task.size // task.local_size)
         if task.local_size > 1:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     Flags = dict[str, object]  # A flag's value is True if the flag takes none.
 
+# The word after one of these flags names the user's program, in place of a script.
+MODULE_FLAGS = ("-m", "--module", "--no-python")
+
 
 class Group:
     """The tasks of a step, and the place of this one among them."""
@@ -142,8 +145,14 @@ class Launcher:
         """
         words = " ".join(command).replace("=", " ").replace("_", "-").split()
         scripts = [at for at, word in enumerate(words) if word.endswith(".py")]
-        if scripts and self.end_of_name(command) and not self.flags_last:
-            words = words[: scripts[0]]  # The rest belongs to the user's script.
+        start = self.end_of_name(command)
+        scripts += [
+            at
+            for at in range(start + 1, len(words))
+            if words[at - 1] in MODULE_FLAGS and not words[at].startswith("-")
+        ]
+        if scripts and start and not self.flags_last:
+            words = words[: min(scripts)]  # The rest belongs to the user's program.
         return dict(zip(words, [*words[1:], ""]))
 
     def is_hands_off(self, given: "dict[str, str]") -> bool:

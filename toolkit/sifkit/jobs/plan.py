@@ -75,7 +75,14 @@ class Job:
         image = self.request.image
         if image.startswith("-"):  # hpcrun would read it as an option.
             image = f"./{image}"
-        return (*self.request.launcher, image, *self.request.command)
+        return (*self.request.launcher, *self._joined_ranks, image, *self.request.command)
+
+    @property
+    def _joined_ranks(self) -> tuple[str, ...]:
+        """Tell hpcrun that the tasks on all nodes are ranks of one program."""
+        request = self.request
+        is_needed = request.nodes > 1 and not request.worker_launcher and bool(request.command)
+        return ("--env", "HPC_ONE_PROGRAM=1") if is_needed else ()
 
 
 def plan(request: Request, site: Site) -> Job:

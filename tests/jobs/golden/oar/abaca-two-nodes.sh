@@ -10,7 +10,7 @@
 nodes=($(uniq "$OAR_NODEFILE"))
 export WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_ADDR=${nodes[0]}
 task() {
-    RANK=$1 LOCAL_RANK=$(($1 % 2)) hpcrun --site abaca env.sif python train.py --epochs 3 < /dev/null
+    RANK=$1 LOCAL_RANK=$(($1 % 2)) hpcrun --site abaca --env HPC_ONE_PROGRAM=1 env.sif python train.py --epochs 3 < /dev/null
 }
 
 # oarsh does not pass on the environment or signals, so this script sends both to each node.

@@ -12,4 +12,4 @@
 #SBATCH --output=env-%j.out
 
 export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.
-srun --mpi=pmi2 hpcrun --site lumi env.sif python train.py --epochs 3
+srun --mpi=pmi2 hpcrun --site lumi --env HPC_ONE_PROGRAM=1 env.sif python train.py --epochs 3
