@@ -6,7 +6,7 @@ import uuid
 import pytest
 from rattler import Channel, PrefixRecord
 
-from sifkit.building.networking import networking_of
+from sifkit.building.networking import find_networking
 from sifkit.building.parts import Parts
 from sifkit.context import BuildContext
 from sifkit.imagefile import open_image
@@ -33,7 +33,7 @@ def read(image, path):
 
 def networking(image):
     with open_image(image) as file:
-        mpi, libibverbs = networking_of(file)
+        mpi, libibverbs = find_networking(file.files, file.inventory, file.run.variables)
         found = {"mpi": mpi and mpi.model_dump(), "libibverbs": libibverbs}
         stored = {key: value for key, value in file.json(RUN_OBJECT).items() if key in found}
         assert stored == ({} if file.lock.layout == 1 else found)

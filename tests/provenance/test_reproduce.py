@@ -9,6 +9,7 @@ from sifkit.building import image as build
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
+from sifkit.core.version import VERSION
 from sifkit.imagefile import open_image
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.packages.prefix import Prefix
@@ -102,6 +103,7 @@ def test_the_same_content_packed_differently_is_no_failure(study, tmp_path):
 
 def test_files_that_differ_are_listed_by_package(study, tmp_path):
     study.conda("honest", "1")
+    study.data["sifkit"] = VERSION
     study.conda("tool", "1", {"a": "1", "b": "2", "c": "3", "d": "4", "same": "5"})
 
     def fill(sink):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sifkit.imagefile import open_image
 from sifkit.lockfile.project import source_digest
+from sifkit.locking.credentials import public_spec
+from sifkit.spec import Spec
 from tests.sources.making import installed, publish_backend, tiny_project, write
 from tests.support.in_process import sifkit
 from tests.support.wheels import make_wheel
@@ -88,6 +90,14 @@ def test_a_lock_refuses_the_flags_that_only_a_spec_can_follow(project):
         result = sifkit("build", project.lock_path(), flag, status=1)
         assert flag.partition("=")[0] in result.stderr
         assert "cannot change it" in result.stderr
+
+
+def test_no_list_of_the_spec_keeps_a_password():
+    url = "https://me:s3cret@host.invalid/a-1-py3-none-any.whl"
+    lists = {key for key, value in vars(Spec(name="a")).items() if value == ()}
+    holds_no_urls = {"files", "tests", "no_binary", "only_binary", "dependencies_only"}
+    spec = Spec(name="a", **dict.fromkeys(lists - holds_no_urls, (url,)))
+    assert "s3cret" not in str(public_spec(spec)[0].dump())
 
 
 def test_a_url_keeps_the_parameters_that_select_its_file_and_loses_the_others(project, index):

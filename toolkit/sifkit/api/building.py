@@ -1,6 +1,7 @@
 """Make an image: `lock` and `build`."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
@@ -108,6 +109,7 @@ def build(
         else:
             from sifkit.building.image import build_image
 
+            cache_size.prune(sys.maxsize)  # Remove only what killed builds have left.
             built = build_image(
                 file, path, offline=offline, allow_unfit=allow_unfit, require_tests=require_tests
             )

@@ -15,8 +15,8 @@ from sifkit.bases.tarball import copy_layer
 from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
+from sifkit.core.files import plain_mode
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ from sifkit.bases.space import require_space
 from sifkit.context import BuildContext
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
+from sifkit.core.files import plain_mode
 from sifkit.formats import sif
 from sifkit.formats.squashfs import Inode, InodeKind, Squashfs
 from sifkit.lockfile.base import BasePin, Layer
 from sifkit.segments import Segment
-from sifkit.segments.sink import plain_mode
 from sifkit.segments.writer import SegmentWriter
 
 

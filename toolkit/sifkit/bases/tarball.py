@@ -11,7 +11,8 @@ from isal import igzip, isal_zlib
 
 from sifkit.bases.packing import directory_mode
 from sifkit.core.errors import FormatError
-from sifkit.segments.sink import normalise, plain_mode
+from sifkit.core.files import plain_mode
+from sifkit.segments.sink import normalise
 from sifkit.segments.writer import SegmentWriter
 
 WHITEOUT, OPAQUE, AUFS_RECORDS = ".wh.", ".wh..wh..opq", ".wh..wh."

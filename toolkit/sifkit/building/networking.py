@@ -8,7 +8,6 @@ from typing import NamedTuple
 from sifkit.checking.loader import Loader
 from sifkit.formats.elf import Binary
 from sifkit.formats.squashfs import FileSystem
-from sifkit.imagefile import ImageFile
 from sifkit.imagefile.inventory import Inventory, PackageBinaries
 from sifkit.imagefile.run import Mpi
 from sifkit.packages.prefix import ENVIRONMENT
@@ -24,13 +23,6 @@ VERSION_MACRO = re.compile(
 class Networking(NamedTuple):
     mpi: Mpi | None
     libibverbs: bool
-
-
-def networking_of(image: ImageFile) -> Networking:
-    """The same facts for an image of any layout. Layout 1 does not record them."""
-    if image.run.libibverbs is None:
-        return find_networking(image.files, image.inventory, image.run.variables)
-    return Networking(image.run.mpi, image.run.libibverbs)
 
 
 def find_networking(

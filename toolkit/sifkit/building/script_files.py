@@ -11,7 +11,7 @@ from sifkit.formats.squashfs import layout
 from sifkit.segments.writer import SegmentWriter
 
 # A path in the image, what is there now, and its content or its target. It is stored as JSON.
-Change = tuple[str, Literal["file", "program", "symlink", "folder", "removed"], str]
+FileChange = tuple[str, Literal["file", "program", "symlink", "folder", "removed"], str]
 Snapshot = dict[str, tuple[int, ...]]
 
 
@@ -29,7 +29,7 @@ def snapshot(folder: Path) -> Snapshot:
 
 def changes(
     before: Snapshot, after: Snapshot, for_image: Callable[[str], str | None]
-) -> Iterator[tuple[str, Change | None]]:
+) -> Iterator[tuple[str, FileChange | None]]:
     """Each path in the image that changed, with its change, or None if that cannot be kept.
 
     `for_image` puts the image's paths in a text. It gives None if others of this machine remain.
@@ -41,7 +41,7 @@ def changes(
 
 def _change(
     path: str, local: Path, mode: int, for_image: Callable[[str], str | None]
-) -> Change | None:
+) -> FileChange | None:
     if not mode:
         return path, "removed", ""
     if stat.S_ISDIR(mode):
@@ -57,7 +57,7 @@ def _change(
     return path, "program" if mode & 0o111 else "file", content
 
 
-def write_changes(changed: Iterable[Change], sink: SegmentWriter) -> None:
+def write_changes(changed: Iterable[FileChange], sink: SegmentWriter) -> None:
     for path, kind, content in changed:
         if kind == "removed":
             sink.remove(path)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from sifkit.building.script_files import Change, changes, snapshot
+from sifkit.building.script_files import FileChange, changes, snapshot
 from sifkit.building.script_inputs import ScriptInputs, script_inputs
 from sifkit.building.script_shell import ScriptShell, plain_scratch
 from sifkit.context import BuildContext
 from sifkit.core import cache, progress
+from sifkit.core.errors import SifkitError
 from sifkit.core.process import CommandError
 from sifkit.core.prose import join
 from sifkit.formats.squashfs import layout
@@ -27,9 +28,8 @@ class Effects:
     """What scripts have done. In `variables`, None is for unset, and "{}" in PATH its old value."""
 
     variables: dict[str, str | None] = field(default_factory=dict)
-    files: list[Change] = field(default_factory=list)
+    files: list[FileChange] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    has_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def run_scripts(
     return Effects(effects.variables, files, system.warnings + effects.warnings)
 
 
-def _applies(change: Change, tree: Tree) -> bool:
+def _applies(change: FileChange, tree: Tree) -> bool:
     """The spec's `files` win over a script, and a folder that the image has stays as it is."""
     path, kind, _ = change
     inode = tree.lookup(path, follow=False)
@@ -100,8 +100,7 @@ class _Runner:
         if known := cache.recall(key):
             return Effects(**known)
         effects = self._run(job, inputs)
-        if not effects.has_failed:
-            cache.remember(key, asdict(effects))
+        cache.remember(key, asdict(effects))
         return effects
 
     def _run(self, job: _Job, inputs: ScriptInputs) -> Effects:
@@ -112,7 +111,7 @@ class _Runner:
             stage(inputs.pins, shell.folder, self._lock.python, self._context)
             inputs.copy_files(self._tree, job.prefix, shell.folder)
             before = snapshot(shell.folder)
-            _run_commands(shell, job, effects)
+            _run_commands(shell, job)
             _activate(shell, job, effects)
             if self._whole:
                 found = dict(changes(before, snapshot(shell.folder), shell.for_image))
@@ -125,16 +124,17 @@ class _Runner:
         return effects
 
 
-def _run_commands(shell: ScriptShell, job: _Job, effects: Effects) -> None:
+def _run_commands(shell: ScriptShell, job: _Job) -> None:
     for command in job.commands:
         try:
             shell.run(command)
         except CommandError as failure:
-            effects.has_failed = True
-            effects.warnings.append(
-                f"`{command}`, which a post-link script asks for, failed on this machine, so the "
-                f"image lacks the cache that it makes:\n{failure.output}"
-            )
+            # Going on without its result would give this lock other bytes than it gives elsewhere.
+            raise SifkitError(
+                f"`{command}`, which a conda package's post-link script needs, failed on this "
+                f"machine:\n{failure.output}",
+                hint="build on a machine with a newer glibc, or in CI",
+            ) from None
 
 
 def _activate(shell: ScriptShell, job: _Job, effects: Effects) -> None:

@@ -7,7 +7,7 @@ from importlib import resources
 
 from sifkit.bases import BasePython
 from sifkit.building.parts import Part
-from sifkit.building.script_files import Change, write_changes
+from sifkit.building.script_files import FileChange, write_changes
 from sifkit.formats import ldcache
 from sifkit.formats.squashfs import InodeKind, layout
 from sifkit.imagefile.segment_info import SKELETON
@@ -65,7 +65,7 @@ def skeleton(
     tree: Tree,
     python: BasePython | None,
     own_files: Mapping[str, str],
-    changes: Sequence[Change],
+    changes: Sequence[FileChange],
 ) -> Part:
     """`python` is the base's Python, if the image uses it. `own_files` go under /.singularity.d.
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from sifkit.bases.config import DEFAULT_PATH
 from sifkit.lockfile import Lock
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM
 from sifkit.segments import Tree
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 VARIABLE_FILES = f"{ENVIRONMENT}/etc/conda/env_vars.d"
 # A base's values for these would make Python prefer the base's packages to the environment's.
 SHADOWING = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
@@ -33,8 +33,8 @@ def final_variables(
     lock: Lock, initial: Mapping[str, str], activated: Mapping[str, str | None]
 ) -> dict[str, str]:
     """`activated` has the changes that the activation scripts make. The spec's variables win."""
-    path = f"{lock.base.variables.get('PATH', SYSTEM_PATH)}:{SYSTEM}/bin" if lock.base else None
-    path = (activated.get("PATH") or f"{ENVIRONMENT}/bin:{{}}").replace("{}", path or SYSTEM_PATH)
+    path = f"{lock.base.variables.get('PATH', DEFAULT_PATH)}:{SYSTEM}/bin" if lock.base else None
+    path = (activated.get("PATH") or f"{ENVIRONMENT}/bin:{{}}").replace("{}", path or DEFAULT_PATH)
     variables = {**initial, **activated, **lock.variables, **lock.requirements.variables}
     from_spec = lock.requirements.variables.get("PATH", "").split(":")
     variables["PATH"] = ":".join([*(part for part in from_spec if part.startswith("/")), path])

@@ -142,3 +142,8 @@ def write_at(descriptor: int, data: bytes, offset: int) -> int:
     while done < len(data):
         done += os.pwrite(descriptor, data[done:], offset + done)
     return done
+
+
+def plain_mode(mode: int) -> int:
+    """Keep only whether a file is executable, so that the user's umask cannot change an image."""
+    return 0o755 if mode & 0o111 else 0o644

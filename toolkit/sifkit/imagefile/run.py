@@ -29,6 +29,6 @@ class RunDocument(Model):
     gpu: tuple[Mapping[str, Any], ...] = ()  # Packages with GPU code, and the targets of each.
     cpu_only: bool = False
     driver: str | None = None
-    # Layout 1 lacks these two. `building.networking.networking_of` gives them for any layout.
+    # Layout 1 lacks these two. For such an image, hpcrun works them out from the inventory.
     mpi: Mpi | None = None
     libibverbs: bool | None = None  # Whether the loader finds libibverbs.so.1.

@@ -17,7 +17,7 @@ from typing import Final
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import sha256_file
+from sifkit.core.files import plain_mode, sha256_file
 from sifkit.formats.squashfs import layout
 from sifkit.lockfile.file import has_lock_heading
 
@@ -114,16 +114,11 @@ def copy_digest(source: Path, rules: int = COPY_RULES) -> str:
     for suffix, path, status in files_to_copy(source, rules):
         facts: list[object] = [suffix]
         if stat.S_ISREG(status.st_mode):
-            facts += [hashed_mode(status.st_mode), file_hash(path)]
+            facts += [plain_mode(status.st_mode), file_hash(path)]
         elif stat.S_ISLNK(status.st_mode):
             facts.append(link_target(path))
         total.update(json.dumps(facts).encode())
     return total.hexdigest()
-
-
-def hashed_mode(mode: int) -> int:
-    """A hash covers only whether a file is executable, so that the umask cannot change it."""
-    return 0o755 if mode & 0o111 else 0o644
 
 
 def link_target(path: Path) -> str:

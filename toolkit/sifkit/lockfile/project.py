@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sifkit.core import cache
+from sifkit.core.files import plain_mode
 from sifkit.lockfile import local
 from sifkit.lockfile.file import has_lock_heading
 from sifkit.lockfile.repository import repository_of, tracked_files
@@ -33,7 +34,7 @@ def source_digest(path: Path) -> str | None:
     folder = path.resolve()
     names = source_files(folder)
     paths = [folder / name for name in names]
-    modes = [local.hashed_mode(file.stat().st_mode) for file in paths]
+    modes = [plain_mode(file.stat().st_mode) for file in paths]
     return cache.key(list(zip(names, modes, local.file_hashes(paths), strict=True)))
 
 

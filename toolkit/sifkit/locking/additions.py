@@ -11,10 +11,9 @@ from sifkit.gpu.choose_cuda import conda_cuda_limit
 from sifkit.gpu.nvcc import cuda_release, nvcc_specs
 from sifkit.locking.needs import Contents, Need, find_needs
 from sifkit.packages.prefix import ENVIRONMENT, SYSTEM, Prefix
+from sifkit.packages.source.cuda import CUDA_FILES
 from sifkit.sites.gpu import Gpus
 from sifkit.solver.environment import Environment, SolverInputs
-
-CUDA_FILES = "targets/x86_64-linux"  # Where conda's packages put CUDA's headers and libraries.
 
 
 @dataclass(frozen=True)

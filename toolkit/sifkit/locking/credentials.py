@@ -8,7 +8,7 @@ from sifkit.core.errors import redact, without_credentials
 from sifkit.spec import Spec
 
 ADDRESS_FIELDS = (
-    "channels", "conda", "explicit", "pip", "constraints",
+    "channels", "conda", "explicit", "pip", "constraints", "build_constraints",
     "index_url", "extra_index_urls", "find_links", "package_indexes", "base",
 )  # fmt: skip
 

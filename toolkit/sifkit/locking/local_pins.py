@@ -6,6 +6,7 @@ from pathlib import Path
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.prose import join
+from sifkit.core.version import VERSION
 from sifkit.lockfile import Lock, LockFile
 from sifkit.lockfile.file_list import list_files
 from sifkit.lockfile.local import COPY_RULES, copy_digest
@@ -40,7 +41,11 @@ def refresh_local(file: LockFile, options: LockOptions, spec: SpecFile | None = 
         return file
     progress.note(f"note: in {file.path}, only the local files are refreshed: {why}")
     spec = spec or SpecFile(lock.spec, file.path, file.folder)
-    update = {"version": LOCK_VERSION, "files": pin_files(spec, lock.requirements)}
+    update = {
+        "version": LOCK_VERSION,
+        "sifkit": VERSION,
+        "files": pin_files(spec, lock.requirements),
+    }
     if any(has_changed(pin, file.folder) for pin in lock.pypi):
         update["pypi"] = _refresh_projects(file, spec, options)
     return replace(file, lock=with_file_list(lock.model_copy(update=update), file.folder))
@@ -53,11 +58,15 @@ def _refresh_projects(file: LockFile, spec: SpecFile, options: LockOptions) -> t
     old = file.lock
     new = resolve(spec, old.target, old, options, file.secret_urls)
     projects = {pin.name for pin in old.pypi if pin.path}
-    if unlocked := [
+    unlocked = [
         pin.label
         for pin in new.pypi
         if pin.name not in projects and old.versions.get(pin.name) != pin.version
-    ]:
+    ]
+    # Locks of version 1 do not say how their sources are compiled.
+    if old.source_builds and _gpu_compilers(old) != _gpu_compilers(new):
+        unlocked.append("other GPU compilers")
+    if unlocked:
         raise SifkitError(
             f"{file.path} is out of date: your project now needs {join(unlocked, most=5)}",
             hint="run `sifkit lock` on the spec, and commit the lock",
@@ -69,3 +78,8 @@ def _refresh_projects(file: LockFile, spec: SpecFile, options: LockOptions) -> t
         else pin
         for pin in old.pypi
     )
+
+
+def _gpu_compilers(lock: Lock) -> set[str]:
+    """The sources that are compiled with nvcc or with the base's own compiler."""
+    return {build.name for build in lock.source_builds if build.nvcc or build.in_base}

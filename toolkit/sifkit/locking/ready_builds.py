@@ -5,6 +5,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from hpcrun.fit import runs_on
+from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.releases import release
 from sifkit.gpu.choose import choose_builds
@@ -12,6 +13,7 @@ from sifkit.gpu.choose_torch import build_of
 from sifkit.gpu.requirement_edits import add_conda, allowed_versions
 from sifkit.gpu.resolution import GpuResolution, Unfit
 from sifkit.lockfile.pins import PypiPin
+from sifkit.net import NotFoundError
 from sifkit.packages.known_sources import ReleaseWheel, known_sources
 from sifkit.sites.gpu import Gpus
 from sifkit.solver.conflict import Conflict
@@ -70,9 +72,16 @@ def _from_release(
     earlier = inputs.earlier.pypi if inputs.earlier else ()
     try:
         pin = next((pin for pin in earlier if pin.url == url), None) or _pin(source, url, inputs)
-    except SifkitError as error:
-        note = f"no ready build of {source.label} for this torch and Python: {error}"
+    except NotFoundError:
+        note = f"no ready build of {source.label} for this torch and Python"
         return replace(choice, notes=[*choice.notes, note])
+    except SifkitError as error:
+        progress.note(str(error))  # It describes this machine's network, so the lock omits it.
+        warning = (
+            f"a ready build of {source.label} may exist, but it could not be downloaded; "
+            "to look for it again, lock with --upgrade"
+        )
+        return replace(choice, warnings=[*choice.warnings, warning])
     pypi = tuple(pin if other is source else other for other in choice.environment.pypi)
     note = f"the project's own wheel of {source.label}, which need not be compiled"
     environment = replace(choice.environment, pypi=pypi)

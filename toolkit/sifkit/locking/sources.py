@@ -72,7 +72,8 @@ def _plan(
         if solver.inputs.requirements.build_constraints:
             raise SifkitError(f"{problem}: {conflict}", hint=conflict.hint) from None
         # The machine that builds may have another index, so this does not stop the lock.
-        warnings.append(f"{problem}, so its build may fail: {' '.join(conflict.detail.split())}")
+        warnings.append(f"{problem}, so its build may fail")
+        progress.note(conflict.detail)  # It names this machine's indexes, so the lock omits it.
         return build
     return build.model_copy(update={"from_image": from_image, "requires": requires})
 

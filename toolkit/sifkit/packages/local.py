@@ -5,9 +5,10 @@ import stat
 from pathlib import Path
 
 from sifkit.core import progress
+from sifkit.core.files import plain_mode
 from sifkit.formats.squashfs import EPOCH
 from sifkit.lockfile.local import files_to_copy, link_target
-from sifkit.segments.sink import Sink, plain_mode
+from sifkit.segments.sink import Sink
 
 # This differs from the packages' date, so Python ignores the bytecode of a replaced module.
 COPY_DATE = EPOCH + 2

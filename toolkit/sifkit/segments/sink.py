@@ -32,11 +32,6 @@ class Sink(ABC):
         self.add_file(path, io.BytesIO(content), mode)
 
 
-def plain_mode(mode: int) -> int:
-    """Keep only whether a file is executable, so that the user's umask cannot change an image."""
-    return 0o755 if mode & 0o111 else 0o644
-
-
 def normalise(path: str) -> str:
     """Remove empty parts from `path`. Refuse it if it leaves the root or has too long a name."""
     parts = [part for part in path.split("/") if part not in ("", ".")]

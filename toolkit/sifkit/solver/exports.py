@@ -32,7 +32,7 @@ class Names(Model):
     imported: tuple[str, ...]
 
 
-class Change(IntEnum):
+class Relaxation(IntEnum):
     """How a form differs from the line as written. The least harmful comes first."""
 
     NONE = 0
@@ -45,7 +45,7 @@ class Change(IntEnum):
 
 
 class Form(NamedTuple):
-    change: Change
+    change: Relaxation
     spec: str  # Empty if the line is left out.
 
 
@@ -61,7 +61,7 @@ class Line:
         return self.forms[self.position]
 
     @property
-    def next_change(self) -> Change | None:
+    def next_change(self) -> Relaxation | None:
         return next((form.change for form in self.forms[self.position + 1 :]), None)
 
 
@@ -103,7 +103,7 @@ class Loosener:
                     raise
             for line in lines:
                 line.position += 1
-            moved += [line for line in lines if line.form.change >= Change.LEFT_OUT]
+            moved += [line for line in lines if line.form.change >= Relaxation.LEFT_OUT]
         for line in moved:  # A later change may have made this one unnecessary.
             line.position -= 1
             with suppress(Conflict):
@@ -128,7 +128,7 @@ class Loosener:
                 left_out.append(line.name)
             elif line.version and f"{version}.".startswith(f"{line.version}."):
                 builds += 1
-            elif line.form.change >= Change.PATCH_VERSION:
+            elif line.form.change >= Relaxation.PATCH_VERSION:
                 imported[line.name] = f"{line.name} {version} in place of {line.version}"
             else:
                 libraries.append(line.name)
@@ -145,24 +145,24 @@ class Loosener:
 
 def _line(spec: str, *, is_export: bool) -> Line:
     name, pinned, names = _name(spec), PINNED.fullmatch(spec), _names()
-    version, forms = pinned["version"] if pinned else "", [Form(Change.NONE, spec)]
+    version, forms = pinned["version"] if pinned else "", [Form(Relaxation.NONE, spec)]
     if is_export and pinned and pinned["build"]:
-        forms.append(Form(Change.BUILD, f"{name}={version}"))
+        forms.append(Form(Relaxation.BUILD, f"{name}={version}"))
     numbers = version.split(".")
     if _matches(name, names.channel_specific):
-        forms.append(Form(Change.LEFT_OUT, ""))
+        forms.append(Form(Relaxation.LEFT_OUT, ""))
     elif pinned and _is_low_level(name):
-        forms.append(Form(Change.LIBRARY_VERSION, name))
-        forms += [Form(Change.LEFT_OUT, "")] if is_export else []
+        forms.append(Form(Relaxation.LIBRARY_VERSION, name))
+        forms += [Form(Relaxation.LEFT_OUT, "")] if is_export else []
     elif is_export and pinned and name in names.may_be_older:
-        forms.append(Form(Change.LIBRARY_VERSION, f"{name}<{version}"))
+        forms.append(Form(Relaxation.LIBRARY_VERSION, f"{name}<{version}"))
     elif name == "python" and len(numbers) > 2:
-        forms.append(Form(Change.PYTHON_VERSION, f"python={numbers[0]}.{numbers[1]}"))
+        forms.append(Form(Relaxation.PYTHON_VERSION, f"python={numbers[0]}.{numbers[1]}"))
     elif is_export and name != "python":
         if len(numbers) > 2:
-            forms.append(Form(Change.PATCH_VERSION, f"{name}={numbers[0]}.{numbers[1]}"))
+            forms.append(Form(Relaxation.PATCH_VERSION, f"{name}={numbers[0]}.{numbers[1]}"))
         if len(numbers) > 1 and numbers[0] != "0":  # Before 1.0, a minor release may break users.
-            forms.append(Form(Change.MINOR_VERSION, f"{name}={numbers[0]}"))
+            forms.append(Form(Relaxation.MINOR_VERSION, f"{name}={numbers[0]}"))
     return Line(name, version, forms)
 
 

@@ -12,13 +12,13 @@ from sifkit.bases import BaseContents
 from sifkit.bases.python import which
 from sifkit.bases.system import LIBRARY_FOLDERS, LOADER
 from sifkit.core import progress
+from sifkit.core.files import plain_mode
 from sifkit.core.releases import release
 from sifkit.formats import ldcache
 from sifkit.formats.squashfs import InodeKind
 from sifkit.packages.source.toolchain import TRIPLET, write_script
 from sifkit.segments import FolderSink
 from sifkit.segments.cache import require_free_space
-from sifkit.segments.sink import plain_mode
 
 # These run the base's own compilers, so they work only inside the base.
 COMPILERS = ("hipcc", "amdclang", "amdclang++", "mpicc", "mpicxx", "mpic++", "mpif90", "mpifort")

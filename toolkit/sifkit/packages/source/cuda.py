@@ -8,13 +8,14 @@ from sifkit.packages.source import nvcc_wrapper
 from sifkit.packages.source.toolchain import stub, write_script
 
 HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
+CUDA_FILES = "targets/x86_64-linux"  # Where conda's packages put CUDA's headers and libraries.
 NVCC = "cuda-nvcc-impl"
 USED = "nvcc.used"  # This file appears in CUDA_HOME when nvcc compiles something.
 
 
 def write_home(home: Path, tools: Path, python: str, targets: Sequence[str]) -> None:
     """Arrange conda's CUDA packages as NVIDIA's installer does, which is what projects expect."""
-    conda = tools / "targets/x86_64-linux"
+    conda = tools / CUDA_FILES
     links = {"include": conda / "include", "lib64": conda / "lib", "nvvm": tools / "nvvm"}
     for name, folder in links.items():
         (home / name).symlink_to(folder)

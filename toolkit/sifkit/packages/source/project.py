@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sifkit.core import process
+from sifkit.core.files import plain_mode
 from sifkit.lockfile.project import source_files
 from sifkit.lockfile.repository import git, repository_of, tracked_files
-from sifkit.segments.sink import plain_mode
 
 
 def copy_project(folder: Path, destination: Path) -> Path:
