@@ -4,8 +4,8 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,13 +21,14 @@ from sifkit.core.releases import major_minor
 from sifkit.lockfile.pins import PypiPin
 from sifkit.packages.source.workspace import Workspace
 from sifkit.packages.uv import index_options, uv_environment
-from sifkit.solver.conflict import mentions
+from sifkit.solver.conflict import mentions, name_of, parse_requirement
 from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
 from sifkit.spec import Requirements
 
 UV_GLIBCS = (17, 28, *range(31, 41))  # The manylinux levels that uv can resolve for.
 LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+CONFLICTING_URLS = re.compile(r"conflicting\s+URLs\s+for\s+package\s+`([^`]+)`")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class UvCompiler:
     context: BuildContext
     snapshots: Snapshots
     work: Path
+    _local: dict[str, list[str]] = field(default_factory=dict)  # The spec's paths, by package.
 
     def write_inputs(
         self, request: PipRequest, earlier: Sequence[PypiPin], before: datetime | None
@@ -100,13 +102,14 @@ class UvCompiler:
             "only-binary": list(requirements.only_binary),
             "exclude-newer": before and before.isoformat(),
         }
-        project = _index_assignments(requirements.package_indexes, self.context)
-        # A project's metadata may name a folder inside it. That is the same package as our copy.
-        local = [entry for entry in requirements.pip if re.fullmatch(r"\S+ @ file:\S+", entry)]
+        project = _index_assignments(requirements, self.context)
+        for entry in requirements.pip:
+            if re.fullmatch(r"\S+ @ file:\S+", entry):
+                self._local.setdefault(name_of(entry), []).append(self._with_url(entry))
         inputs = {
             "requirements.in": "\n".join(map(self._with_url, requirements.pip)),
             "constraints.in": "\n".join(constraints),
-            "overrides.in": "\n".join(map(self._with_url, local)),
+            "overrides.in": "",
             "build-constraints.in": "\n".join(requirements.build_constraints),
             "uv.toml": tomli_w.dumps({"pip": {k: v for k, v in options.items() if v}}),
             "pyproject.toml": tomli_w.dumps(project),
@@ -120,6 +123,19 @@ class UvCompiler:
 
         To get a source's metadata, uv uses the Python of `space`, or else this machine's.
         """
+        while True:
+            try:
+                return self._run_uv(space)
+            except process.CommandError as error:
+                # A project's metadata may name a path inside it, which is the same package as our
+                # copy. An override says so, but it also hides conflicts, so it is not the default.
+                found = CONFLICTING_URLS.search(error.output)
+                if not found or found[1] not in self._local:
+                    raise
+                with (self.work / "overrides.in").open("a", encoding="utf-8") as overrides:
+                    overrides.writelines(f"{entry}\n" for entry in self._local.pop(found[1]))
+
+    def _run_uv(self, space: Workspace | None) -> list[dict[str, Any]]:
         environment = uv_environment(self.context)
         if space:
             packages = ":".join(space.site_packages)
@@ -167,15 +183,22 @@ def _preferences(
     return {"lock-version": "1.0", "created-by": "uv", "packages": [*packages.values()]}
 
 
-def _index_assignments(indexes: Mapping[str, str], context: BuildContext) -> dict[str, Any]:
+def _index_assignments(requirements: Requirements, context: BuildContext) -> dict[str, Any]:
     """A pyproject.toml, which is the only place where uv lets us tie a package to one index."""
+    indexes = requirements.package_indexes
     names = {url: f"index{n}" for n, url in enumerate(sorted(set(indexes.values())))}
     tables = [
         {"name": name, "url": context.index_address(url), "explicit": True}
         for url, name in names.items()
     ]
     sources = {package: {"index": names[url]} for package, url in indexes.items()}
+    # uv installs these, so each has the marker of its entry in the spec.
+    markers: dict[str, list[str]] = {}
+    for entry in filter(None, map(parse_requirement, requirements.pip)):
+        marker = f" ; {entry.marker}" if entry.marker else ""
+        markers.setdefault(name_of(entry.name), []).append(marker)
+    dependencies = [name + marker for name in indexes for marker in markers.get(name, [""])]
     return {
-        "project": {"name": "sifkit-spec", "version": "0", "dependencies": list(indexes)},
+        "project": {"name": "sifkit-spec", "version": "0", "dependencies": dependencies},
         "tool": {"uv": {"index": tables, "sources": sources}},
     }
