@@ -1,5 +1,7 @@
 import pytest
 
+from sifkit.solver.conflict import Conflict
+from sifkit.solver.pythons import _reason
 from tests.locking.packages import add_source, add_wheels, lock, notes
 
 
@@ -67,3 +69,9 @@ def test_a_named_python_is_not_changed_and_the_advice_names_one_that_works(proje
     assert f"hint: ask for Python {python}," in lock(project, status=1)
     project.write(pip=["old"], python=python)
     lock(project)
+
+
+def test_the_reason_for_another_python_holds_no_secret():
+    url = "git+https://TOKEN@example.org/r"
+    reason = _reason(Conflict("", hint="", entries=[url, f"a @ {url}"]), "3.12")
+    assert reason == "git+https://example.org/r, a cannot be installed on Python 3.12"

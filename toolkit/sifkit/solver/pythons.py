@@ -10,7 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from sifkit.core.errors import SifkitError
+from sifkit.core.errors import SifkitError, redact
 from sifkit.core.releases import release
 from sifkit.lockfile.pins import PypiPin
 from sifkit.packages.fetcher import PackageFetcher
@@ -169,5 +169,5 @@ def _no_wheels(pins: Iterable[PypiPin], python: str) -> str:
 
 def _reason(error: SifkitError, python: str) -> str:
     entries = error.entries if isinstance(error, Conflict) else ()
-    what = ", ".join(entry.partition("@")[0].strip() for entry in entries) or "the pip packages"
+    what = ", ".join(redact(entry).partition(" @ ")[0] for entry in entries) or "the pip packages"
     return f"{what} cannot be installed on Python {python}"
