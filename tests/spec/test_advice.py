@@ -45,7 +45,7 @@ def test_the_text_that_a_message_suggests_is_accepted(
         ("r.txt", f"{GIT} --hash={SHA}", f"write NAME @ {GIT}", f"b @ {GIT} --hash={SHA}"),
         ("r.txt", "a @ file:///croot/a_1/work", "write a==VERSION", "a==1"),
         ("r.txt", "```\nsix\n```", "remove the ``` lines", "six"),
-        ("r.txt", "six\u200b", "delete that character", "six"),
+        ("r.txt", "six\xad", "delete that character", "six"),
         ("r.txt", "six".encode("utf-16-le"), "save it as UTF-8", "six"),
         ("e.yml", f"dependencies:\n- {GIT}", "`pip:` list", f"dependencies:\n- pip:\n  - {GIT}"),
         ("e.yml", "dependencies:\npip: [a]", "`- pip:`", "dependencies:\n- pip: [a]"),

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.spec.samples import TEXTS, WAYS_TO_SAVE, write
+from tests.spec.samples import SHA, TEXTS, WAYS_TO_SAVE, write
 from tests.support.commands import run
 
 
@@ -24,18 +24,30 @@ def test_utf_16_with_no_mark_is_named(refusal, name):
 
 
 @pytest.mark.parametrize(
+    ("name", "pasted", "clean"),
+    [
+        ("r.txt", "numpy==2.1\u200b", "numpy==2.1"),
+        ("r.txt", "scikit\u2011learn", "scikit-learn"),
+        ("r.txt", "six\n\u2013-pre", "six\n--pre"),
+        ("r.txt", "\ufeff\ufeffsix\n\ufeff# Second file\n\ufeffidna", "six\nidna"),
+        ("r.txt", "six\n\x1a", "six"),
+        ("e.yml", "dependencies: [a]\n\x1a", "dependencies: [a]"),
+        ("e.yml", "dependencies:\n- scikit\u2011learn\u200b", "dependencies: [scikit-learn]"),
+        ("e.yml", "dependencies:\n\xa0\xa0-\xa0numpy", "dependencies: [numpy]"),
+        ("sifkit.yaml", "variables:\n\xa0 A:\xa0b", "variables: {A: b}"),
+        ("pyproject.toml", "[project]\nname =\xa0'a'", "[project]\nname = 'a'"),
+    ],
+)
+def test_pasted_characters_change_nothing(read, name, pasted, clean):
+    assert read({name: pasted}).spec == read({name: clean}).spec
+
+
+@pytest.mark.parametrize(
     ("name", "text", "character"),
     [
-        ("r.txt", "six\nnumpy==2.1\u200b", "U+200B (zero width space)"),
-        ("r.txt", "six\nscikit\u2013learn", "U+2013 (en dash)"),
-        ("r.txt", "six\n\u2013-index-url http://a/b", "U+2013 (en dash)"),
-        ("r.txt", "six\n\x1a", "U+001A (a control character)"),
-        ("environment.yml", "dependencies: [a]\n\x1a", "U+001A (a control character)"),
-        ("environment.yml", "dependencies:\n- scikit\u2011learn", "U+2011 (non-breaking hyphen)"),
-        ("environment.yml", "dependencies:\n-\xa0numpy", "U+00A0 (no-break space)"),
-        ("environment.yml", "variables:\n\xa0 A: b\ndependencies: [a]", "U+00A0 (no-break space)"),
-        ("sifkit.yaml", "pip: [a]\nname:\xa0b", "U+00A0 (no-break space)"),
-        ("pyproject.toml", "[project]\nname =\xa0'a'", "U+00A0 (no-break space)"),
+        ("r.txt", "six\nnum\xadpy==2.1", "U+00AD (soft hyphen)"),
+        ("r.txt", "six\n\u2014index-url http://a/b", "U+2014 (em dash)"),
+        ("environment.yml", "dependencies: [a]\n\x1a\n", "U+001A (a control character)"),
     ],
 )
 def test_a_character_that_is_hard_to_see_is_named(refusal, name, text, character):
@@ -46,6 +58,20 @@ def test_values_keep_every_character(read):
     value = "10\xa0km \u2013 S\xf8ren\u200b"
     spec = read({"sifkit.yaml": f"variables:\n  A: {value}"}).spec
     assert spec.variables == {"A": value}
+
+
+def test_a_path_keeps_its_long_dash_and_its_wide_space(read):
+    files = {"r.txt": "a\u2014b/c\u3000d", "a\u2014b/c\u3000d/setup.py": ""}
+    assert read(files).spec.pip == ("file:a%E2%80%94b/c%E3%80%80d",)
+
+
+def test_an_environment_file_may_be_named_like_a_lock(read):
+    assert read({"conda-lock.yml": "dependencies: [six]"}).spec.conda == ("six",)
+
+
+def test_an_option_of_pip_is_not_taken_for_a_conda_package(read):
+    spec = read({"r.txt": f"# platform: linux-64\nsix==1.17.0 \\\n  --hash=sha256:{SHA}"}).spec
+    assert (spec.pip, spec.hashes) == (("six==1.17.0",), {"six": (SHA,)})
 
 
 @pytest.mark.parametrize("disguise", ["download", "download.txt"])
@@ -61,8 +87,8 @@ def test_a_format_is_known_by_its_content(read, name, disguise):
         (["requirements.txt", "environment.yml", "sifkit.yaml"], "sifkit.yaml"),
         (["pyproject.toml", "uv.lock"], "uv.lock"),
         (["requirements.txt", "pyproject.toml"], "pyproject.toml"),
-        (["pyproject.toml", "poetry.lock"], "poetry.lock"),
-        (["pyproject.toml", "pdm.lock"], "pdm.lock"),
+        (["pyproject.toml", "poetry.lock"], "pyproject.toml"),
+        (["pyproject.toml", "pdm.lock"], "pyproject.toml"),
         (["environment.yml", "conda-lock.yml"], "environment.yml"),
         (["requirements.txt", "conda-lock.yml", "pixi.toml"], "requirements.txt"),
         (["Pipfile", "Pipfile.lock"], "Pipfile.lock"),
@@ -74,8 +100,16 @@ def test_a_folder_finds_its_spec_and_says_which(read, names, chosen):
     assert found.notices[0].startswith(f"work: using {chosen}, not ")
 
 
-def test_a_folder_keeps_the_spec_that_has_a_lock_already(read):
-    files = {name: TEXTS[name] for name in ("pyproject.toml", "poetry.lock")}
+@pytest.mark.parametrize("lock", ["poetry.lock", "pdm.lock"])
+@pytest.mark.parametrize("dependencies", ["", 'dependencies = ["six"]'])
+def test_a_folder_with_a_standard_project_points_to_its_lock(read, lock, dependencies):
+    files = {"pyproject.toml": f'[project]\nname = "a"\n{dependencies}', lock: TEXTS[lock]}
+    assert f"versions in {lock}, give sifkit that file" in "".join(read(files, ".").notices)
+
+
+def test_a_folder_with_poetrys_tables_gives_its_lock_unless_sifkit_has_locked_them(read):
+    files = {"pyproject.toml": '[tool.poetry.dependencies]\nsix = "*"'}
+    assert read({**files, "poetry.lock": TEXTS["poetry.lock"]}, ".").path.name == "poetry.lock"
     assert read({**files, "pyproject.mn5.lock": ""}, ".").path.name == "pyproject.toml"
 
 

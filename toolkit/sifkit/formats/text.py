@@ -25,6 +25,9 @@ NOT_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
 # Characters that text from a web page or a word processor may hold, and that are hard to see:
 # control characters, spaces and dashes other than the plain ones, and characters with no width.
 LOOKALIKE = re.compile(r"[\x00-\x08\x0e-\x1f\xa0\xad\u2000-\u2015\u202f\u2060\u2212\ufeff]")
+# The usual ones, and what each means in a list of packages. The last three mean nothing.
+PASTED = str.maketrans("\xa0\u2009\u202f\u2010\u2011\u2013", "   ---", "\u200b\u2060\ufeff")
+BEFORE_VALUE = re.compile(r"(?m)^[ \xa0-]*+([\w.-]++[ \xa0]*+[:=][ \xa0]*+)?")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
@@ -72,9 +75,10 @@ class Text(str):
         return text
 
     def as_entry(self) -> "Text":
-        """This text as an entry of a package list, in which any kind of space is a space."""
-        entry = Text(re.sub(r"[^\S\t\n]", " ", self).strip(), self.at)
-        refuse_lookalikes(entry.partition("/")[0], self.at)  # A path may hold any character.
+        """This text as an entry of a package list, with plain spaces and hyphens."""
+        entry = Text(self.translate(PASTED).strip(), self.at)
+        if name := re.match(r"[^\s/\\]++(?!\S)", entry):  # Not a path, which may hold anything.
+            refuse_lookalikes(name[0], self.at)
         return entry
 
 
@@ -111,6 +115,9 @@ class TextFile:
                 "is not a text file, or is UTF-16 with no byte order mark: it holds U+0000",
                 hint="name a text file, such as environment.yml, and save it as UTF-8",
             )
+        text = text.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
+        if "\xa0" in text:  # A no-break space may be meant inside a value, but not before one.
+            text = BEFORE_VALUE.sub(lambda start: start[0].replace("\xa0", " "), text)
         return cls(path, text)
 
     @property
@@ -125,9 +132,9 @@ class TextFile:
         return at.error(message)
 
     def lines(self) -> Iterator[Text]:
-        """The lines that are not empty, with comments removed and continued lines joined."""
+        """The entries of a package list, with comments removed and continued lines joined."""
         parts: list[str] = []
-        for number, line in enumerate([*self.text.split("\n"), ""], 1):
+        for number, line in enumerate([*self.text.translate(PASTED).split("\n"), ""], 1):
             line = re.sub(r"(^|\s)#.*", "", line).rstrip()
             parts.append(line.removesuffix("\\"))
             if not line.endswith("\\"):

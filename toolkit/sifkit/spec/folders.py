@@ -6,6 +6,8 @@ from pathlib import Path
 
 from sifkit.core.errors import FormatError
 from sifkit.formats.text import SourceLocation, TextFile
+from sifkit.spec.readers.pyproject_poetry import uses_poetry_tables
+from sifkit.spec.tables import Table
 
 # Best first. A file that was found before a format was added must still be found first.
 SPEC_NAMES = (
@@ -58,9 +60,14 @@ def specs_in(folder: Path) -> list[Path]:
 
 
 def with_lock_first(specs: list[Path]) -> list[Path]:
-    """Prefer Poetry's or PDM's lock to pyproject.toml, unless sifkit has already locked that."""
+    """Prefer the lock to a pyproject.toml with Poetry's tables, unless sifkit has locked that.
+
+    A standard pyproject.toml stays first, because sifkit has always chosen it.
+    """
     best = specs[0]
     if best.name != "pyproject.toml" or any(best.parent.glob("pyproject.*.lock")):
+        return specs
+    if not uses_poetry_tables(Table.from_toml(TextFile.load(best))):
         return specs
     return sorted(specs, key=lambda path: path.name not in PROJECT_LOCKS)
 

@@ -46,7 +46,6 @@ FORMATS = (
     Format(
         "conda-lock",
         conda_lock.read,
-        file_name=r"(.*\.)?conda-lock\.ya?ml",
         lines=("metadata:", "content_hash:"),
         choices=EXTRAS_AND_GROUPS,
     ),
@@ -125,7 +124,7 @@ FORMATS = (
     Format(
         "conda export without builds",
         package_lists.read_export,
-        lines=("# platform: ", r"[\w.-]++ *+= *+[\w*]"),
+        lines=("# platform: ", r"\w[\w.-]*+ *+= *+[\w*]"),
     ),
     Format(
         "setuptools",

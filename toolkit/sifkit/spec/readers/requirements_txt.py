@@ -28,7 +28,6 @@ WITH_VALUE = (*SHORT.values(), *IGNORED, "--extra-index-url", "--no-binary", "--
 OPTIONS = (*WITH_VALUE, *WITHOUT_VALUE, "--hash")
 # `pip freeze` lists these without a marker.
 NOT_FOR_LINUX = re.compile(r"py(pi)?win32|pywinpty|windows-curses|pyobjc(-.+)?|tensorflow-metal")
-LEGACY_DEFAULT_INDEX = re.compile(r"https?://pypi\.python\.")  # Older Pipfiles all name it.
 
 
 def read(draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
@@ -152,7 +151,7 @@ def apply_option(draft: SpecDraft, option: str, value: Text) -> None:
 
 def add_index(draft: SpecDraft, url: Text, *, is_main: bool) -> None:
     """Add an index that another tool lists. The default one is left to the user's settings."""
-    if not is_default_index(url) and not LEGACY_DEFAULT_INDEX.match(url):
+    if not is_default_index(url):
         option = "--index-url" if is_main else "--extra-index-url"
         apply_option(draft, option, expand_variables(url))
 
