@@ -5,13 +5,12 @@ from contextlib import suppress
 from functools import cache
 from posixpath import dirname
 
+from sifkit.bases.system import LIBRARY_FOLDERS
 from sifkit.core.errors import FormatError
 from sifkit.formats import ldcache
 from sifkit.formats.elf import Binary
 from sifkit.formats.squashfs import FileSystem
 from sifkit.imagefile.inventory import PackageBinaries
-
-DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu")
 
 
 class Loader:
@@ -45,7 +44,7 @@ class Loader:
         folders = rpath + self._library_path + _expand(binary.runpath, path)
         yield from (f"{folder}/{library}" for folder in folders if folder)
         yield self._cache.get(library, "")
-        yield from (f"{folder}/{library}" for folder in DEFAULT_FOLDERS)
+        yield from (f"{folder}/{library}" for folder in LIBRARY_FOLDERS)
 
 
 def _expand(paths: Iterable[str], owner: str) -> list[str]:

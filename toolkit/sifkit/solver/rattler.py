@@ -21,8 +21,8 @@ from sifkit.packages.archive import CondaArchive
 from sifkit.settings import MirrorSettings
 from sifkit.solver.conflict import conda_name
 from sifkit.solver.environment import SolverInputs
+from sifkit.spec.conda_entries import DEFAULT_CHANNEL
 
-DEFAULT_CHANNEL = "conda-forge"
 SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
 
 
