@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 import sifkit
 
@@ -17,8 +18,12 @@ EXAMPLES = Path(__file__).parents[2] / "recipes/examples"
     [("finetune", {"torch", "peft"}), ("vllm", {"torch", "vllm"}), ("mpi", {"mpi4py", "mpich"})],
     ids=["finetune", "vllm", "mpi"],
 )
-def test_an_example_locks(example, packages, site, tmp_path):
-    [locked] = sifkit.lock(shutil.copy(EXAMPLES / example / "sifkit.yaml", tmp_path), sites=[site])
+def test_an_example_locks(example, packages, site, project):
+    recipe = {"version": 1, "name": site, "extends": site}
+    recipe["build"] = {"torch_indexes": project.index.root}  # Tests do not reach PyTorch's own.
+    (project.folder / "site.yaml").write_text(yaml.safe_dump(recipe))
+    shutil.copy(EXAMPLES / example / "sifkit.yaml", project.spec)
+    [locked] = sifkit.lock(project.spec, sites=[str(project.folder / "site.yaml")])
     assert locked.versions.keys() >= packages
     if site != "local":  # Their drivers or their oldest GPUs rule out CUDA 13.
         assert "nvidia-cuda-runtime" not in locked.versions
