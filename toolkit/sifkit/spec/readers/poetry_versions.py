@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.version import Version
+
 from sifkit.spec.pip_tables import all_of
 from sifkit.spec.tables import Table
 
@@ -10,12 +12,18 @@ CLAUSE = re.compile(r"(\^|~=?|[<>!]=|[<>]|={1,3})?\s*+([^\s,<>=!^~]++)|[^\s,]")
 
 def pip_versions(written: str) -> str:
     """pip has no `||`, so alternatives give the one range that spans them all."""
-    first, *others = _alternatives(written)
-    if not others:
-        return ",".join(first)
-    lower = [_bound(clause, ">=") for clause in first if clause.startswith((">", "==", "~="))]
-    upper = [_bound(clause, "<=") for clause in others[-1] if clause.startswith(("<", "=="))]
-    return ",".join([*lower, *upper])
+    ranges = _alternatives(written)
+    if len(ranges) == 1:
+        return ",".join(ranges[0])
+    lower = [[_bound(c, ">=") for c in one if c.startswith((">", "==", "~="))] for one in ranges]
+    upper = [[_bound(c, "<=") for c in one if c.startswith(("<", "=="))] for one in ranges]
+    try:
+        # If one alternative is open at an end, so is the whole range.
+        lowest = [min((max(one, key=_order) for one in lower), key=_order)] if all(lower) else []
+        highest = [max((min(one, key=_order) for one in upper), key=_order)] if all(upper) else []
+    except ValueError:
+        return written  # Not a range. The parser of the whole entry will say so.
+    return ",".join([*lowest, *highest])
 
 
 def marker_of(table: Table) -> str:
@@ -72,3 +80,9 @@ def _bound(clause: str, operator: str) -> str:
     if operator == "<=" and (series := re.fullmatch(r"==(.*?)([0-9]{1,18})\.\*", clause)):
         return f"<{series[1]}{int(series[2]) + 1}"
     return operator + clause.lstrip("=~").removesuffix(".*")
+
+
+def _order(bound: str) -> tuple[Version, bool]:
+    """Sorts bounds from low to high: `>=1` comes before `>1`, and `<1` before `<=1`."""
+    version = bound.lstrip("<>=")
+    return Version(version), bound.removesuffix(version) in (">", "<=")
