@@ -28,7 +28,7 @@ from sifkit.cli.main import main
 main()
 """
 STAGES = {
-    "lock": "sifkit.locking.resolve:system_packages",
+    "lock": "sifkit.locking.resolve:lock_system",
     "pack": "sifkit.segments.cache:write_description",
     "activate": "sifkit.building.scripts:stage",
     "link": "sifkit.building.link:copy_range",
