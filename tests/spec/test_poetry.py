@@ -151,6 +151,14 @@ def test_a_lock_that_is_out_of_date(read):
     assert sum("is out of date" in notice for notice in found.notices) == 2
 
 
+def test_a_lock_is_current_without_what_only_older_pythons_need(read):
+    a = 'a = [{ version = "0.1", python = "<3.8" }, { version = "1.0", python = ">=3.8" }]'
+    found = read(lock(package("a")) | poetry(f'{a}\nb = {{ version = "*", python = "<3.9" }}'))
+    assert found.spec.pip == ('a==1.0 ; python_version >= "3.8"',)
+    assert found.spec.no_deps
+    assert not any("is out of date" in notice for notice in found.notices)
+
+
 def test_the_places_that_a_lock_names(read):
     git = f'type = "git", url = "{GIT}", reference = "HEAD", resolved_reference = "f00d"'
     files = lock(

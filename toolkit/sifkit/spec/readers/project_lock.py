@@ -5,10 +5,18 @@ from collections.abc import Sequence
 
 from sifkit.formats.text import Text, TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft, check_known
-from sifkit.spec.pip_entries import add_entry, add_pin, holds_on_linux, parse_entry
+from sifkit.spec.pip_entries import (
+    PYTHON_MINORS,
+    add_entry,
+    add_pin,
+    holds_for,
+    holds_on_linux,
+    parse_entry,
+)
 from sifkit.spec.projects import read_python
 from sifkit.spec.readers import pyproject_toml
 from sifkit.spec.readers.locked_graph import LockedGraph, LockedPackage
+from sifkit.spec.readers.poetry_versions import python_marker
 from sifkit.spec.tables import Table
 
 MAIN_GROUPS = ("main", "default")  # Poetry's name, and PDM's.
@@ -38,9 +46,15 @@ def read(
             add_pin(draft, entry, document.source.at)
         elif graph.has(entry):
             roots.append(entry)
-        elif holds_on_linux(entry.marker, at):
+        elif holds_on_linux(entry.marker, at) and _applies_within(entry.marker, python):
             draft.notice(at, f"is out of date: it lacks {entry}, so sifkit chooses its version")
             add_entry(draft, entry, document.source.at)
             unlocked.add(entry.name)
     graph.add_to(draft, roots, unlocked)
     return document
+
+
+def _applies_within(marker: str, python_range: str) -> bool:
+    """A lock rightly lacks a dependency that only Pythons outside its range need."""
+    in_range = [minor for minor in PYTHON_MINORS if holds_for(python_marker(python_range), minor)]
+    return not in_range or any(holds_for(marker, minor) for minor in in_range)
