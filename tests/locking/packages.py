@@ -30,12 +30,14 @@ def add_wheels(project, name, version, *pythons, platform="manylinux2014_x86_64"
         project.index.list(wheel.parent)
 
 
-def add_source(project, name, version):
+def add_source(project, name, version, setup=""):
+    """Publish a source. With `setup`, a resolver must run that code to get its dependencies."""
     folder = project.index.folder / "simple" / name
     folder.mkdir(parents=True, exist_ok=True)
-    text = f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n".encode()
+    standard = "1.0" if setup else "2.2"
+    text = f"Metadata-Version: {standard}\nName: {name}\nVersion: {version}\n".encode()
     with tarfile.open(folder / f"{name}-{version}.tar.gz", "w:gz") as tar:
-        for file, content in {"PKG-INFO": text, "setup.py": b""}.items():
+        for file, content in {"PKG-INFO": text, "setup.py": setup.encode()}.items():
             header = tarfile.TarInfo(f"{name}-{version}/{file}")
             header.size = len(content)
             tar.addfile(header, io.BytesIO(content))

@@ -8,7 +8,7 @@ from tests.locking.packages import add_source, add_wheels, lock, notes
 def test_the_python_is_one_that_the_pins_have_wheels_for_and_then_it_is_kept(project):
     add_wheels(project, "old", "1", "3.10", "3.11")
     project.write(pip=["old==1"])
-    note = "Python 3.11, because old==1 cannot be installed on Python 3.12"
+    note = "Python 3.11, because there is no wheel of old 1 for Python 3.12"
     assert note in lock(project)
 
     add_wheels(project, "old", "2", "3.11", "3.12")
@@ -24,7 +24,7 @@ def test_the_choice_holds_while_the_gpu_build_is_chosen(project):
     project.write(pip=["jax==1"])
     lock(project, "--site", "mn5")
     first, second = notes(project, "mn5")[:2]
-    assert first.startswith("Python 3.11, because jax==1")
+    assert first.startswith("Python 3.11, because there is no wheel of jax 1")
     assert second.startswith("jax 1 with CUDA")
 
 
@@ -41,6 +41,22 @@ def test_wheels_are_preferred_to_a_build_also_for_a_dependency(project):
     project.write(pip=["app"], python="3.11")
     lock(project)
     assert project.locked()["pypi"][1]["file"].endswith(".whl")
+
+
+def test_an_old_pin_is_not_built_to_find_out_that_another_python_has_its_wheel(project):
+    for version, pythons in {"1": ["3.10", "3.11"], "2": ["3.12"]}.items():
+        add_wheels(project, "old", version, *pythons)
+    add_source(project, "old", "1", setup="raise SystemExit('this does not compile')")
+    add_wheels(project, "other", "1", "3.10", "3.12")
+    project.write(pip=["old==1", "other==1"])
+    lock(project)
+    assert notes(project) == ["Python 3.10, because there is no wheel of old 1 for Python 3.12"]
+
+
+def test_a_range_with_no_wheel_moves_the_python_too(project):
+    add_wheels(project, "old", "1", "3.11")
+    project.write(pip=["old<2"])
+    assert "Python 3.11, because old<2 cannot be installed on Python 3.12" in lock(project)
 
 
 def test_a_source_with_no_useful_wheel_is_no_reason_to_move(project):

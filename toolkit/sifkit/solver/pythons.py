@@ -4,16 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-
-from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import Version
 
 from sifkit.core.errors import SifkitError, redact
-from sifkit.core.releases import release
-from sifkit.lockfile.pins import PypiPin
-from sifkit.packages.fetcher import PackageFetcher
 from sifkit.solver.conda import CondaSolution
 from sifkit.solver.conflict import MISSING, Conflict, Unreachable, mentions, pythons_with_wheels
 from sifkit.solver.environment import (
@@ -23,13 +15,17 @@ from sifkit.solver.environment import (
     names_one_python,
     python_of,
 )
-from sifkit.solver.uv import WheelPlatform
+from sifkit.solver.wheels import (
+    PackageRelease,
+    WheelPythons,
+    exact_pins,
+    sources_among,
+    wheel_pythons,
+)
 from sifkit.spec import Requirements
 
 # A package may ask for older dependencies on an older Python. uv's message does not show that.
 WITH_OLDER_DEPENDENCIES = ("3.11", "3.10", "3.9", "3.8")
-# A package whose newest wheels are for an older Python than this has stopped publishing wheels.
-OLDEST_MAINTAINED = (3, 9)
 REMOVED_IN_3_12 = re.compile(r"ImpImporter|SafeConfigParser|No module named '(imp|distutils)'")
 
 
@@ -37,10 +33,12 @@ class PythonChooser:
     def __init__(
         self,
         inputs: SolverInputs,
+        glibc: str,
         solve_conda: Callable[[str], CondaSolution],  # Takes a Python such as "3.11", or "".
         add_pip: Callable[[CondaSolution], Environment],
     ) -> None:
         self._inputs, self._solve_conda, self._add_pip = inputs, solve_conda, add_pip
+        self._glibc = glibc
         self._tried: set[str] = set()
 
     def solve(self, requirements: Requirements, first: Environment | None) -> Environment:
@@ -50,6 +48,8 @@ class PythonChooser:
         if first and (found := self._solve_on(first.python.rstrip("t"))):
             return _with_note_from(first.notes, self._with_advice(found))
         conda, earlier = self._solve_conda(""), self._inputs.earlier
+        if not earlier and (found := self._for_exact_pins(requirements, conda)):
+            return found
         try:
             found = self._add_pip(conda)
         except SifkitError as error:
@@ -65,6 +65,28 @@ class PythonChooser:
         except Conflict:
             return None
         return self._add_pip(conda)
+
+    def _for_exact_pins(
+        self, requirements: Requirements, conda: CondaSolution
+    ) -> Environment | None:
+        """Solve on a Python that has wheels for more of the spec's pins than `conda`'s has.
+
+        This comes before the first try, because uv would compile an old source only to learn its
+        dependencies. That takes minutes and often fails. After an error here, the usual order of
+        Pythons is tried, and reports it.
+        """
+        usual, present = python_of(conda.pins)[0], {(p.name, p.version) for p in conda.pins}
+        pins = [pin for pin in exact_pins(requirements) if (pin.name, pin.version) not in present]
+        with suppress(SifkitError):
+            wheels = wheel_pythons(self._inputs, pins, self._glibc)
+            for python in _by_wheels(wheels):
+                if _count(wheels, python) <= _count(wheels, usual):
+                    break
+                if found := self._solve_on(python):
+                    self._tried.add(usual)
+                    lacking = [pin for pin in wheels if usual not in wheels[pin]]
+                    return self._with_most_wheels(found, _no_wheels(lacking, usual))
+        return None
 
     def _after_failure(self, python: str, error: SifkitError) -> Environment:
         """pip failed on `python`. Find a Python on which it does not, or raise the best error."""
@@ -111,28 +133,10 @@ class PythonChooser:
         )
         return replace(environment, notes=(*environment.notes, note))
 
-    def _wheels_elsewhere(self, environment: Environment) -> dict[PypiPin, list[str]]:
+    def _wheels_elsewhere(self, environment: Environment) -> WheelPythons:
         """The sources that have a wheel for another Python, each with those Pythons."""
-        context, no_binary = self._inputs.context, self._inputs.requirements.no_binary
-        if context.downloader.offline or ":all:" in no_binary:
-            return {}
-        pins = [p for p in environment.pypi if p.index and not (p.is_wheel or p.name in no_binary)]
-        found = context.gather(partial(self._pythons_of, pin, environment.glibc) for pin in pins)
-        pairs = zip(pins, found, strict=True)
-        return {pin: others for pin, others in pairs if others and environment.python not in others}
-
-    def _pythons_of(self, pin: PypiPin, glibc: str) -> list[str]:
-        tags: dict[Version, set[Tag]] = {}
-        for file in PackageFetcher(self._inputs.context).file_names(pin.index or "", pin.name):
-            with suppress(InvalidWheelFilename):
-                _, version, _, of_wheel = parse_wheel_filename(file)
-                tags.setdefault(version, set()).update(of_wheel)
-        if not (own := tags.get(Version(pin.version))):
-            return []
-        pythons = [p for p in PYTHONS if not own.isdisjoint(WheelPlatform(p, glibc).tags())]
-        if Version(pin.version) == max(tags):
-            return [python for python in pythons if release(python) >= OLDEST_MAINTAINED]
-        return pythons
+        wheels = wheel_pythons(self._inputs, sources_among(environment.pypi), self._glibc)
+        return {pin: found for pin, found in wheels.items() if environment.python not in found}
 
     def _untried(self, pythons: Iterable[str]) -> Iterator[str]:
         for python in pythons:
@@ -157,14 +161,19 @@ def _candidates_after(error: SifkitError) -> list[str]:
     return [] if MISSING.search(error.detail) else list(WITH_OLDER_DEPENDENCIES)
 
 
-def _by_wheels(lacking: dict[PypiPin, list[str]]) -> list[str]:
+def _count(wheels: WheelPythons, python: str) -> int:
+    return sum(python in found for found in wheels.values())
+
+
+def _by_wheels(wheels: WheelPythons) -> list[str]:
     """The Pythons that have any of these wheels. Those with the most come first."""
-    counts = {python: sum(python in found for found in lacking.values()) for python in PYTHONS}
+    counts = {python: _count(wheels, python) for python in PYTHONS}
     return sorted(filter(counts.get, PYTHONS), key=lambda python: -counts[python])
 
 
-def _no_wheels(pins: Iterable[PypiPin], python: str) -> str:
-    return f"there is no wheel of {', '.join(pin.label for pin in pins)} for Python {python}"
+def _no_wheels(pins: Iterable[PackageRelease], python: str) -> str:
+    names = ", ".join(f"{pin.name} {pin.version}" for pin in pins)
+    return f"there is no wheel of {names} for Python {python}"
 
 
 def _reason(error: SifkitError, python: str) -> str:

@@ -47,7 +47,8 @@ class Solver:
             return Environment(python, glibc, conda, pypi, base, contents, notes=tuple(notes))
 
         solve_conda = partial(self.conda.with_python, requirements, base, glibc)
-        found = PythonChooser(self.inputs, solve_conda, add_pip).solve(requirements, self._first)
+        chooser = PythonChooser(self.inputs, glibc, solve_conda, add_pip)
+        found = chooser.solve(requirements, self._first)
         self._first = self._first or found
         return found
 
