@@ -45,6 +45,20 @@ def test_a_package_in_the_wrong_list(project):
     lock(project)
 
 
+def test_another_tools_lock_names_a_release_that_was_removed(project):
+    project.index.add("app", "1.1")
+    folder, index = project.spec.parent, f"{project.index.root}/simple"
+    source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{index}"\n'
+    (folder / "pyproject.toml").write_text(f'[tool.poetry.dependencies]\napp = "^1.0"\n{source}')
+    origin = f'source = {{ type = "legacy", url = "{index}" }}'
+    (folder / "poetry.lock").write_text(
+        f'[[package]]\nname = "app"\nversion = "1.0"\n{origin}\n[metadata]\n'
+    )
+    message = sifkit("lock", folder / "poetry.lock", status=1).stderr
+    assert "you require app==1.0" in message
+    sifkit("lock", re.search(r"give sifkit (\S+) instead", message)[1])
+
+
 def test_a_channel_that_cannot_be_read(project):
     project.write(channels=[f"{project.index.root}/absent"])
     assert "or remove a channel" in lock(project, status=1)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from sifkit.core.errors import SifkitError, redact
 from sifkit.core.releases import release
+from sifkit.spec.folders import locked_from
 
 MAX_DETAIL_LINES = 16
 MAX_DETAIL_LINES_AMONG_SEVERAL = 4
@@ -70,12 +72,21 @@ def pythons_with_wheels(detail: str) -> list[str]:
 
 @dataclass(frozen=True)
 class ConflictFormatter:
-    spec: object
+    spec: Path
     site: str
     origins: Mapping[str, str]
 
     def where(self, entry: str) -> str:
         return f"{self.origins.get(entry, self.spec)} asks for {redact(entry)}"
+
+    def advice_for_a_lock(self) -> str | None:
+        """What to do if the spec is another tool's lock, and a package in it no longer exists."""
+        if not (source := locked_from(self.spec)):
+            return None
+        return (
+            "update the lock with the tool that wrote it, "
+            f"or give sifkit {source} instead, so that it chooses the versions"
+        )
 
     def conflict(
         self, kind: str, detail: str, entries: Iterable[str], facts: Iterable[str] = ()
@@ -88,9 +99,8 @@ class ConflictFormatter:
             "the resolver says:",
             *(f"  {line}" for line in _shorten(detail, MAX_DETAIL_LINES)),
         ]
-        return Conflict(
-            "\n".join(message), hint=_advice(detail), detail=detail, kind=kind, entries=causes
-        )
+        hint = _advice(detail, self.advice_for_a_lock())
+        return Conflict("\n".join(message), hint=hint, detail=detail, kind=kind, entries=causes)
 
     def combine(self, conflicts: Sequence[Conflict]) -> Conflict:
         conflicts = [part for conflict in conflicts for part in conflict.parts or [conflict]]
@@ -115,12 +125,14 @@ def _shorten(detail: str, limit: int) -> list[str]:
     return lines if len(lines) <= limit else [*lines[: limit - 1], "..."]
 
 
-def _advice(detail: str) -> str:
+def _advice(detail: str, for_a_lock: str | None) -> str:
     if re.search("exclude-newer|cutoff date|has no timestamp", detail):
         return (
             "the lock's date excludes newer packages, and those whose index gives no date; "
             "choose a later --as-of, or remove the date with --upgrade"
         )
+    if for_a_lock and MISSING.search(detail):
+        return for_a_lock
     if UNKNOWN_NAME.search(detail):
         return "check the spelling, and whether it belongs under conda or under pip"
     if pythons := pythons_with_wheels(detail):

@@ -28,7 +28,8 @@ def pin_listed(urls: Sequence[str], rattler: "Rattler", inputs: SolverInputs) ->
     if problems := [result for result in results if isinstance(result, str)]:
         raise SifkitError(
             "\n".join(problems),
-            hint="replace each with a file that its channel has now: edit the line, export the "
+            hint=inputs.formatter.advice_for_a_lock()
+            or "replace each with a file that its channel has now: edit the line, export the "
             "list again, or update the lock with its own tool (such as `pixi update`)",
         )
     return [result for result in results if isinstance(result, CondaPin)]

@@ -27,6 +27,7 @@ from sifkit.solver.snapshots import Snapshots
 from sifkit.spec import Requirements
 
 UV_GLIBCS = (17, 28, *range(31, 41))  # The manylinux levels that uv can resolve for.
+PROJECT_NAME = "sifkit-spec"  # What uv calls the spec in its messages.
 LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 CONFLICTING_URLS = re.compile(r"conflicting\s+URLs\s+for\s+package\s+`([^`]+)`")
 
@@ -199,6 +200,6 @@ def _index_assignments(requirements: Requirements, context: BuildContext) -> dic
         markers.setdefault(name_of(entry.name), []).append(marker)
     dependencies = [name + marker for name in indexes for marker in markers.get(name, [""])]
     return {
-        "project": {"name": "sifkit-spec", "version": "0", "dependencies": dependencies},
+        "project": {"name": PROJECT_NAME, "version": "0", "dependencies": dependencies},
         "tool": {"uv": {"index": tables, "sources": sources}},
     }

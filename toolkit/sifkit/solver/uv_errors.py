@@ -9,7 +9,7 @@ from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.source.advice import build_failure
 from sifkit.solver.conflict import Unreachable, mentions, name_of
 from sifkit.solver.environment import SolverInputs
-from sifkit.solver.uv import PipRequest
+from sifkit.solver.uv import PROJECT_NAME, PipRequest
 from sifkit.spec import Requirements
 
 
@@ -17,6 +17,7 @@ def explain(output: str, request: PipRequest, inputs: SolverInputs) -> SifkitErr
     requirements, downloader = request.requirements, inputs.context.downloader
     detail = re.sub(r"(?m)^\s*(error:|cause:|[×╰├│─▶ ]+)\s*", "", output)  # noqa: RUF001
     detail = re.sub(r"file://\S*/installed/(\w+)-([^-]+)\S*", r"\1 \2", detail)
+    detail = detail.replace(f"{PROJECT_NAME} depends on", "you require")
     entries = (*requirements.pip, *requirements.constraints)
     if downloader.offline and re.search("network was disabled|in the cache", detail):
         downloader.require_network("resolve these pip packages")

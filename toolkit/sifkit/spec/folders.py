@@ -41,6 +41,15 @@ OTHER_USUAL_NAMES = (
     "*binder/environment.yml",
     "*binder/requirements.txt",
 )
+# The files from which other tools make their locks.
+LOCKED_FROM = {
+    "conda-lock.yml": ("environment.yml", "environment.yaml"),
+    "pdm.lock": ("pyproject.toml",),
+    "Pipfile.lock": ("Pipfile",),
+    "pixi.lock": ("pixi.toml", "pyproject.toml"),
+    "poetry.lock": ("pyproject.toml",),
+    "uv.lock": ("pyproject.toml",),
+}
 LISTS_PACKAGES = r"(dependencies|dynamic) *= *\[(?! *\"version\" *\])"
 DESCRIBES_A_PROJECT = {
     "pyproject.toml": r"\[? *(project\b|dependency-groups|tool\.(poetry|pixi|flit\.metadata))",
@@ -70,6 +79,11 @@ def with_lock_first(specs: list[Path]) -> list[Path]:
     if not uses_poetry_tables(Table.from_toml(TextFile.load(best))):
         return specs
     return sorted(specs, key=lambda path: path.name not in PROJECT_LOCKS)
+
+
+def locked_from(lock: Path) -> Path | None:
+    """The file beside another tool's lock that lists the same packages, without exact versions."""
+    return next(iter(_existing(lock.parent, LOCKED_FROM.get(lock.name, ()))), None)
 
 
 def only_other_spec(folder: Path) -> Path:
