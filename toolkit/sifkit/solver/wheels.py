@@ -26,7 +26,7 @@ EXACT_PIN = re.compile(r"([\w.-]+)(?:\[[^\]]*\])?==([0-9]+(?:\.[0-9]+)*(?:\.post
 class PackageRelease(NamedTuple):
     name: str
     version: str
-    index: str
+    index_url: str
 
 
 WheelPythons = dict[PackageRelease, list[str]]
@@ -64,7 +64,7 @@ def _pythons_of(
     item: PackageRelease, fetcher: PackageFetcher, usable: dict[str, set[Tag]]
 ) -> list[str]:
     tags: dict[Version, set[Tag]] = {}
-    for file in fetcher.file_names(item.index, item.name):
+    for file in fetcher.file_names(item.index_url, item.name):
         with suppress(InvalidWheelFilename):
             _, version, _, of_wheel = parse_wheel_filename(file)
             tags.setdefault(version, set()).update(of_wheel)
