@@ -11,8 +11,8 @@ detect:
 runtime:
   modules: [apptainer, singularity]
   advice: >-
-    no runtime is confirmed at DTU; ask support@hpc.dtu.dk, or try `sifkit runtime install`,
-    which needs user namespaces
+    no runtime is confirmed at DTU, and an image on the default base needs none; for other images,
+    ask support@hpc.dtu.dk, or try `sifkit runtime install`, which needs user namespaces
 
 storage:
   home:

@@ -11,8 +11,8 @@ detect:
 runtime:
   modules: [apptainer, singularity]
   advice: >-
-    the only runtime seen on NEF, Singularity 2.5.2, cannot run SIF images; look for a newer one
-    with `module avail`, or move to Abaca
+    the only runtime seen on NEF, Singularity 2.5.2, cannot run SIF images; build an image for the
+    nodes' glibc, which needs no runtime, or look for one with `module avail`, or move to Abaca
 
 projects: "*"
 storage:

@@ -6,6 +6,7 @@ import pytest
 from sifkit.sites.launcher import launcher_script
 from tests.hpcrun.support import Plan, outline_image
 from tests.support.commands import run
+from tests.support.tools import require
 
 
 @pytest.fixture(scope="session")
@@ -54,13 +55,27 @@ def plan(hpcrun, outline):
     return call
 
 
+@pytest.fixture(scope="session")
+def unpacked_mode(shared_folder):
+    """The variables that make hpcrun run unpacked. All tests share the copies."""
+    return {"HPCRUN_UNPACK": "1", "HPCRUN_UNPACK_DIR": str(shared_folder)}
+
+
+@pytest.fixture(params=["apptainer", "singularityce"])
+def mode(request, unpacked_mode):
+    """The variables that choose each real runtime. With `ALL_MODES`, also no runtime."""
+    if request.param == "unpacked":
+        return unpacked_mode
+    return {"HPCRUN_RUNTIME": require("singularity", request.param)}
+
+
 @pytest.fixture
-def inside(hpcrun, runtime, python_image):
-    """The value of a Python expression in a real image, under each real runtime."""
+def inside(hpcrun, mode, python_image):
+    """The value of a Python expression in a real image, in each mode."""
 
     def call(expression, *flags, arguments=(), env=None, **options):
         code = f"import json, locale, os, ssl, sys; print(json.dumps(({expression})))"
-        env = {"HPCRUN_RUNTIME": runtime, **(env or {})}
+        env = mode | (env or {})
         result = hpcrun(*flags, python_image, "python", "-c", code, *arguments, env=env, **options)
         call.messages = result.stderr
         return json.loads(result.stdout)

@@ -3,10 +3,17 @@
 import json
 import shlex
 
+import pytest
+
 from sifkit.formats import sif
 from sifkit.imagefile.index import INDEX_OBJECT, RUN_OBJECT
 from sifkit.imagefile.inventory import Inventory
 from tests.support.tools import require, require_root
+
+# For the launch tests that do not concern mounts.
+ALL_MODES = pytest.mark.parametrize(
+    "mode", ["apptainer", "singularityce", "unpacked"], indirect=True
+)
 
 # A private root folder with the host's folders in it, so a test can add /scratch for itself only.
 NEW_ROOT = """

@@ -9,7 +9,7 @@ import certifi
 import pytest
 
 from hpcrun.runtime import Runtime
-from tests.hpcrun.support import mocked
+from tests.hpcrun.support import ALL_MODES, mocked
 from tests.support.commands import run, sifkit
 
 AWKWARD = [
@@ -31,6 +31,7 @@ def test_host_packages_do_not_shadow_the_images(inside, tmp_path):
     assert inside(where, "--env", "PYTHONPATH=/code", prefix=elsewhere) == "/code/numpy.py"
 
 
+@ALL_MODES
 def test_host_toolchain_stays_outside_and_the_scheduler_gets_in(inside):
     toolchain = {
         "PYTHONHOME": "/apps/python",
@@ -65,6 +66,7 @@ def test_env_overrides_the_image_and_the_list_of_host_state(inside):
     assert seen["LD_LIBRARY_PATH"] == "/mine:/.singularity.d/libs"
 
 
+@ALL_MODES
 def test_inherited_descriptor_arrives(inside):
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -78,6 +80,7 @@ def test_inherited_descriptor_arrives(inside):
     [(AWKWARD[:8], AWKWARD), ([*AWKWARD, NOT_UTF8], [*AWKWARD, NOT_UTF8])],
     ids=["as-they-are", "through-a-script"],
 )
+@ALL_MODES
 def test_values_and_arguments_keep_their_bytes(inside, on_host, given):
     host = {f"HOST{at}": value for at, value in enumerate(on_host)}
     forced = {f"GIVEN{at}": value for at, value in enumerate(given)}
@@ -89,6 +92,7 @@ def test_values_and_arguments_keep_their_bytes(inside, on_host, given):
     assert "HPCRUN_SCRIPT" not in seen
 
 
+@ALL_MODES
 def test_foreign_locale_becomes_utf8(inside):
     danish = {"LANG": "da_DK.UTF-8", "LC_TIME": "da_DK.UTF-8", "LC_ALL": "da_DK.UTF-8"}
     question = "locale.setlocale(locale.LC_ALL, ''), locale.getencoding()"
@@ -142,6 +146,7 @@ def test_conda_activation_holds_however_the_image_is_started(
         assert result.stdout.startswith("file:///opt/env/etc/xml/catalog")
 
 
+@ALL_MODES
 def test_caches_are_private_node_local_and_there_beforehand(inside, tmp_path):
     names = ["NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MPLCONFIGDIR"]
     names += ["MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hpcrun import bundle
-from tests.hpcrun.support import mocked, outline_image, slurm_step
+from tests.hpcrun.support import ALL_MODES, mocked, outline_image, slurm_step
 from tests.support.commands import run
 from tests.support.tools import require, require_root
 
@@ -28,10 +28,11 @@ time.sleep(60)
 """
 
 
-def test_signals_reach_the_handler_and_the_status_comes_back(launcher, runtime, python_image):
+@ALL_MODES
+def test_signals_reach_the_handler_and_the_status_comes_back(launcher, mode, python_image):
     with subprocess.Popen(
         [launcher, python_image, "python", "-c", HANDLER],
-        env={**os.environ, "HPCRUN_RUNTIME": runtime},
+        env={**os.environ, **mode},
         stdout=subprocess.PIPE,
         start_new_session=True,
     ) as process:
@@ -43,17 +44,19 @@ def test_signals_reach_the_handler_and_the_status_comes_back(launcher, runtime, 
     assert not Path(f"/proc/{child}").exists()
 
 
-def test_missing_command_is_127(hpcrun, runtime, python_image):
-    result = hpcrun(python_image, "no-such-tool", env={"HPCRUN_RUNTIME": runtime}, status=127)
+@ALL_MODES
+def test_missing_command_is_127(hpcrun, mode, python_image):
+    result = hpcrun(python_image, "no-such-tool", env=mode, status=127)
     assert "no-such-tool" in result.stderr
 
 
-def test_command_and_image_with_awkward_names(hpcrun, runtime, python_image):
+@ALL_MODES
+def test_command_and_image_with_awkward_names(hpcrun, mode, python_image):
     script, image = Path("lr=0.1.sh"), Path("my env,v:2.sif")
     script.write_text("#!/bin/sh\nexit 3\n")
     script.chmod(0o755)
     image.symlink_to(python_image)
-    hpcrun(image, "--", f"./{script}", env={"HPCRUN_RUNTIME": runtime}, status=3)
+    hpcrun(image, "--", f"./{script}", env=mode, status=3)
 
 
 def test_root_with_fewer_capabilities_needs_no_flags(inside):

@@ -48,5 +48,9 @@ def test_behind_a_module(plan, bare, apptainer, tmp_path):
     ],
 )
 def test_none_found(hpcrun, bare, outline, site, named, message):
-    result = hpcrun("--site", site, outline, env=bare | {"HPCRUN_RUNTIME": named}, status=125)
-    assert message in result.stderr
+    env = bare | {"HPCRUN_RUNTIME": named, "HPCRUN_UNPACK": None if named else "0"}
+    assert message in hpcrun("--site", site, outline, env=env, status=125).stderr
+
+
+def test_image_from_another_builder_needs_one(hpcrun, bare, outline):
+    assert "because sifkit did not build it" in hpcrun(outline, env=bare, status=125).stderr

@@ -5,17 +5,20 @@ import platform
 import re
 import shutil
 from collections import Counter
-from typing import Dict, Iterator, Optional, Tuple
+from typing import Dict, Iterator, Optional, Tuple, Union
 
 from hpcrun import doctor_ranks, fit, gpus, host, programs, recipes, runtime, stage, venv
+from hpcrun.copies import parent_folder
 from hpcrun.findings import DIFFERS, FAILS, NOTE, OK, Finding, as_text
 from hpcrun.host import Failure
 from hpcrun.image import Image, read_int
 from hpcrun.launch import Launch
+from hpcrun.new_copy import check_folder, host_glibc
 from hpcrun.options import Options
 from hpcrun.plan import plan_basics
 from hpcrun.ranks import Task
 from hpcrun.site import UserSite, detect
+from hpcrun.unpacked import Unpacked
 
 COMPRESSORS = {1: "gzip", 2: "lzma", 3: "lzo", 4: "xz", 5: "lz4", 6: "zstd"}
 MOUNT_METHODS = {
@@ -35,15 +38,21 @@ def check_machine(site: UserSite, options: Options, environ: Dict[str, str]) -> 
         problem = runtime.not_found(site.recipe)
     except Failure as failure:
         found, problem = None, failure
+    may_start = options.image and not options.dry_run
+    if options.unpack:
+        found, problem = None, Failure("--unpack was asked for", "")
+    elif found and may_start and found.is_blocked(environ, options.image):
+        problem, found = Failure(f"{found.program} cannot start a container", ""), None
+    options.unpack = options.unpack or (not found and runtime.may_unpack(environ))
     task = Task(site.scheduler, environ) if site.job and options.image else None
     if task and task.rank:
         findings = [*_image(site, found, options, environ, task)]
-        findings += [] if found else [_failed("runtime", problem)]
+        findings += [] if found or options.unpack else [_failed("runtime", problem)]
         failures = [finding for finding in findings if finding[0] == FAILS]
         return as_text(failures), not failures
     findings = [
         *_machine(site, environ),
-        *(_runtime(found) if found else [_failed("runtime", problem)]),
+        *(_runtime(found, environ) if found else _no_runtime(site, options, environ, problem)),
         _compressors(),
         *_storage(site),
         *_gpus(site),
@@ -75,14 +84,39 @@ def _machine(site: UserSite, environ: Dict[str, str]) -> Iterator[Finding]:
         yield NOTE, "project", ", ".join(site.projects) or "none found; name one with --project"
 
 
-def _runtime(found: runtime.Runtime) -> Iterator[Finding]:
+def _no_runtime(
+    site: UserSite, options: Options, environ: Dict[str, str], problem: Failure
+) -> Iterator[Finding]:
+    if not options.unpack:
+        yield _failed("runtime", problem)
+        return
+    yield NOTE, "runtime", f"{problem}, so images run unpacked\n{problem.hint}".strip()
+    try:
+        folder = parent_folder(site, environ)
+        check_folder(folder)
+    except Failure as failure:
+        yield _failed("unpacking", failure)
+        return
+    free = shutil.disk_usage(folder).free / 1e9
+    yield (
+        OK,
+        "unpacking",
+        f"{folder}, {free:,.0f} GB free; images for glibc {host_glibc()} or older",
+    )
+
+
+def _runtime(found: runtime.Runtime, environ: Dict[str, str]) -> Iterator[Finding]:
     status, version = programs.run_program([found.program, "--version"])
     works = not status and programs.supports_sif(version)
     remark = "" if works else "; SIF images need Apptainer, or Singularity 3 or later"
     yield OK if works else FAILS, "runtime", f"{version} at {found.program}{remark}"
     method = found.mount_method()
     if method != "kernel" and host.read("/proc/sys/user/max_user_namespaces").strip() == "0":
-        yield FAILS, "mount", "the runtime is not setuid, and user namespaces are switched off"
+        problem = "the runtime is not setuid, and user namespaces are switched off"
+        if runtime.may_unpack(environ):
+            yield NOTE, "mount", f"{problem}; if it cannot start, images run unpacked"
+        else:
+            yield FAILS, "mount", problem
     else:
         yield MOUNT_METHODS[method][0], "mount", MOUNT_METHODS[method][1]
     if method == "kernel":
@@ -170,7 +204,7 @@ def _image(
     task: Optional[Task],
 ) -> Iterator[Finding]:
     if not options.image:
-        yield NOTE, "image", "to test a real mount, run: hpcrun --doctor IMAGE"
+        yield NOTE, "image", "to start a real image, run: hpcrun --doctor IMAGE"
         return
     try:
         image = Image(options.image)
@@ -185,20 +219,26 @@ def _image(
             yield NOTE, "start", "not tried, because of --dry-run"
         elif found:
             yield from _start(Launch(image, site, environ), found, options, task)
+        elif options.unpack:
+            unpacked = Unpacked(image, site, environ)
+            unpacked.prepare(options)
+            yield from _start(Launch(image, site, environ), unpacked, options, task)
     except Failure as failure:
         yield _failed("image", failure)
 
 
 def _start(
-    launch: Launch, found: runtime.Runtime, options: Options, task: Optional[Task]
+    launch: Launch, found: Union[runtime.Runtime, Unpacked], options: Options, task: Optional[Task]
 ) -> Iterator[Finding]:
     plan_basics(launch, options, found.automatic_binds(launch.environ))
     if task and task.size > 1:
-        if options.stage:
+        if options.stage and not options.unpack:
             stage.use_local_copy(launch)
         if options.venv:
             venv.activate(launch, found, options.venv, dry_run=False)
-        yield from doctor_ranks.check(launch, found, task)
+        yield from doctor_ranks.check(launch, found, task)  # type: ignore[arg-type]
     else:
-        status, output = programs.run_program(*found.command_line(launch, ["true"]), timeout=600)
-        yield (FAILS, "start", output) if status else (OK, "start", "it mounts and runs")
+        # An unpacked image would pass with the host's `true`.
+        command, how = (["python", "-c", ""], "unpacks") if found.root else (["true"], "mounts")
+        status, output = programs.run_program(*found.command_line(launch, command), timeout=600)
+        yield (FAILS, "start", output) if status else (OK, "start", f"it {how} and runs")

@@ -5,8 +5,14 @@ from shlex import quote
 from hpcrun.launch import Launch
 from hpcrun.runtime import Runtime
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hpcrun.unpacked import Unpacked
 
-def shell_command(launch: Launch, runtime: Runtime, host_environ: "dict[str, str]") -> str:
+
+def shell_command(
+    launch: Launch, runtime: "Runtime | Unpacked", host_environ: "dict[str, str]"
+) -> str:
     """Only the variables that hpcrun changes are shown, because the host's may hold secrets."""
     argv, environ = runtime.command_line(launch, launch.command, protect_host_values=False)
     words = ["taskset", "-c", launch.cores, "env"] if launch.cores else ["env"]
@@ -15,5 +21,8 @@ def shell_command(launch: Launch, runtime: Runtime, host_environ: "dict[str, str
     for name, value in sorted(environ.items()):
         if host_environ.get(name) != value and name != "PATH":
             words.append(f"{name}={value}")
-    path = f'PATH="$PATH":{quote(runtime.folder)}'
+    if isinstance(runtime, Runtime):
+        path = f'PATH="$PATH":{quote(runtime.folder)}'
+    else:
+        path = f"PATH={quote(environ['PATH'])}"
     return " ".join([*map(quote, words), path, *map(quote, argv)])

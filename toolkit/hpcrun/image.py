@@ -51,7 +51,7 @@ class Image:
         try:
             facts = _parse_json((self.run or b"{}").decode())
         except (ValueError, RecursionError):
-            raise self._damaged(f"its {RUN.decode()} is not JSON") from None
+            raise self.damaged(f"its {RUN.decode()} is not JSON") from None
         return facts if isinstance(facts, dict) and facts.get("version") == 1 else {}
 
     def binaries(self) -> bytes:
@@ -69,7 +69,7 @@ class Image:
             raise Failure(f"{self.name} {why}", "name a file that `sifkit build` wrote")
         slots, start = read_int(header, 88), read_int(header, 96)
         if len(header) < HEADER_SIZE or slots > MAX_SLOTS:
-            raise self._damaged("its header is cut short or invalid")
+            raise self.damaged("its header is cut short or invalid")
         self._require_size(start + slots * DESCRIPTOR_SIZE)
         table = os.pread(descriptor, slots * DESCRIPTOR_SIZE, start)
         entries = [table[at : at + DESCRIPTOR_SIZE] for at in range(0, len(table), DESCRIPTOR_SIZE)]
@@ -81,22 +81,22 @@ class Image:
             if entry.startswith(PARTITION) and entry.startswith(PRIMARY_SQUASHFS, 201):
                 self.superblock = os.pread(descriptor, 96, offset)
                 if not self.superblock.startswith(b"hsqs"):
-                    raise self._damaged("its file system is missing")
+                    raise self.damaged("its file system is missing")
             elif name == BINARIES:
                 self._binaries_offset, self._binaries_size = offset, min(size, MAX_DOCUMENT_SIZE)
             elif name in (INDEX, RUN):
                 documents[name] = os.pread(descriptor, min(size, MAX_DOCUMENT_SIZE), offset)
                 # An unfinished download may have the full size, but end in zeros.
                 if not documents[name].rstrip().endswith(b"}"):
-                    raise self._damaged(f"its {name.decode()} is cut short")
+                    raise self.damaged(f"its {name.decode()} is cut short")
         self.index, self.run = documents.get(INDEX, b""), documents.get(RUN, b"")
         return header + table
 
     def _require_size(self, size: int) -> None:
         if size > self.size:
-            raise self._damaged(f"it is cut short: it has {self.size:,} of at least {size:,} bytes")
+            raise self.damaged(f"it is cut short: it has {self.size:,} of at least {size:,} bytes")
 
-    def _damaged(self, why: str) -> Failure:
+    def damaged(self, why: str) -> Failure:
         return Failure(f"{self.name} is damaged: {why}", "copy, pull or build it again")
 
 

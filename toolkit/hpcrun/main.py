@@ -9,7 +9,7 @@ from hpcrun.image import Image
 from hpcrun.launch import Launch
 from hpcrun.options import USAGE, Options
 from hpcrun.plan import plan_basics
-from hpcrun.runtime import find_for_launch, is_in_container
+from hpcrun.runtime import Runtime, find_for_launch, is_in_container
 from hpcrun.site import UserSite, choose
 
 TYPE_CHECKING = False
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from hpcrun.site import Recipe
+    from hpcrun.unpacked import Unpacked
 else:
     import _signal as signal  # `signal` imports `enum`, which is slow.
 
@@ -38,6 +39,7 @@ def main(argv: "list[str]", read_recipe: "Callable[[str], Recipe] | None" = None
 
 def _run(argv: "list[str]", read_recipe: "Callable[[str], Recipe] | None") -> "NoReturn":
     options, environ = Options(argv), dict(os.environ)
+    options.unpack = options.unpack or environ.get("HPCRUN_UNPACK") == "1"
     if options.help or options.version:
         _print_and_exit(USAGE.rstrip() if options.help else f"hpcrun {recipes.VERSION}")
     name = options.site or environ.get("HPCRUN_SITE", "")
@@ -62,7 +64,7 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
     if environ.get("HPCRUN_IMAGE") == image.path and is_in_container():
         # We are already in this image, for example because a program in it called its shim.
         _run_in_place(options, environ)
-    runtime = find_for_launch(site.recipe, environ, options.dry_run)
+    runtime = _runtime_or_copy(image, site, options, environ)
 
     # Decide the binds and the variables.
     launch = Launch(image, site, environ)
@@ -79,11 +81,12 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import mpi
 
         mpi.keep_mpirun_on_node(launch)
-    for text in options.data:
+    if options.data and isinstance(runtime, Runtime):
         from hpcrun import data
 
-        data.mount(launch, runtime, text, options.dry_run)
-    if options.stage and not options.dry_run:
+        for text in options.data:
+            data.mount(launch, runtime, text, options.dry_run)
+    if options.stage and isinstance(runtime, Runtime) and not options.dry_run:
         from hpcrun import stage
 
         stage.use_local_copy(launch)
@@ -106,6 +109,20 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
 
         placement.pin(launch.cores)
     _exec(*runtime.command_line(launch, launch.command))
+
+
+def _runtime_or_copy(
+    image: Image, site: UserSite, options: Options, environ: "dict[str, str]"
+) -> "Runtime | Unpacked":
+    if not options.unpack:
+        runtime = find_for_launch(site.recipe, environ, image.path, options.dry_run)
+        if runtime:
+            return runtime
+    from hpcrun.unpacked import Unpacked
+
+    unpacked = Unpacked(image, site, environ)
+    unpacked.prepare(options)
+    return unpacked
 
 
 def _run_in_place(options: Options, environ: "dict[str, str]") -> "NoReturn":

@@ -47,6 +47,8 @@ class Mounts:
         A symbolic link in a bound folder is still a link in the container, so each path that the
         link leads through is exposed too.
         """
+        if "/" in self.automatic:  # There is no container.
+            return True
         names = symlink_chain(path)
         if any(map(hides_image, names)):
             return False

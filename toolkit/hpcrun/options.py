@@ -15,6 +15,8 @@ Run COMMAND in a SIF image, with the site's storage bound. Without COMMAND, open
   --data FILE:DIR        mount a data set from `sifkit pack` at DIR; repeatable
   --venv DIR             add a writable virtual environment, created on first use
   --stage                run from a copy of the image on node-local storage
+  --unpack               run without a container, from a copy that is unpacked on this node
+                         (the default if no runtime works; HPCRUN_UNPACK=0 forbids that)
   --record FILE          append a line of JSON that describes this run
   --dry-run              print the command instead of running it
   --doctor               compare this machine with the site's recipe, and try IMAGE if given;
@@ -33,14 +35,14 @@ Examples:
   srun --mpi=pmi2 hpcrun --doctor env.sif
 """
 
-SWITCHES = ("--stage", "--dry-run", "--doctor", "--version", "--help")
+SWITCHES = ("--stage", "--unpack", "--dry-run", "--doctor", "--version", "--help")
 SINGLE = ("--site", "--project", "--venv", "--record")
 REPEATED = ("--bind", "--env", "--data")
 
 
 class Options:
     site = project = venv = record = image = ""
-    stage = dry_run = doctor = version = help = False
+    stage = unpack = dry_run = doctor = version = help = False
 
     def __init__(self, argv: "list[str]") -> None:
         self.bind: "list[str]" = []

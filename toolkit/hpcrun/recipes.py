@@ -52,8 +52,9 @@ RECIPES: "list[dict[str, Any]]" = \
              {'hostname': None, 'variables': {}, 'paths': ['/dtu/p1'], 'lines': {}}],
   'runtime': {'paths': [],
               'modules': ['apptainer', 'singularity'],
-              'advice': 'no runtime is confirmed at DTU; ask support@hpc.dtu.dk, or try `sifkit '
-                        'runtime install`, which needs user namespaces'},
+              'advice': 'no runtime is confirmed at DTU, and an image on the default base needs '
+                        'none; for other images, ask support@hpc.dtu.dk, or try `sifkit runtime '
+                        'install`, which needs user namespaces'},
   'projects': None,
   'storage': {'home': {'paths': ['{HOME}']},
               'project': {'paths': ['/dtu/p1/{user}']},
@@ -202,7 +203,8 @@ RECIPES: "list[dict[str, Any]]" = \
   'runtime': {'paths': [],
               'modules': ['apptainer', 'singularity'],
               'advice': 'the only runtime seen on NEF, Singularity 2.5.2, cannot run SIF images; '
-                        'look for a newer one with `module avail`, or move to Abaca'},
+                        "build an image for the nodes' glibc, which needs no runtime, or look for "
+                        'one with `module avail`, or move to Abaca'},
   'projects': '*',
   'storage': {'home': {'paths': ['/home/{user}']},
               'project': {'paths': ['/data/{project}/share']},

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 NAMES = ("apptainer", "singularity")
 DEFAULT_BINDS = ["/dev", "/proc", "/sys", "/tmp", "/var/tmp"]
 GPU_LIBRARIES = "/.singularity.d/libs"  # Where `--nv` puts the libraries of the host's driver.
+# The settings of the kernel that restrict user namespaces, each with the value that does so.
+NAMESPACE_SWITCHES = {
+    "/proc/sys/user/max_user_namespaces": "0",
+    "/proc/sys/kernel/unprivileged_userns_clone": "0",
+    "/proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1",
+}
 CAPABILITIES = """
     CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE
     NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO
@@ -57,14 +63,28 @@ def find(recipe: "Recipe", environ: "Mapping[str, str]") -> "Runtime | None":
     return Runtime(program) if program else None
 
 
-def find_for_launch(recipe: "Recipe", environ: "dict[str, str]", dry_run: bool) -> "Runtime":
+def find_for_launch(
+    recipe: "Recipe", environ: "dict[str, str]", image_path: str, dry_run: bool
+) -> "Runtime | None":
+    """The runtime to use, or None if the image must run unpacked."""
     runtime = find(recipe, environ)
-    if runtime:
+    if runtime and (dry_run or not runtime.is_blocked(environ, image_path)):
         return runtime
-    if not dry_run:
+    if dry_run:
+        host.warn("found no runtime, so this shows the command for SingularityCE; see --unpack")
+        return Runtime("/usr/bin/singularity")
+    if not may_unpack(environ):
         raise not_found(recipe)
-    host.warn("found no runtime, so this shows the command for SingularityCE")
-    return Runtime("/usr/bin/singularity")
+    if host.is_first_on_node():
+        why = f"{runtime.program} cannot start a container" if runtime else "found no runtime"
+        host.say(f"{why}, so the image runs unpacked")
+    return None
+
+
+def may_unpack(environ: "Mapping[str, str]") -> bool:
+    """Whether to run unpacked if no runtime works. A user who names a runtime wants that one."""
+    is_forbidden = environ.get("HPCRUN_UNPACK") == "0" or environ.get("HPCRUN_RUNTIME")
+    return not is_forbidden and not is_in_container()
 
 
 def not_found(recipe: "Recipe") -> Failure:
@@ -77,6 +97,8 @@ def not_found(recipe: "Recipe") -> Failure:
 
 
 class Runtime:
+    root = ""  # The folder in which the command sees the image's files, if that is not /.
+
     def __init__(self, program: str) -> None:
         self.program = program
         # Apptainer also installs itself as `singularity`.
@@ -92,6 +114,18 @@ class Runtime:
                 return "kernel"
         fuse = self.flavour == "apptainer" and os.access("/dev/fuse", os.R_OK | os.W_OK)
         return "fuse" if fuse else "extract"
+
+    def is_blocked(self, environ: "dict[str, str]", image_path: str) -> bool:
+        """Whether this runtime needs user namespaces, cannot get them, and unpacking may help."""
+        limited = any(host.read(path).strip() == off for path, off in NAMESPACE_SWITCHES.items())
+        if not limited or not may_unpack(environ) or self.mount_method() == "kernel":
+            return False
+        from hpcrun.programs import run_program
+
+        # It may still work: it may be a script that starts a setuid runtime, or have an exception.
+        trial = [self.program, "exec", *self.flags(), image_path, "true"]
+        path = f"{environ.get('PATH', os.defpath)}:{self.folder}"
+        return run_program(trial, {**environ, "PATH": path}, timeout=None)[0] != 0
 
     def automatic_binds(self, environ: "dict[str, str]") -> "list[str]":
         """The host folders that the runtime binds without a flag.

@@ -7,12 +7,17 @@ from hpcrun.host import Failure
 from hpcrun.launch import Launch
 from hpcrun.runtime import Runtime
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hpcrun.unpacked import Unpacked
+
 # LOCK also shows that hpcrun made the folder. STAMP is written last, and identifies the image.
 LOCK, STAMP = ".hpcrun-lock", ".hpcrun-image"
 IMAGE_PATH = ".hpcrun-image-path"  # `sifkit build DIR` finds the image through this file.
+ROOT = ".hpcrun-root"  # The unpacked copy that the environment's paths lead to, if any.
 
 
-def activate(launch: Launch, runtime: Runtime, name: str, dry_run: bool) -> None:
+def activate(launch: Launch, runtime: "Runtime | Unpacked", name: str, dry_run: bool) -> None:
     folder = host.absolute(name)
     if ":" in folder or "\n" in folder or not launch.mounts.expose(folder):
         raise Failure(
@@ -20,12 +25,16 @@ def activate(launch: Launch, runtime: Runtime, name: str, dry_run: bool) -> None
             "choose a folder of your own, with no colon in its path",
         )
     image = launch.image.identity() or launch.image.fingerprint
-    if not dry_run and host.read(os.path.join(folder, STAMP)) != image:
+    if not dry_run and not _is_current(folder, image, runtime.root):
         _set_up(launch, runtime, name, folder, image)
     if not dry_run:
         _note_image_path(folder, launch.image.path)
     launch.environ["VIRTUAL_ENV"] = folder
     launch.path_prefix = os.path.join(folder, "bin")
+
+
+def _is_current(folder: str, image: str, root: str) -> bool:
+    return [host.read(os.path.join(folder, name)) for name in (STAMP, ROOT)] == [image, root]
 
 
 def _note_image_path(folder: str, image_path: str) -> None:
@@ -38,7 +47,9 @@ def _note_image_path(folder: str, image_path: str) -> None:
             pass
 
 
-def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str) -> None:
+def _set_up(
+    launch: Launch, runtime: "Runtime | Unpacked", name: str, folder: str, image: str
+) -> None:
     from hpcrun.file_lock import locked
     from hpcrun.programs import python_command, run_program
 
@@ -51,7 +62,7 @@ def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str
     stamp = os.path.join(folder, STAMP)
     with locked(os.path.join(folder, LOCK)):
         earlier = host.read(stamp)
-        if earlier == image:
+        if _is_current(folder, image, runtime.root):
             return
         command = python_command("venv_inside", folder)
         status, output = run_program(*runtime.command_line(launch, command), timeout=None)
@@ -60,9 +71,12 @@ def _set_up(launch: Launch, runtime: Runtime, name: str, folder: str, image: str
                 f"cannot put {name} on top of {launch.image.name}: {output}",
                 f"name a new folder, or remove {name} to start again",
             )
-        with open(stamp, "w") as file:
-            file.write(image)
-    if earlier:
+        for path, text in ((os.path.join(folder, ROOT), runtime.root), (stamp, image)):
+            with open(path, "w") as file:
+                file.write(text)
+    if earlier == image:
+        host.say(f"{name} now uses the image's files in {runtime.root or 'the container'}")
+    elif earlier:
         host.say(
             f"warning: the image under {name} has changed. Packages that you installed in"
             f" {name} still override the image's; run `pip check` to find conflicts"

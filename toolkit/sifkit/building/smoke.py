@@ -15,6 +15,7 @@ def run_smoke_tests(image: Path, tests: Sequence[str], *, required: bool) -> boo
     with cache.scratch() as work:
         hpcrun = [sys.executable, "-m", "hpcrun", "--site", "local", str(image.absolute())]
         environment = os.environ | {"APPTAINER_TMPDIR": str(work), "SINGULARITY_TMPDIR": str(work)}
+        environment["HPCRUN_UNPACK"] = "0"  # Unpacked, a test could pass with the host's files.
         for test in tests:
             try:
                 with progress.task(f"Testing: {test}"):

@@ -1,0 +1,139 @@
+"""Real images without a runtime. Other files run their tests in this mode with `ALL_MODES`."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.hpcrun.support import mocked, slurm_step
+from tests.support.commands import run, sifkit
+from tests.support.tools import require
+
+QUESTION = """
+import ctypes, json, ssl, subprocess, sys, sysconfig, zoneinfo, numpy
+zoneinfo.ZoneInfo("Europe/Copenhagen")
+assert ssl.create_default_context().cert_store_stats()["x509_ca"] > 50
+mapped = {line.split()[-1] for line in open("/proc/self/maps")}
+print(json.dumps({
+    "paths": [
+        sys.prefix, zoneinfo.TZPATH[0], sysconfig.get_config_var("LIBDIR"),
+        ssl.get_default_verify_paths().openssl_cafile,
+        subprocess.getoutput("command -v sed"), subprocess.getoutput("pip --version").split()[3],
+        *(path for path in mapped if "/libstdc++" in path),
+    ],
+    "libc": [path for path in mapped if "/libc.so" in path or "/libc-" in path],
+}))
+"""
+
+
+@pytest.fixture(scope="module")
+def builder_environ(isolated_settings):
+    """The variables that a build needs, from before `plain_account` removes them."""
+    return dict(os.environ)
+
+
+@pytest.fixture
+def unpacked(hpcrun, unpacked_mode, python_image):
+    def call(*command, flags=(), **options):
+        return hpcrun(*flags, python_image, *command, env=unpacked_mode, **options)
+
+    call.root = call("printenv", "HPCRUN_ROOT").stdout.strip()
+    return call
+
+
+def test_the_image_uses_its_own_files_and_the_hosts_glibc(unpacked):
+    result = unpacked("/opt/env/bin/python", "-c", QUESTION)
+    seen = json.loads(result.stdout)
+
+    assert [path.startswith(f"{unpacked.root}/") for path in seen["paths"]] == [True] * 7
+    assert seen["libc"]
+    assert not any(path.startswith(unpacked.root) for path in seen["libc"])
+    assert result.stderr == ""
+
+
+def test_a_wheels_library_finds_libstdcxx_outside_python_too(unpacked):
+    [library] = Path(unpacked.root).glob("opt/env/lib/*3.12/*/numpy/_core/_multiarray_umath*.so")
+    lines = unpacked("ldd", library).stdout.splitlines()
+    [found] = [line.split()[2] for line in lines if "libstdc++" in line]
+    assert os.path.realpath(found).startswith(f"{unpacked.root}/opt/")
+
+
+def test_bytecode_stays_valid(unpacked):
+    messages = unpacked("python", "-Bvc", "import numpy.linalg").stderr
+    assert "numpy/linalg/__pycache__/__init__.cpython-312.pyc matches" in messages
+
+
+def test_packages_go_into_a_venv_and_not_into_the_shared_copy(unpacked, hpcrun, python_image):
+    assert "hpcrun --venv" in unpacked("pip", "install", "--no-index", "rich", status=1).stderr
+    question = ["python", "-c", "import numpy, sys; print(sys.prefix, numpy.__file__)"]
+    for root, result in (
+        (unpacked.root, unpacked(*question, flags=["--venv=dev"])),
+        ("", hpcrun("--venv=dev", python_image, *question)),
+    ):
+        assert result.stdout.startswith(f"{Path.cwd()}/dev {root}/opt/env/")
+        assert "has changed" not in result.stderr
+
+
+def test_dry_run_can_be_pasted(unpacked):
+    line = unpacked("python", "-c", "import sys; print(sys.prefix)", flags=["--dry-run"]).stdout
+    assert run("sh", "-c", line).stdout == f"{unpacked.root}/opt/env\n"
+
+
+def test_doctor_starts_the_image(unpacked):
+    report = " ".join(unpacked(flags=["--doctor"]).stdout.split())
+    assert "so images run unpacked ok unpacking /" in report
+    assert "ok start it unpacks and runs" in report
+
+
+def test_shims(unpacked, unpacked_mode, python_image):
+    sifkit("expose", python_image, "env")
+    code = "import sys; print(sys.prefix)"
+    assert run("env/bin/python", "-c", code, env=unpacked_mode).stdout.startswith(unpacked.root)
+
+
+def test_ordinary_user_with_python_36_and_no_runtime(launcher, python_image):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        Path(name).chmod(0o777)
+        shutil.copy(launcher, name)
+        shutil.copy(python_image, f"{name}/env.sif")
+        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        env = {"HPCRUN_PYTHON": require("python3.6", "python36"), "LC_ALL": "C"}
+        env |= dict.fromkeys(["HOME", "TMPDIR", "PWD", "PATH", "XDG_DATA_HOME"], name)
+        code = "import numpy, os; print(os.getuid(), os.environ['WORLD_SIZE'])"
+        settings = [f"{key}={value}" for key, value in (env | slurm_step()).items()]
+        command = ["env", *settings, "./hpcrun", "--record=runs", "env.sif", "python", "-c", code]
+        result = run(*mocked(""), *nobody, *command, cwd=name, env={"PWD": name})
+        assert json.loads(Path(name, "runs").read_text())["job"] == "4242"
+    assert result.stdout == "65534 8\n"
+    assert "hpcrun: found no runtime, so the image runs unpacked\n" in result.stderr
+
+
+def test_rebuild_unpacks_only_what_changed(project, hpcrun, unpacked_mode, builder_environ):
+    padded = "/" + "p" * 254
+    project.add_conda(
+        "maps", "1",
+        {
+            "share/maps/where": f"\0{padded}/share/maps\0".encode(),
+            "etc/conda/activate.d/maps.sh": 'export MAPS_DATA="$CONDA_PREFIX/share/maps"\n',
+        },
+        placeholders={"share/maps/where": (padded, "binary")},
+    )  # fmt: skip
+    (project.folder / "settings").write_text("mine\n")
+    roots = []
+    for version in ("1", "2"):
+        files = {"tool.py": f"def main(): print({version})"}
+        project.index.add("tool", version, files=files, scripts={"tool": "tool:main"})
+        project.write(conda=["maps"], pip=[f"tool=={version}"], files=[{"settings": "/app/my.cfg"}])
+        project.build(env=builder_environ)
+        script = 'tool; cat "$0"; tr -d "\\0" < "$MAPS_DATA/where"'
+        result = hpcrun(project.image, "sh", "-c", script, "/app/my.cfg", env=unpacked_mode)
+        printed, settings, where = result.stdout.split("\n")
+        roots.append(where.removesuffix("/opt/env/share/maps"))
+        assert (printed, settings) == (version, "mine")
+        assert "files in /app/my.cfg are below $HPCRUN_ROOT" in result.stderr
+
+    assert roots[0] != roots[1]
+    assert os.path.samefile(*(f"{root}/opt/env/lib/python3.12/os.py" for root in roots))

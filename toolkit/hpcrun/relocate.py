@@ -1,0 +1,65 @@
+"""Make the files of an image work in another folder, by putting that folder before their paths."""
+
+import os
+import re
+from typing import List
+
+from hpcrun.mounts import PREFIXES
+
+# Before Linux 5.1, the `#!` line of a script has at most 127 bytes. This leaves room for the rest.
+MAX_ROOT = 100
+PYTHON_LINKS = ("/usr/bin/python", "/usr/bin/python3")  # In an image, they lead to its own Python.
+MARK, SHEBANG = b"/opt/", b"#!/usr/bin/python"  # Only files that contain these can need a change.
+MAX_STRING = 1 << 16
+
+_PREFIX = rf"(?=(?:{'|'.join(PREFIXES)})(?![\w.-]))"
+_IN_BINARY = re.compile(_PREFIX.encode())
+_IN_TEXT = re.compile(rf"{_PREFIX}|(?<=\A#!)(?=(?:{'|'.join(PYTHON_LINKS)})\s)".encode())
+_PADDED_STRING = re.compile(rb"([^\0]*)(\0*)")
+
+
+def in_text(text: bytes, root: bytes) -> bytes:
+    return _IN_TEXT.sub(root, text)
+
+
+class Relocation:
+    """Watches the pieces of one file as they are written, and then changes the file."""
+
+    def __init__(self) -> None:
+        self._marks: List[int] = []
+        self._size, self._tail, self._is_binary = 0, b"", False
+
+    def watch(self, piece: bytes) -> None:
+        if not self._size and piece.startswith(SHEBANG):
+            self._marks.append(0)
+        data, start = self._tail + piece, self._size - len(self._tail)
+        at = data.find(MARK)
+        while at >= 0:
+            self._marks.append(start + at)
+            at = data.find(MARK, at + 1)
+        self._size, self._tail = self._size + len(piece), data[1 - len(MARK) :]
+        self._is_binary = self._is_binary or b"\0" in piece
+
+    def apply(self, descriptor: int, root: bytes) -> bool:
+        """Return whether the file changed."""
+        if self._is_binary:
+            return self._apply_to_binary(descriptor, root)
+        if not self._marks:
+            return False
+        text = os.pread(descriptor, self._size, 0)
+        moved = in_text(text, root)
+        with open(descriptor, "wb", closefd=False) as file:
+            file.seek(0)
+            file.write(moved)
+        return moved != text
+
+    def _apply_to_binary(self, descriptor: int, root: bytes) -> bool:
+        """Change only the strings that conda has padded with zeros, since no byte may move."""
+        end = 0
+        for mark in self._marks:
+            found = mark >= end and _PADDED_STRING.match(os.pread(descriptor, MAX_STRING, mark))
+            if found:
+                moved, count = _IN_BINARY.subn(root, found.group(1))
+                if count and len(found.group(2)) > count * MAX_ROOT:
+                    end = mark + os.pwrite(descriptor, moved, mark)
+        return end > 0
