@@ -1,5 +1,7 @@
 """What sifkit adds to a lock by itself. The wheels are ours, and the added packages are real."""
 
+import uuid
+
 import pytest
 
 from sifkit import bases
@@ -86,8 +88,8 @@ def test_nothing_is_added_for_what_the_image_already_has(lock, add_wheel):
     assert ": added" not in said
 
 
-def test_a_wheel_is_downloaded_once_and_a_known_one_not_at_all(project, lock, add_wheel, tmp_path):
-    add_wheel("viewer", {f"{tmp_path.name}/{MODULE}": ["libaio.so.1"]})
+def test_a_wheel_is_downloaded_once_and_a_known_one_not_at_all(project, lock, add_wheel):
+    add_wheel("viewer", {f"{uuid.uuid4().hex}/{MODULE}": ["libaio.so.1"]})  # In no cache yet.
     add_wheel("scipy", {MODULE: ["libGL.so.1"]})
     agents = []
     project.index.intercept = lambda h: agents.append((h.path, h.headers["User-Agent"]))
