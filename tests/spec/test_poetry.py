@@ -134,6 +134,31 @@ def test_a_lock_gives_what_the_project_needs_on_linux(read):
     assert "tester==1.0" in read({}, "poetry.lock", groups=["dev"]).spec.pip
 
 
+@pytest.mark.parametrize("standard", ["", '[project]\ndependencies = ["a", "internal"]'])
+def test_what_a_lock_lacks_comes_from_the_projects_sources(read, standard):
+    priorities = {"corp": "explicit", "lab": "primary", "more": "supplemental"}
+    sources = "".join(
+        f'[[tool.poetry.source]]\nname = "{name}"\nurl = "https://example.org/{name}"\n'
+        f'priority = "{priority}"\n'
+        for name, priority in priorities.items()
+    )
+    project = poetry('a = "*"\ninternal = { version = "^1", source = "corp" }', sources + standard)
+    spec = read(lock(package("a")) | project).spec
+    assert spec.package_indexes == {"internal": "https://example.org/corp"}
+    assert spec.index_url == "https://example.org/lab"
+    assert spec.extra_index_urls == ("https://example.org/more",)
+
+
+@pytest.mark.parametrize("name", ["poetry.lock", "pdm.lock"])
+def test_a_lock_in_another_folder_knows_its_own_project(read, name):
+    files = lock(package("a"), name=name) | poetry('a = "*"', BACKEND)
+    files |= {"study.py": "", "sub/setup.py": ""}
+    below = {f"sub/{path}": text for path, text in files.items()}
+    found = read({"sifkit.yaml": f"from: sub/{name}", **below})
+    assert (found.spec.pip, found.spec.no_deps) == (("a==1.0", "study @ file:sub"), True)
+    assert not any("is out of date" in notice for notice in found.notices)
+
+
 def test_a_version_for_each_python(read):
     files = lock(
         package("a", "1.0", 'python-versions = ">=3.7"'),

@@ -19,14 +19,10 @@ from sifkit.formats.text import (
 
 MAX_ALIASES = 1000
 MAX_VALUES = 1_000_000  # With every alias expanded.
-# YAML takes a no-break space for a letter, so one before a key or a value changes the structure.
-MISPLACED_SPACE = re.compile(r"(?m)^[ -]*+(?:[\w.-]++ *+: *+)?\xa0")
 
 
 def load_yaml(source: TextFile) -> dict[Text, Any]:
     """A table whose scalars are `Text` or None, so `3.10` and `no` stay as they were typed."""
-    if found := MISPLACED_SPACE.search(source.text):
-        raise source.syntax_error("is not valid YAML", _line_of(found))
     text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", source.text)  # A trailing tab is an error to YAML.
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     tree = _Tree(source, events)
