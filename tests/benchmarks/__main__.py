@@ -1,12 +1,12 @@
 """Print the tables of docs/performance.md. Every ratio compares two timings from this one run.
 
-python -m tests.benchmarks [SECTION...]      default: builds imports scaling transfers
+python -m tests.benchmarks [SECTION...]      default: builds imports startup scaling transfers
 """
 
 import sys
 from pathlib import Path
 
-from tests.benchmarks import builds, imports, large_base, scaling, transfer
+from tests.benchmarks import builds, imports, large_base, scaling, startup, transfer
 
 WORK = Path(__file__).parents[2] / "build/bench"
 
@@ -19,6 +19,7 @@ def transfers(work):
 SECTIONS = {
     "builds": builds.measure,
     "imports": imports.measure,
+    "startup": startup.measure,
     "scaling": scaling.measure,
     "transfers": transfers,
     "large-base": large_base.measure,
@@ -26,7 +27,7 @@ SECTIONS = {
 }
 
 missed = False
-for name in sys.argv[1:] or ["builds", "imports", "scaling", "transfers"]:
+for name in sys.argv[1:] or ["builds", "imports", "startup", "scaling", "transfers"]:
     print(f"\n## {name}\n")
     for number, row in enumerate(SECTIONS[name](WORK)):
         print(

@@ -104,6 +104,11 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import dry_run
 
         _print_and_exit(dry_run.shell_command(launch, runtime, environ))
+    may_read_ahead = image.index and launch.get("HPCRUN_READ_AHEAD") != "0"
+    if may_read_ahead and isinstance(runtime, Runtime) and host.is_first_on_node():
+        from hpcrun import read_ahead
+
+        read_ahead.start(launch, runtime)
     if launch.cores:
         from hpcrun import placement
 

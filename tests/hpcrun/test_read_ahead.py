@@ -1,0 +1,207 @@
+"""Read-ahead: that it learns and reads, and that the command cannot tell."""
+
+import json
+import os
+import subprocess
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from hpcrun import read_ahead_history
+from hpcrun.image import Image
+from hpcrun.launch import Launch
+from hpcrun.read_ahead_history import History
+from hpcrun.read_ahead_image import ImageReader, cached_pages
+from tests.benchmarks.slow_mount import slow_mount
+from tests.hpcrun.support import outline_image
+from tests.support.tools import require
+
+PROGRAM = """
+import os, sys
+print(os.getpid(), flush=True)
+for line in sys.stdin:
+    print(eval(line), flush=True)
+sys.exit(7)
+"""
+
+
+class Session:
+    """A Python in the image that evaluates one line at a time."""
+
+    def __init__(self, process):
+        self.process, self.pid = process, int(process.stdout.readline())
+
+    def evaluate(self, expression):
+        print(expression, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().strip()
+
+
+@pytest.fixture
+def session(launcher, apptainer, python_image):
+    @contextmanager
+    def start(image=python_image, runtime=apptainer, pass_fds=(), **env):
+        with subprocess.Popen(
+            [launcher, image, "python", "-c", PROGRAM],
+            env={**os.environ, "HPCRUN_RUNTIME": runtime, **env},
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+            text=True, pass_fds=pass_fds,
+        ) as process:  # fmt: skip
+            yield Session(process)
+            assert (*process.communicate(), process.returncode) == ("", "", 7)
+        wait_until(lambda: not workers(launcher), seconds=10)
+
+    return start
+
+
+def workers(launcher):
+    """The processes of this test that still run hpcrun's own code."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if bytes(launcher) in (process / "cmdline").read_bytes().split(b"\0"):
+                found.append(process)
+    return found
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def history_files():
+    return list(Path.home().glob(".cache/hpcrun/read-ahead/????????"))
+
+
+def saved(key):
+    with suppress(IndexError, zlib.error):
+        return json.loads(zlib.decompress(history_files()[0].read_bytes()))[key]
+    return []
+
+
+def is_cached(path):
+    with open(path, "rb") as file:
+        return 1 in cached_pages(file.fileno())
+
+
+def test_second_run_reads_what_the_first_one_used(session, runtime, python_image, tmp_path):
+    extents = json.loads(Image(str(python_image)).index)["extents"]
+    [numpy] = [extent for extent in extents if extent["name"].startswith("numpy ")]
+    view = tmp_path / "view"
+    options = {"runtime": runtime, "HPCRUN_PYTHON": require("python3.6", "python36")}
+
+    with slow_mount(python_image.parent, view, 0), session(view / "python.sif", **options) as first:
+        wait_until(history_files)
+        library = first.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
+        wait_until(lambda: library in dict(saved("libraries")))
+        wait_until(lambda: numpy["sha256"][:16] in dict(saved("image")))
+
+    with (
+        slow_mount(python_image.parent, view, 0) as mounted,
+        session(view / "python.sif", **options) as second,
+    ):
+        wait_until(lambda: sum(mounted.requests) > numpy["size"])
+        if len(os.sched_getaffinity(0)) > 1:
+            wait_until(lambda: is_cached(f"/proc/{second.pid}/root{library}"))
+        assert second.evaluate("'numpy' in sys.modules") == "False"
+
+
+def test_command_shares_nothing_with_it(session, runtime, launcher):
+    state = (
+        "[line for line in open('/proc/self/status') if line.startswith(('Thr', 'SigB', 'SigI'))],"
+        " sorted(os.listdir('/proc/self/fd')), open('/proc/thread-self/children').read()"
+    )
+    with open("extra", "w") as extra:
+        options = {"runtime": runtime, "pass_fds": [extra.fileno()]}
+        with session(**options, HPCRUN_READ_AHEAD="0") as python:
+            without = python.evaluate(state)
+            assert not workers(launcher)
+        with session(**options) as python:
+            wait_until(history_files)
+            assert python.evaluate(state) == without
+            [worker] = workers(launcher)
+            assert f"PPid:\t{python.process.pid}\n" not in (worker / "status").read_text()
+            assert (worker / "cwd").readlink() == Path("/")
+            for path in (worker / "fd").iterdir():
+                with suppress(FileNotFoundError):
+                    assert not os.readlink(path).endswith("/extra")
+                    assert not os.readlink(path).startswith("pipe:")
+
+
+def test_it_ends_when_the_runtime_is_killed(launcher, runtime, python_image):
+    env = {**os.environ, "HPCRUN_RUNTIME": runtime}
+    with subprocess.Popen([launcher, python_image, "sleep", "100"], env=env) as process:
+        wait_until(history_files)
+        assert workers(launcher)
+        process.kill()
+        wait_until(lambda: not workers(launcher), seconds=10)  # Before the runtime is waited for.
+
+
+def test_only_the_first_task_on_a_node_starts_it(session, launcher):
+    with session(SLURM_LOCALID="1"):
+        assert not workers(launcher)
+
+
+def test_damaged_history_is_replaced(session):
+    with session():
+        wait_until(history_files)
+    [path] = history_files()
+    path.write_bytes(path.read_bytes()[:-5])
+    with session():
+        wait_until(lambda: saved("libraries"))
+
+
+def history(*command, name="env", **facts):
+    image = Image(str(outline_image(Path("a.sif"), name=name, **facts)))
+    launch = Launch(image, None, dict(os.environ))
+    launch.command = ["python", *command]
+    return History(launch)
+
+
+def save(one, *numbers):
+    for number in numbers:
+        one.libraries.add("/opt/env/lib/a.so", number)
+    one.save()
+
+
+def test_history_belongs_to_the_program_and_survives_a_rebuild():
+    save(history("-u", "train.py", "--seed=1"), 3, 1)
+    again = history("train.py", "other.csv", python="3.13")
+    assert again.libraries.in_order() == [("/opt/env/lib/a.so", 3), ("/opt/env/lib/a.so", 1)]
+    assert history("plot.py").count() == history("train.py", name="other").count() == 0
+
+
+def test_parts_of_a_removed_package_are_forgotten(python_image):
+    index, used = Image(str(python_image)).index, history().image
+    kept = json.loads(index)["extents"][1]["sha256"][:16]
+    used.add("removed", 0)
+    used.add(kept, 0)
+    ImageReader(str(python_image), index, used)
+    assert used.in_order() == [(kept, 0)]
+
+
+def test_amount_and_number_of_files_are_limited():
+    for number in range(20):
+        save(history(f"{number}.py"), 0)
+    assert len(history_files()) == 16
+    save(history(), *range(10_000))
+    assert history().count() * read_ahead_history.LIBRARY_PART == 1 << 30
+
+
+def test_many_writers_leave_one_whole_file():
+    writers = [history() for _ in range(50)]
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(lambda one: save(one, *range(100)), writers))
+    assert history().count() == 100
+    assert list(history_files()[0].parent.iterdir()) == history_files()
+
+
+def test_cache_that_cannot_be_written_is_ignored():
+    Path.home().joinpath(".cache").touch()
+    save(history(), 0)
+    assert history().count() == 0

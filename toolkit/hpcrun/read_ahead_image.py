@@ -1,0 +1,80 @@
+"""Fetch parts of the image file into the page cache, several at a time."""
+
+import ctypes
+import json
+import mmap
+import os
+import queue
+
+from hpcrun.read_ahead_history import IMAGE_PART, Parts
+
+SMALL_EXTENT = 64 << 20  # When the command starts to use a package this small, we fetch it all.
+
+
+class ImageReader:
+    """Fetches the parts in `used`, and adds the parts that the command then reads by itself."""
+
+    def __init__(self, path: str, index: bytes, used: Parts) -> None:
+        self._used = used
+        self._descriptor = os.open(path, os.O_RDONLY)
+        # Or the kernel would read more than we ask for.
+        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        self._ranges: "dict[tuple[str, int], tuple[int, int]]" = {}
+        self._small_extents: "dict[str, int]" = {}  # The number of parts of each.
+        for extent in json.loads(index)["extents"]:
+            name, end = extent["sha256"][:16], extent["offset"] + extent["size"]
+            starts = range(extent["offset"], end, IMAGE_PART)
+            for number, start in enumerate(starts):
+                self._ranges[name, number] = start, min(start + IMAGE_PART, end)
+            if extent["size"] <= SMALL_EXTENT:
+                self._small_extents[name] = len(starts)
+
+        self._page_counts: "dict[tuple[str, int], int]" = {}
+        self._to_fetch: "queue.Queue[tuple[int, int]]" = queue.Queue()
+        for part in used.in_order():
+            if part in self._ranges:
+                self._to_fetch.put(self._ranges[part])
+            else:  # The image was rebuilt without this package.
+                used.remove(*part)
+
+    def fetch_forever(self) -> None:
+        """Really read the data: some cluster file systems ignore `posix_fadvise`."""
+        while True:
+            start, end = self._to_fetch.get()
+            try:
+                os.pread(self._descriptor, end - start, start)
+            finally:
+                self._to_fetch.task_done()
+
+    def watch(self) -> None:
+        """Note the parts that have more pages in the page cache than at the last call."""
+        if not self._page_counts:
+            self._to_fetch.join()  # Our own reads must not count as the command's.
+        pages = cached_pages(self._descriptor)
+        for (name, number), (start, end) in self._ranges.items():
+            count = pages.count(1, start // mmap.PAGESIZE, end // mmap.PAGESIZE)
+            if count > self._page_counts.get((name, number), count):
+                self._fetch_new(name, number)
+                for other in range(self._small_extents.pop(name, 0)):
+                    self._fetch_new(name, other)
+            self._page_counts[name, number] = count
+
+    def _fetch_new(self, name: str, number: int) -> None:
+        if self._used.add(name, number):
+            self._to_fetch.put(self._ranges[name, number])
+
+
+def cached_pages(descriptor: int) -> bytes:
+    """One byte for each page of a file: 1 if the page is in the page cache.
+
+    If the user neither owns the file nor may write to it, Linux answers 1 for every page.
+    """
+    libc, size = ctypes.CDLL(None), os.fstat(descriptor).st_size
+    libc.mmap.restype = ctypes.c_void_p
+    length, offset = ctypes.c_size_t(size), ctypes.c_long(0)
+    address = libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
+    pages = ctypes.create_string_buffer(size // mmap.PAGESIZE + 1)
+    # If `mmap` failed, these two fail as well, and no page seems to be cached.
+    libc.mincore(ctypes.c_void_p(address), length, pages)
+    libc.munmap(ctypes.c_void_p(address), length)
+    return pages.raw

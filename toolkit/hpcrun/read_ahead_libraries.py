@@ -1,0 +1,88 @@
+"""Read libraries through the command's own mount, so that they are decompressed before it asks.
+
+We stay outside the container. /proc shows its files, and which pages of them the command has used.
+"""
+
+import mmap
+import os
+import time
+from contextlib import suppress
+from itertools import groupby, islice
+from typing import Iterator
+
+from hpcrun import host
+from hpcrun.read_ahead_history import LIBRARY_PART, Parts
+
+IMAGE_FOLDERS = ("/opt/", "/usr/")
+MAX_PROCESSES = 4  # Further ones are usually workers that use the same libraries.
+MAX_MAPPING = 1 << 32
+# /proc/PID/pagemap has 8 bytes for each page. The top bit of the last says that the page is mapped.
+PAGEMAP_ENTRY = 8
+TOP_BIT = bytes(byte >> 7 for byte in range(256))
+
+
+class LibraryReader:
+    """Reads the parts in `used`, and adds the parts that the command has mapped."""
+
+    def __init__(self, runtime_pid: int, used: Parts) -> None:
+        self._runtime_pid, self._used = runtime_pid, used
+        self._from_earlier_runs = used.in_order()
+
+    def decompress(self) -> None:
+        root = self._open_root()
+        for path, parts in groupby(self._from_earlier_runs, key=lambda part: part[0]):
+            with suppress(OSError):  # The image may have been rebuilt without this file.
+                descriptor = os.open(f"./{path}", os.O_RDONLY | os.O_NONBLOCK, dir_fd=root)
+                with open(descriptor, "rb", buffering=0):
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+                    for _, number in parts:
+                        os.pread(descriptor, LIBRARY_PART, number * LIBRARY_PART)
+
+    def watch(self) -> None:
+        for pid in islice(_in_container(self._runtime_pid), MAX_PROCESSES):
+            with suppress(OSError):  # The process may have ended.
+                for path, number in _mapped_parts(pid):
+                    self._used.add(path, number)
+
+    def _open_root(self) -> int:
+        """Wait until the container has started, and open its root folder."""
+        while True:
+            for pid in _in_container(self._runtime_pid):
+                with suppress(OSError):
+                    return os.open(f"/proc/{pid}/root", os.O_RDONLY)
+            time.sleep(0.05)
+
+
+def _in_container(parent: int) -> Iterator[int]:
+    """The descendants of a process that run in a container."""
+    for thread in host.list_folder(f"/proc/{parent}/task"):
+        for pid in map(int, host.read(f"/proc/{parent}/task/{thread}/children").split()):
+            if os.path.isdir(f"/proc/{pid}/root/.singularity.d"):
+                yield pid
+            yield from _in_container(pid)
+
+
+def _mapped_parts(pid: int) -> "Iterator[tuple[str, int]]":
+    """The parts of the image's files that a process has used, from the oldest mapping on."""
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        # Linux puts each new mapping below the earlier ones.
+        for line in reversed(host.read(f"/proc/{pid}/maps").splitlines()):
+            addresses, _, offset, *_, path = line.split(None, 5)
+            if not path.startswith(IMAGE_FOLDERS):
+                continue
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            pagemap.seek(start // mmap.PAGESIZE * PAGEMAP_ENTRY)
+            entries = pagemap.read(min(end - start, MAX_MAPPING) // mmap.PAGESIZE * PAGEMAP_ENTRY)
+            is_mapped = entries[PAGEMAP_ENTRY - 1 :: PAGEMAP_ENTRY].translate(TOP_BIT)
+            for number in _part_numbers(is_mapped, int(offset, 16) // mmap.PAGESIZE):
+                yield path, number
+
+
+def _part_numbers(is_mapped: bytes, first_page: int) -> Iterator[int]:
+    """The parts that have a mapped page. `is_mapped` starts at `first_page` of the file."""
+    pages_per_part = LIBRARY_PART // mmap.PAGESIZE
+    page = is_mapped.find(1)
+    while page >= 0:
+        number = (first_page + page) // pages_per_part
+        yield number
+        page = is_mapped.find(1, (number + 1) * pages_per_part - first_page)
