@@ -100,6 +100,13 @@ def test_the_lock_gets_the_nvcc_of_its_torch_for_the_sites_gpus(project, torch):
     assert source_build(lock, "pure").keys() == {"name", "requires"}
 
 
+def test_the_oldest_driver_of_a_cuda_gets_an_nvcc_of_that_cuda(project, torch):
+    cuda_project(project.folder / "app", "app")
+    project.write(pip=["./app"], driver="525.60.13")
+    project.lock("--site", "dtu")
+    assert project.versions("toolchain", "dtu")["cuda-nvcc-impl"].startswith("12.")
+
+
 def test_a_setup_script_can_ask_nvcc_for_its_version_while_locking(project, index):
     publish_backend(index)
     index.add("torch", "2.9.1", files={"torch/version.py": "cuda: Optional[str] = '12.8'\n"})

@@ -236,7 +236,7 @@ def _start(
             stage.use_local_copy(launch)
         if options.venv:
             venv.activate(launch, found, options.venv, dry_run=False)
-        yield from doctor_ranks.check(launch, found, task)  # type: ignore[arg-type]
+        yield from doctor_ranks.check(launch, found, task)
     else:
         # An unpacked image would pass with the host's `true`.
         command, how = (["python", "-c", ""], "unpacks") if found.root else (["true"], "mounts")

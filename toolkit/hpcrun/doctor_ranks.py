@@ -13,6 +13,7 @@ from hpcrun.findings import DIFFERS, FAILS, NOTE, OK, Finding
 from hpcrun.launch import Launch
 from hpcrun.ranks import Task
 from hpcrun.runtime import Runtime
+from hpcrun.unpacked import Unpacked
 
 Facts = Dict[str, Any]  # What doctor_inside.py has printed.
 
@@ -41,7 +42,7 @@ STAGES = {
 }
 
 
-def check(launch: Launch, runtime: Runtime, task: Task) -> List[Finding]:
+def check(launch: Launch, runtime: "Runtime | Unpacked", task: Task) -> List[Finding]:
     """This rank's findings. The results of a finished all-reduce come from rank 0 alone."""
     job.prepare(launch)
     launch.forced.update(NCCL_LOG)
@@ -70,7 +71,7 @@ def check(launch: Launch, runtime: Runtime, task: Task) -> List[Finding]:
 
 
 def _run(
-    launch: Launch, runtime: Runtime, command: List[str], seconds: int
+    launch: Launch, runtime: "Runtime | Unpacked", command: List[str], seconds: int
 ) -> Tuple[Optional[int], str]:
     """The command's exit status, or None if it did not end in time, and all that it printed."""
     argv, environ = runtime.command_line(launch, command)

@@ -11,7 +11,6 @@ from sifkit.bases.space import ShrinkingFile, keeps_downloads, require_space
 from sifkit.context import BuildContext
 from sifkit.core import cache, progress
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.net.waiting import reporting
 from sifkit.segments import Segment
 from sifkit.segments.writer import SegmentWriter
 
@@ -42,7 +41,7 @@ class RegistryImage:
                 io.BufferedReader(ShrinkingFile(path))
                 if path == private
                 else path.open("rb") as file,
-                reporting(lambda: f"Packing {name}: {_fraction_read(file.fileno()):.0%}"),
+                progress.reporting(lambda: f"Packing {name}: {_fraction_read(file.fileno()):.0%}"),
             ):
                 copy_layer(file, writer)
 

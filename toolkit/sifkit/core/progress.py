@@ -62,3 +62,21 @@ def _lines(description: str, total: int | None) -> Iterator[Advance]:
 
     note(description)
     yield advance
+
+
+@contextmanager
+def reporting(describe: Callable[[], str], seconds: float | None = None) -> Iterator[None]:
+    """Print what `describe` returns at regular times, for as long as the block runs."""
+    finished = threading.Event()
+
+    def report() -> None:
+        while not finished.wait(seconds or SECONDS_BETWEEN_LINES):
+            note(describe())
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

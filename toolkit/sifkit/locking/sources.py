@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sifkit.bases.container import HOW_TO_GET_ONE, can_run_containers
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
-from sifkit.core.releases import major_minor
+from sifkit.core.releases import major_minor, release
 from sifkit.gpu.nvcc import cuda_release, nvcc_specs
 from sifkit.gpu.resolution import GpuResolution
 from sifkit.gpu.source_targets import GpuPlan, plan_gpu_code
@@ -88,9 +88,16 @@ def _toolchain(
 ) -> tuple[CondaPin, ...]:
     base = environment.base_contents if environment.interpreter else None
     specs = toolchain_specs(environment.conda, environment.glibc, base)
-    if any(build.nvcc for build in builds) and (cuda := cuda_release(environment, gpus)):
-        specs += [*nvcc_specs(cuda), *known_sources().cuda_libraries]
-    return solver.conda.tools(specs, environment.glibc, "toolchain")
+    if not (any(build.nvcc for build in builds) and (cuda := cuda_release(environment, gpus))):
+        return solver.conda.tools(specs, environment.glibc, "toolchain")
+    specs += known_sources().cuda_libraries
+    try:
+        return solver.conda.tools([*specs, *nvcc_specs(cuda)], environment.glibc, "toolchain")
+    except Conflict:
+        # The channel may lack a library of an old CUDA. A driver runs the compiled code of any
+        # minor release, so a later one will do.
+        later = nvcc_specs(f"{release(cuda)[0]}.9")
+        return solver.conda.tools([*specs, *later], environment.glibc, "toolchain")
 
 
 def _notes(pin: PypiPin, build: SourceBuild, toolchain: Sequence[CondaPin]) -> Iterator[str]:

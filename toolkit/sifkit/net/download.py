@@ -21,7 +21,7 @@ from sifkit.core.files import sha256_file
 from sifkit.net import failures
 from sifkit.net.retry import retry
 from sifkit.net.settings import TIMEOUT, NetworkSettings
-from sifkit.net.waiting import open_in_turn, reporting
+from sifkit.net.waiting import open_in_turn
 
 if TYPE_CHECKING:
     import requests
@@ -96,7 +96,7 @@ class Downloader:
 
         def attempt() -> "requests.Response":
             with (
-                reporting(lambda: f"Waiting for {redact(url)}"),
+                progress.reporting(lambda: f"Waiting for {redact(url)}"),
                 send_once(self.session, method, url, **options) as reply,
             ):
                 return reply
@@ -138,7 +138,7 @@ class Downloader:
             if not sha256:  # Nothing could prove that an earlier part is right.
                 file.truncate(0)
             try:
-                with reporting(lambda: f"Downloading {name}: {_received(file)} so far"):
+                with progress.reporting(lambda: f"Downloading {name}: {_received(file)} so far"):
                     actual = self._download_checked(name, url, sha256, headers, file)
             except BaseException:
                 if not _size(file):

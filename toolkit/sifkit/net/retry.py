@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from sifkit.core import progress
 from sifkit.net.failures import TransientError
-from sifkit.net.waiting import reporting
 
 T = TypeVar("T")
 
@@ -46,7 +45,7 @@ def retry(
             backoff = FIRST_WAIT * 2 ** (failures - 1) * random.uniform(0.5, 1.5)
             seconds = max(backoff, error.retry_after)
             progress.note(f"Trying again in {seconds:.1f} s: {error}")
-            with reporting(lambda: "Still waiting to try again"):
+            with progress.reporting(lambda: "Still waiting to try again"):
                 if (cancelled or threading.Event()).wait(seconds):
                     raise
 

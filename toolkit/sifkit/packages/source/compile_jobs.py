@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,20 +38,14 @@ def available_memory(root: Path = Path("/")) -> int:
 @contextmanager
 def report_progress(label: str, folders: list[Path]) -> Iterator[None]:
     """Now and then, say how many object files have appeared in `folders`."""
-    started, finished = time.monotonic(), threading.Event()
+    started = time.monotonic()
 
-    def report() -> None:
-        while not finished.wait(SECONDS_BETWEEN_REPORTS):
-            minutes = (time.monotonic() - started) / 60
-            progress.note(f"  {label}: {_compiled_files(folders)} after {minutes:.1f} minutes")
+    def describe() -> str:
+        minutes = (time.monotonic() - started) / 60
+        return f"  {label}: {_compiled_files(folders)} after {minutes:.1f} minutes"
 
-    thread = threading.Thread(target=report, daemon=True)
-    thread.start()
-    try:
+    with progress.reporting(describe, SECONDS_BETWEEN_REPORTS):
         yield
-    finally:
-        finished.set()
-        thread.join()
 
 
 def _compiled_files(folders: list[Path]) -> str:

@@ -19,7 +19,7 @@ from sifkit.packages.source.unpack import source_identity, unpack_source
 
 DEFAULT_REQUIRES = ["setuptools>=40.8.0"]  # As PEP 517 says.
 GPU_SUFFIXES = (".cu", ".hip")
-NOT_BUILT = re.compile(r"(tests?|docs?|examples?|demos?|bench(marks?)?|tutorials?|\..*)")
+NOT_BUILT = re.compile(r"(tests?|test cases|docs?|examples?|demos?|bench(marks?)?|tutorials?|\..*)")
 
 
 class SourceFacts(Model):
