@@ -224,3 +224,10 @@ def test_relocation_wherever_the_pieces_end(before, after):
         with Path("file").open("r+b") as file:
             assert relocation.apply(file.fileno(), b"/r") == bool(after)
         assert Path("file").read_bytes() == (after or before)
+
+
+def test_only_paths_that_start_with_a_prefix_are_moved():
+    others = b"/scratch/me/opt/env/data $ROOT/opt/env ${ROOT}/opt/base ./opt/env"
+    assert relocate.in_text(others, b"/copy") == others
+    ours = b"#!/opt/env/bin/python -L/opt/base/lib -isystem/opt/env a:/opt/env ${X:-/opt/env}"
+    assert relocate.in_text(ours, b"/copy") == ours.replace(b"/opt/", b"/copy/opt/")

@@ -41,6 +41,7 @@ class Copy:
     def begin(self, image_path: str) -> None:
         os.mkdir(self.path)
         _touch(os.path.join(self.path, "whole"))
+        os.utime(os.path.join(self.path, "whole"), (time.time(), 0))  # The image's dates are old.
         with open(os.path.join(self.path, "origin"), "wb") as file:
             file.write(os.fsencode(f"{host.short_hostname()}\n{_boot()}\n{image_path}"))
 

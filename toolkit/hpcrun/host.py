@@ -23,7 +23,8 @@ def warn(message: str) -> None:
 
 
 def is_first_on_node() -> bool:
-    return os.getenv("OMPI_COMM_WORLD_LOCAL_RANK", os.getenv("SLURM_LOCALID", "0")) == "0"
+    names = "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
+    return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
 
 
 def parse_int(text: "str | None", default: int = 0) -> int:

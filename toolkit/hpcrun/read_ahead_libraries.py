@@ -29,7 +29,15 @@ class LibraryReader:
         self._from_earlier_runs = used.in_order()
 
     def decompress(self) -> None:
+        if not self._from_earlier_runs:
+            return
         root = self._open_root()
+        try:
+            self._read_parts(root)
+        finally:
+            os.close(root)  # While it is open, the runtime cannot unmount the image.
+
+    def _read_parts(self, root: int) -> None:
         for path, parts in groupby(self._from_earlier_runs, key=lambda part: part[0]):
             with suppress(OSError):  # The image may have been rebuilt without this file.
                 descriptor = os.open(f"./{path}", os.O_RDONLY | os.O_NONBLOCK, dir_fd=root)

@@ -14,7 +14,9 @@ MAX_STRING = 1 << 16
 
 _PREFIX = rf"(?=(?:{'|'.join(PREFIXES)})(?![\w.-]))"
 _IN_BINARY = re.compile(_PREFIX.encode())
-_IN_TEXT = re.compile(rf"{_PREFIX}|(?<=\A#!)(?=(?:{'|'.join(PYTHON_LINKS)})\s)".encode())
+# In text, a path such as /scratch/me/opt/env or $ROOT/opt/env must stay, but -L/opt/env must not.
+_START = r"(?:(?<![\w.})])|(?<=-[A-Z])|(?<=-isystem))"
+_IN_TEXT = re.compile(rf"{_START}{_PREFIX}|(?<=\A#!)(?=(?:{'|'.join(PYTHON_LINKS)})\s)".encode())
 _PADDED_STRING = re.compile(rb"([^\0]*)(\0*)")
 
 

@@ -123,9 +123,12 @@ class Runtime:
         from hpcrun.programs import run_program
 
         # It may still work: it may be a script that starts a setuid runtime, or have an exception.
-        trial = [self.program, "exec", *self.flags(), image_path, "true"]
+        trial = [self.program, "exec", *self.flags(), "--no-home", "--pwd", "/", image_path, "true"]
         path = f"{environ.get('PATH', os.defpath)}:{self.folder}"
-        return run_program(trial, {**environ, "PATH": path}, timeout=None)[0] != 0
+        status, output = run_program(trial, {**environ, "PATH": path}, timeout=None)
+        if status:
+            host.warn(f"{self.program} cannot start the image: {output}")
+        return status != 0
 
     def automatic_binds(self, environ: "dict[str, str]") -> "list[str]":
         """The host folders that the runtime binds without a flag.

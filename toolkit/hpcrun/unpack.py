@@ -7,6 +7,7 @@ segment, its files are linked and not unpacked again.
 import hashlib
 import json
 import os
+import time
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -154,6 +155,7 @@ class Unpacker:
             if (status.st_size, status.st_mtime) != (file.size, file.mtime):
                 return False
             os.link(source, root + path)
+            os.utime(source, (time.time(), file.mtime))  # It must not look older than `whole`.
         except OSError:
             return False
         return True
