@@ -3,6 +3,7 @@
 import pytest
 
 from sifkit.building.image import build_image
+from sifkit.core.errors import SifkitError
 from sifkit.imagefile import open_image
 from tests.promises.fixed_locks import LIBC, LOADER, Inputs
 from tests.provenance.studies import PYTHON
@@ -129,7 +130,6 @@ def test_a_known_command_stands_for_a_link_script(study, tmp_path, group, prefix
         (1, "config8", None),
         (2, "config8", None),
         (1, "plugin", "graphviz has a post-link script, which is not run"),
-        (2, "plugin", "`dot -c`, which a post-link script asks for, failed"),
     ],
 )
 def test_graphviz_gets_a_warning_only_if_its_configuration_is_missing(
@@ -140,3 +140,12 @@ def test_graphviz_gets_a_warning_only_if_its_configuration_is_missing(
     study.conda("graphviz", "1", files | {f"lib/graphviz/{config}": ""})
     warnings = build(study).warnings
     assert [text[: len(warned or "")] for text in warnings] == ([warned] if warned else [])
+
+
+def test_a_link_command_that_fails_stops_the_build(study):
+    """Otherwise the build machine would decide the image's bytes."""
+    study.data["layout"] = 2
+    files = {"bin/.graphviz-post-link.sh": "dot -c", "bin/dot": "#!/bin/sh\nexit 1"}
+    study.conda("graphviz", "1", files | {"lib/graphviz/plugin": ""})
+    with pytest.raises(SifkitError, match=r"`dot -c`, which .* failed on this machine"):
+        build(study)

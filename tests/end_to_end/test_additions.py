@@ -44,7 +44,7 @@ def test_the_default_base_has_the_usual_tools(python_image, inside, tmp_path):
         ssh -G somewhere | grep '^hostname'
         ps -o comm= $$
         curl -s "file://$PWD/file" | xz | xz -d | diff - file
-        echo 'all: ; @echo made' | make -f -
+        echo 'all: ; @echo made' | make --no-print-directory -f -
         python -m zipfile -c file.zip file && unzip -p file.zip
         lscpu | grep -o x86_64 | head -1
         hostname

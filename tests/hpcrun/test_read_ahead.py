@@ -99,7 +99,9 @@ def test_second_run_reads_what_the_first_one_used(session, runtime, python_image
         wait_until(history_files)
         library = first.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
         wait_until(lambda: library in dict(saved("libraries")))
-        wait_until(lambda: numpy["sha256"][:16] in dict(saved("image")))
+        last_part = (numpy["size"] - 1) // read_ahead_history.IMAGE_PART
+        whole = [[numpy["sha256"][:16], number] for number in range(last_part + 1)]
+        wait_until(lambda: all(part in saved("image") for part in whole))
 
     with (
         slow_mount(python_image.parent, view, 0) as mounted,

@@ -59,5 +59,13 @@ def _work_until_exit(launch: Launch, runtime_pid: int) -> None:
 
 
 def _is_running(pid: int) -> bool:
-    state = host.read(f"/proc/{pid}/stat").rpartition(") ")[2][:1]
-    return state not in ("", "Z", "X")  # Gone, or ended and not yet waited for.
+    """When the runtime calls exec from a second thread, it briefly seems to have ended."""
+    if _has_a_live_thread(pid):
+        return True
+    time.sleep(CHECK_INTERVAL)
+    return _has_a_live_thread(pid)
+
+
+def _has_a_live_thread(pid: int) -> bool:
+    state = host.read(f"/proc/{pid}/stat").rpartition(") ")[2][:1]  # Of the first thread.
+    return state not in ("", "Z", "X") or len(host.list_folder(f"/proc/{pid}/task")) > 1
