@@ -1,10 +1,15 @@
 """What a copy of the user's folder holds, under `files` and in `sifkit pack`."""
 
 import stat
+from pathlib import Path
 
 import pytest
 
+from sifkit.building.parts import Parts
+from sifkit.context import BuildContext
+from sifkit.core.errors import SifkitError
 from sifkit.formats.squashfs import Squashfs
+from sifkit.lockfile import read_lock
 from sifkit.lockfile.local import copy_digest, files_to_copy
 from tests.sources.making import write
 from tests.support.in_process import sifkit
@@ -60,3 +65,20 @@ def test_older_locks_keep_their_rules(snapshot):
     (snapshot / "requirements.dev.lock").touch()
     assert "/weights" in links_in(snapshot, 1)
     assert not [name for name, _, _ in files_to_copy(snapshot, 1) if name.endswith(".lock")]
+
+
+def test_packing_reads_each_file_once_and_notices_an_edit(project, monkeypatch):
+    write(project.folder, {"data/table.csv": "1"})
+    project.write(files={"data": "/data"})
+    sifkit("lock", project.spec)
+    lock, opened, real_open = read_lock(project.lock_path()).lock, [], Path.open
+    monkeypatch.setattr(Path, "open", lambda *a, **k: opened.append(a[0]) or real_open(*a, **k))
+    with BuildContext.open(project.folder, lock.packer, fresh=True) as context:
+        [part] = [part for part in Parts(lock, context) if part.info.kind == "files"]
+        context.segments.get(part.info, part.inputs, part.write).path.unlink()
+        assert opened.count(project.folder / "data/table.csv") == 1
+
+        write(project.folder, {"data/table.csv": "2"})
+        with pytest.raises(SifkitError, match="data is missing, or has changed since"):
+            context.segments.get(part.info, part.inputs, part.write)
+        assert not context.segments.has(part.inputs)

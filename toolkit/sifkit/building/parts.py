@@ -14,7 +14,7 @@ from sifkit.lockfile import Lock
 from sifkit.lockfile.layouts import layout_of
 from sifkit.lockfile.model import FilePin
 from sifkit.lockfile.pins import CondaPin, PypiPin
-from sifkit.lockfile.staleness import require_unchanged
+from sifkit.lockfile.staleness import changed_error
 from sifkit.packages import local
 from sifkit.packages.archive import CondaArchive
 from sifkit.packages.bytecode import Bytecode
@@ -116,9 +116,9 @@ class Parts:
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source
-        if source.exists():
-            local.copy(source, self._target(copy), copy.rules, sink)
-        require_unchanged(copy, self._context.folder)  # After the copy, to catch edits during it.
+        digest = source.exists() and local.copy(source, self._target(copy), copy.rules, sink)
+        if digest != copy.sha256:
+            raise changed_error(copy, self._context.folder)
 
     def _target(self, copy: FilePin) -> str:
         """In the default base, /bin and some others become links later. Use their targets."""

@@ -111,14 +111,21 @@ def _must_copy_target(link: Path, top: Path) -> bool:
 def copy_digest(source: Path, rules: int = COPY_RULES) -> str:
     """The hash that a lock holds for one entry of `files`."""
     total = hashlib.sha256()
-    for suffix, path, status in files_to_copy(source, rules):
-        facts: list[object] = [suffix]
-        if stat.S_ISREG(status.st_mode):
-            facts += [plain_mode(status.st_mode), file_hash(path)]
-        elif stat.S_ISLNK(status.st_mode):
-            facts.append(link_target(path))
-        total.update(json.dumps(facts).encode())
+    for entry in files_to_copy(source, rules):
+        _, path, status = entry
+        total.update(digest_input(entry, file_hash(path) if stat.S_ISREG(status.st_mode) else ""))
     return total.hexdigest()
+
+
+def digest_input(entry: WalkEntry, sha256: str) -> bytes:
+    """What one file, folder or symlink adds to `copy_digest`. Only a file needs `sha256`."""
+    suffix, path, status = entry
+    facts: list[object] = [suffix]
+    if stat.S_ISREG(status.st_mode):
+        facts += [plain_mode(status.st_mode), sha256]
+    elif stat.S_ISLNK(status.st_mode):
+        facts.append(link_target(path))
+    return json.dumps(facts).encode()
 
 
 def link_target(path: Path) -> str:

@@ -61,13 +61,17 @@ def require_local_inputs(file: LockFile) -> None:
         )
 
 
-def require_unchanged(pin: FilePin | PypiPin, folder: Path) -> None:
+def require_unchanged(pin: PypiPin, folder: Path) -> None:
     """Fail if `pin` names a local file or folder that is missing or has changed."""
     if has_changed(pin, folder):
-        raise SifkitError(
-            f"{folder / _path(pin)} is missing, or has changed since it was locked",
-            hint="restore it, or build from the spec, which updates the lock",
-        )
+        raise changed_error(pin, folder)
+
+
+def changed_error(pin: FilePin | PypiPin, folder: Path) -> SifkitError:
+    return SifkitError(
+        f"{folder / _path(pin)} is missing, or has changed since it was locked",
+        hint="restore it, or build from the spec, which updates the lock",
+    )
 
 
 def has_changed(pin: FilePin | PypiPin, folder: Path) -> bool:
