@@ -26,9 +26,8 @@ def test_two_machines_with_empty_caches_agree(project, tmp_path):
     os.utime(elsewhere / "data/blåbær", (1, 1))
     other = {"SIFKIT_CACHE_DIR": tmp_path / "a cache with a longer name", "TZ": "Asia/Tokyo"}
     other |= {"LC_ALL": "C", "PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "5"}
-    one_core = ("taskset", "-c", min(os.sched_getaffinity(0)))
-    run(*one_core, sys.executable, "-m", "sifkit", "build", "sifkit.local.lock", "-o", "b.sif",
-        cwd=elsewhere, env=other, umask=0o077)  # fmt: skip
+    arguments = ("build", "sifkit.local.lock", "-o", "b.sif", "--jobs", "1")
+    sifkit(*arguments, cwd=elsewhere, env=other, umask=0o077)
     assert sha256_file(elsewhere / "b.sif") == sha256_file(project.image)
 
 

@@ -226,7 +226,7 @@ def test_a_jobs_memory_limit_counts(tmp_path, files, gigabytes):
 @pytest.mark.parametrize(("gigabytes", "jobs"), [(1, 1), (16, 3), (512, 8)])
 def test_compile_jobs_are_limited_by_memory_and_by_cores(monkeypatch, gigabytes, jobs):
     monkeypatch.setattr(compile_jobs, "available_memory", lambda: gigabytes << 30)
-    monkeypatch.setattr(compile_jobs.process, "CORES", 8)
+    monkeypatch.setattr(compile_jobs, "core_count", lambda: 8)
     assert compile_jobs.job_count(5) == jobs
 
 

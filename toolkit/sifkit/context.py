@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from sifkit.core import cache
-from sifkit.core.process import CORES
+from sifkit.core.cores import core_count
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader, NetworkSettings
 from sifkit.segments import SegmentCache
 from sifkit.settings import MirrorSettings, read_settings
 
 T = TypeVar("T")
-
-# Each package in progress uses tens of megabytes of memory. Most of its work runs in `pool`.
-PACKAGES_AT_ONCE = min(CORES + 2, 8)
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class BuildContext:
             secret_urls=[*secret_urls, *settings.addresses],
             network=NetworkSettings(settings.proxies, settings.certificates),
         )
-        with cache.scratch() as scratch, ThreadPoolExecutor(CORES) as pool:
+        with cache.scratch() as scratch, ThreadPoolExecutor(core_count()) as pool:
             segments = SegmentCache(
                 scratch if fresh else cache.folder("segments"), compression, pool
             )
@@ -60,7 +57,8 @@ class BuildContext:
 
     def gather(self, jobs: Iterable[Callable[[], T]]) -> list[T]:
         """Run jobs in parallel, so that some download while others pack. A failure stops all."""
-        threads = ThreadPoolExecutor(PACKAGES_AT_ONCE)
+        # Each package in progress needs tens of megabytes. Most of its work runs in `pool`.
+        threads = ThreadPoolExecutor(min(core_count() + 2, 8))
         try:
             futures = [threads.submit(job) for job in jobs]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:

@@ -10,6 +10,7 @@ from sifkit import locking
 from sifkit.api.arguments import StrPath, as_list
 from sifkit.building import receipt
 from sifkit.core import cache_size, progress
+from sifkit.core.cores import limit_cores
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import Built, Locked
 from sifkit.formats import sif
@@ -66,6 +67,7 @@ def build(
     offline: bool = False,
     allow_unfit: bool = False,
     require_tests: bool = False,
+    jobs: int | None = None,
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     environment: str | None = None,
@@ -79,44 +81,52 @@ def build(
     options = locking.LockOptions(
         locked=locked, refresh_local=refresh_local, offline=offline, allow_unfit=allow_unfit
     )
-    if not is_lock(Path(source)):
-        spec = read_spec(
-            Path(source),
-            extras=extras,
-            groups=groups,
-            environment=environment,
-            python=python,
-            install_project=install_project,
-            read_image=_read_image,
-        )
-        locks = list(_update_locks(spec, recipes, None, options))
-    elif extras or groups or environment or python or not install_project:
-        raise SifkitError(
-            f"{source} is a lock, so --extra, --group, --environment, --python and "
-            "--no-install-project cannot change it",
-            hint="leave them out, or build from the spec",
-        )
-    else:
-        locks = [_read_lock(Path(source), recipes if sites else [], options)]
-    results = []
-    for file in locks:
-        path = _image_path(output, f"{file.lock.name}-{file.lock.site}.sif", several)
-        built = receipt.recall(file.lock, path, allow_unfit=allow_unfit)
-        if built and built.tested:
-            for warning in built.warnings:
-                progress.warn(warning)
-            progress.note(f"{path} is up to date")
-        else:
-            from sifkit.building.image import build_image
-
-            cache_size.prune(sys.maxsize)  # Remove only what killed builds have left.
-            built = build_image(
-                file, path, offline=offline, allow_unfit=allow_unfit, require_tests=require_tests
+    with limit_cores(jobs):
+        if not is_lock(Path(source)):
+            spec = read_spec(
+                Path(source),
+                extras=extras,
+                groups=groups,
+                environment=environment,
+                python=python,
+                install_project=install_project,
+                read_image=_read_image,
             )
-            receipt.remember(file.lock, built, allow_unfit=allow_unfit)
-            cache_size.prune(cache_limit)
-        results.append(built)
+            locks = list(_update_locks(spec, recipes, None, options))
+        elif extras or groups or environment or python or not install_project:
+            raise SifkitError(
+                f"{source} is a lock, so --extra, --group, --environment, --python and "
+                "--no-install-project cannot change it",
+                hint="leave them out, or build from the spec",
+            )
+        else:
+            locks = [_read_lock(Path(source), recipes if sites else [], options)]
+        results = []
+        for file in locks:
+            path = _image_path(output, f"{file.lock.name}-{file.lock.site}.sif", several)
+            results.append(_build_unless_current(file, path, options, require_tests, cache_limit))
     return results
+
+
+def _build_unless_current(
+    file: LockFile, path: Path, options: locking.LockOptions, require_tests: bool, cache_limit: int
+) -> Built:
+    allow_unfit = options.allow_unfit
+    built = receipt.recall(file.lock, path, allow_unfit=allow_unfit)
+    if built and built.tested:
+        for warning in built.warnings:
+            progress.warn(warning)
+        progress.note(f"{path} is up to date")
+        return built
+    from sifkit.building.image import build_image
+
+    cache_size.prune(sys.maxsize)  # Remove only what killed builds have left.
+    built = build_image(
+        file, path, offline=options.offline, allow_unfit=allow_unfit, require_tests=require_tests
+    )
+    receipt.remember(file.lock, built, allow_unfit=allow_unfit)
+    cache_size.prune(cache_limit)
+    return built
 
 
 def _read_image(path: Path) -> ImageSpec:

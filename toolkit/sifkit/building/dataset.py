@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sifkit.core import progress
+from sifkit.core.cores import core_count
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
-from sifkit.core.process import CORES
 from sifkit.formats.squashfs import write_tables
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.local import files_to_copy
@@ -26,7 +26,7 @@ def pack_folder(folder: Path, output: Path) -> int:
         raise SifkitError(f"cannot pack {folder} into itself", hint="put -o outside that folder")
     block_size, count = DEFAULT_COMPRESSION.block_size, 0
     first_names: dict[tuple[int, int], str] = {}  # Of the files that have hard links.
-    with atomic_output(output) as file, ThreadPoolExecutor(CORES) as pool:
+    with atomic_output(output) as file, ThreadPoolExecutor(core_count()) as pool:
         with progress.task(f"Listing {folder}"):
             total = sum(status.st_size for _, _, status in files_to_copy(folder, everything=True))
         file.write(bytes(ALIGNMENT))

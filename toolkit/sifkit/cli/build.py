@@ -133,6 +133,10 @@ def build(
     require_tests: Annotated[
         bool, typer.Option("--require-tests", help="Fail if the smoke tests cannot be run.")
     ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", min=1, metavar="N", help="Use at most N cores. Default: all."),
+    ] = None,
     extras: Extras = None,
     groups: Groups = None,
     environment: Environment = None,
@@ -153,6 +157,7 @@ def build(
         offline=offline,
         allow_unfit=allow_unfit,
         require_tests=require_tests,
+        jobs=jobs,
         extras=extras or (),
         groups=groups or (),
         environment=environment,

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sifkit.core.errors import SifkitError, redact
 
-CORES = len(os.sched_getaffinity(0))
 IMAGE_UMASK = 0o022  # The default, because files that a program creates may go into an image.
 USERS_UMASK = -1  # Leaves the umask unchanged.
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sifkit.core import progress
+from sifkit.core.cores import core_count
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
-from sifkit.core.process import CORES
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
 from sifkit.imagefile.index import INDEX_OBJECT, SUPERBLOCK, TABLES, Extent, to_json
@@ -83,7 +83,7 @@ def _hash_extents(image: ImageFile, extents: list[Extent]) -> dict[Extent, str]:
             advance(extent.size)
             return sha256
 
-        with ThreadPoolExecutor(CORES) as pool:
+        with ThreadPoolExecutor(core_count()) as pool:
             return dict(zip(extents, pool.map(read, extents), strict=True))
 
 

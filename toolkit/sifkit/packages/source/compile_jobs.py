@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sifkit.core import process, progress
+from sifkit.core import progress
+from sifkit.core.cores import core_count
 
 JOB_MEMORY_GB = 1.5
 GPU_JOB_MEMORY_GB = 3.0  # nvcc needs about this much for a file that includes torch's headers.
@@ -18,7 +19,7 @@ CGROUPS = (("", "", "memory.max"), ("memory", "memory", "memory.limit_in_bytes")
 
 
 def job_count(job_memory_gb: float) -> int:
-    return max(1, min(process.CORES, int(available_memory() / (job_memory_gb * 2**30))))
+    return max(1, min(core_count(), int(available_memory() / (job_memory_gb * 2**30))))
 
 
 def available_memory(root: Path = Path("/")) -> int:
