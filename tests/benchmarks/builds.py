@@ -1,11 +1,11 @@
-"""Builds, rebuilds and start-up, beside cotainr and beside the least that each could cost."""
+"""Builds, rebuilds and start-up, beside cotainr, an expert's commands, and the least possible."""
 
 import shutil
 import sys
 from pathlib import Path
 
 from sifkit.core.progress import human_size
-from tests.benchmarks import peer
+from tests.benchmarks import by_hand, with_cotainr
 from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
 from tests.support.commands import run
 
@@ -23,17 +23,19 @@ with open(sys.argv[2], "rb") as copy:
 
 def measure(work):
     yield "Measure", "sifkit", "Beside", "Result", "Must", "Aim", "Met"
-    peer.prepare(work / "peer")
+    with_cotainr.prepare(work / "peer")
     times = {}
     for name in ("science", "llm"):
         folder = work / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         spec = Path(shutil.copy(ROOT / f"recipes/examples/{name}/environment.yml", folder))
-        argv, env = peer.command(work / "peer", spec, folder / "cotainr.sif")
+        argv, env = with_cotainr.command(work / "peer", spec, folder / "cotainr.sif")
         theirs, ours = cost(*argv, env=env).seconds, build(folder, "env.sif")
-        times[f"{name}, empty caches"] = ours.seconds, theirs
-        yield faster(f"*{name}*, empty caches", ours.seconds, theirs, 4, 7)
+        expert, expert_again = by_hand.build(spec, work / "by-hand", SMALL_PACKAGE)
+        times[f"{name}, empty caches"] = ours.seconds, expert, theirs
+        yield faster(f"*{name}*, empty caches", ours.seconds, theirs, 4, 8)
+        yield beside_expert(ours.seconds, expert)
         sizes = [(folder / file).stat().st_size for file in ("env.sif", "cotainr.sif")]
         yield within(f"*{name}*, image size", *sizes, "cotainr", 1.05, 0.95, human_size)
 
@@ -53,8 +55,9 @@ def measure(work):
 
     spec.write_text(f"{spec.read_text()}      - {SMALL_PACKAGE}\n")
     again = build(folder, "more.sif").seconds
-    times["llm plus one package"] = again, theirs
-    yield faster("*llm* plus one package", again, theirs, 25, 45)
+    times["llm plus one package"] = again, expert_again, theirs
+    yield faster("*llm* plus one package", again, theirs, 25, 60)
+    yield beside_expert(again, expert_again)
     floor = cost(sys.executable, "-c", COPY_SYNC_HASH, folder / "more.sif", folder / "copy").seconds
     (folder / "copy").unlink()
     yield within("The same", again, floor, "copy, sync and hash", 2, 1.2, "{:.1f} s".format)
@@ -64,9 +67,10 @@ def measure(work):
     command = [folder / "env.sif", "python", "-c", "pass"]
     starts = medians([[work / "hpcrun", *command], [*bare, *command]], 40, env)
     yield within(
-        "`hpcrun IMAGE python -c pass`", *starts, "`apptainer exec`", 1.25, 1.1, "{:.3f} s".format
+        "`hpcrun IMAGE python -c pass`", *starts, "`apptainer exec`", 1.2, 1.1, "{:.3f} s".format
     )
     plot(times, work / "builds.svg")
+    shutil.rmtree(folder / "cache")  # The other sections need the disk space.
 
 
 def build(folder, output):
@@ -80,6 +84,14 @@ def faster(label, ours, theirs, must, aim):
     return (
         label, f"{ours:.1f} s", f"cotainr, {theirs:.0f} s", f"{ratio:.1f}x faster",
         f"{must}x", f"{aim}x", judge(ratio >= must, ratio >= aim),
+    )  # fmt: skip
+
+
+def beside_expert(ours, theirs):
+    ratio = theirs / ours
+    return (
+        "The same", f"{ours:.1f} s", f"by hand, {theirs:.0f} s", f"{ratio:.1f}x faster",
+        "", "2x", "aim" if ratio >= 2 else "",
     )  # fmt: skip
 
 
@@ -99,13 +111,13 @@ def plot(times, path):
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 2.8), layout="constrained")
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
     axes = figure.subplots()
-    for column, (tool, colour) in enumerate([("sifkit", "#1565c0"), ("cotainr", "#b0b0b0")]):
-        places = [row + (column - 0.5) * 0.4 for row in range(len(times))]
-        bars = axes.barh(
-            places, [pair[column] for pair in times.values()], 0.38, label=tool, color=colour
-        )
+    colours = {"sifkit": "#1565c0", "by hand": "#707070", "cotainr": "#b8b8b8"}
+    for column, (tool, colour) in enumerate(colours.items()):
+        places = [row + (column - 1) * 0.28 for row in range(len(times))]
+        seconds = [row[column] for row in times.values()]
+        bars = axes.barh(places, seconds, 0.26, label=tool, color=colour)
         axes.bar_label(bars, fmt="%.0f s", padding=3)
     axes.set_yticks(range(len(times)), list(times))
     axes.set_xlabel("Seconds from the spec to the finished image")
