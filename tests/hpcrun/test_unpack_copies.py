@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -96,9 +97,10 @@ def test_variables_of_the_image_keep_their_bytes_in_python_36(hpcrun, node):
 
 def test_what_a_killed_process_left_is_cleared(start, node):
     first = start(small_image("a.sif"))
-    dead = f"{os.getpid()}-0-{os.uname().nodename.partition('.')[0]}"
-    (node / "lock").symlink_to(dead)
-    first.rename(node / f"temporary-{dead}.new")
+    dead = run(sys.executable, "-c", "from hpcrun.turns import *; print(new_name())").stdout.strip()
+    (node / "turn/held").mkdir(parents=True)
+    (node / "turn/held" / dead).touch()
+    first.rename(node / f"temporary-{dead}")
 
     assert [start("a.sif")] == list(node.iterdir())
 

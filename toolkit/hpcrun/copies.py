@@ -43,7 +43,7 @@ class Copy:
         _touch(os.path.join(self.path, "whole"))
         os.utime(os.path.join(self.path, "whole"), (time.time(), 0))  # The image's dates are old.
         with open(os.path.join(self.path, "origin"), "wb") as file:
-            file.write(os.fsencode(f"{host.short_hostname()}\n{_boot()}\n{image_path}"))
+            file.write(os.fsencode(f"{host.short_hostname()}\n{host.boot_id()}\n{image_path}"))
 
     def is_whole(self) -> bool:
         """A crash of the node can lose data, and many nodes delete unused files from /tmp.
@@ -51,7 +51,7 @@ class Copy:
         The file `whole` is the oldest of the copy and is never read, so it is deleted first.
         """
         node, boot, _ = self._origin()
-        has_restarted = node == host.short_hostname() and boot != _boot()
+        has_restarted = node == host.short_hostname() and boot != host.boot_id()
         return os.path.exists(os.path.join(self.path, "whole")) and not has_restarted
 
     def image_path(self) -> str:
@@ -83,10 +83,6 @@ class Copy:
     def _origin(self) -> "list[str]":
         lines = host.read(os.path.join(self.path, "origin")).split("\n", 2)
         return lines if len(lines) == 3 else ["", "", ""]
-
-
-def _boot() -> str:
-    return host.read("/proc/sys/kernel/random/boot_id").strip()
 
 
 def _touch(path: str) -> None:

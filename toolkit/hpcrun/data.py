@@ -28,7 +28,7 @@ def mount(launch: Launch, runtime: Runtime, text: str, dry_run: bool) -> None:
     status = os.stat(source)
     version = f"{status.st_dev:x}-{status.st_ino:x}-{status.st_mtime_ns:x}"
     unpacked = os.path.join(launch.site.node_folder(), f"data-{version}")
-    if not dry_run:
+    if not dry_run and not os.path.isdir(unpacked):
         _unpack(source, unpacked, runtime.own_environ(launch))
     launch.mounts.add(unpacked, target, "ro")
 
@@ -62,15 +62,22 @@ def _refuse_if_hidden(launch: Launch, runtime: Runtime, text: str, target: str) 
 
 def _unpack(source: str, folder: str, environ: "dict[str, str]") -> None:
     """Unpack the data set, once per node, on a machine that cannot mount it."""
-    from hpcrun.file_lock import locked
+    import glob
+    import shutil
+
+    from hpcrun import turns
     from hpcrun.programs import run_program
 
-    with locked(f"{folder}.lock"):
+    with turns.turn(f"{folder}.turn", f"unpacking {source}"):
         if os.path.isdir(folder):
             return
         host.say(f"unpacking {source} in {folder}, because this machine cannot mount it")
-        argv = ["unsquashfs", "-f", "-no-xattrs", "-no-progress", "-d", f"{folder}.partial", source]
+        for earlier in glob.glob(f"{glob.escape(folder)}.*.partial"):
+            shutil.rmtree(earlier, ignore_errors=True)
+        # The unsquashfs of a killed launch may still be writing, so each launch has its own folder.
+        partial = f"{folder}.{turns.new_name()}.partial"
+        argv = ["unsquashfs", "-f", "-no-xattrs", "-no-progress", "-d", partial, source]
         status, output = run_program(argv, environ, timeout=None)
         if status:
             raise Failure(f"cannot unpack {source}: {output}", "see hpcrun --doctor")
-        os.rename(f"{folder}.partial", folder)
+        os.rename(partial, folder)

@@ -35,6 +35,10 @@ def short_hostname() -> str:
     return os.uname().nodename.partition(".")[0]
 
 
+def boot_id() -> str:
+    return read("/proc/sys/kernel/random/boot_id").strip()
+
+
 def read(path: str) -> str:
     """The text of a small file, or "" if it cannot be read."""
     try:

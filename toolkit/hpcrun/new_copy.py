@@ -5,7 +5,7 @@ import re
 import shutil
 from typing import List, Tuple
 
-from hpcrun import host, process_lock
+from hpcrun import host, turns
 from hpcrun.copies import NAME_LENGTH, STARTING_SECONDS, Copy
 from hpcrun.host import Failure
 from hpcrun.image import Image
@@ -16,14 +16,15 @@ from hpcrun.unpack import Unpacker
 KEEP_SECONDS = 7 * 24 * 3600
 SPACE_MARGIN = 1.1  # The job needs room for its own files too.
 ELSEWHERE = "set HPCRUN_UNPACK_DIR to another folder on this node's own disk"
-TEMPORARY = "temporary-"  # Then the name of the process that is writing or removing this folder.
+TEMPORARY = "temporary-"  # Starts the name of a folder that is being written or removed.
 
 
 def make(copy: Copy, image: Image) -> None:
     """Unpack the image, or wait until another process has done so."""
     parent = os.path.dirname(copy.path)
     check_folder(parent)
-    with process_lock.held(os.path.join(parent, "lock")), open(image.path, "rb") as file:
+    turn = turns.turn(os.path.join(parent, "turn"), f"unpacking an image in {parent}")
+    with turn, open(image.path, "rb") as file:
         if copy.claim():
             return
         try:
@@ -97,13 +98,13 @@ def _make_room(parent: str, image: Image, unpacker: Unpacker) -> int:
 
 def _write(copy: Copy, image: Image, unpacker: Unpacker) -> None:
     parent = os.path.dirname(copy.path)
-    partial, replaced = _temporary(parent, "new"), _temporary(parent, "old")
+    partial, replaced = _temporary(parent), _temporary(parent)
     preloaded = image.facts()["variables"].get("LD_PRELOAD", "").replace(":", " ").split()
     try:
         partial.begin(image.path)
         unpacker.write(partial.path, copy.root, preloaded)
         partial.claim()
-        if copy.claim():  # Another process had the lock too, and was faster.
+        if copy.claim():  # This process was stopped for so long that another took its turn.
             return
         if os.path.exists(copy.path):
             os.rename(copy.path, replaced.path)
@@ -121,7 +122,7 @@ def _write(copy: Copy, image: Image, unpacker: Unpacker) -> None:
 def _remove_if_unused(copy: Copy) -> bool:
     if copy.is_in_use():
         return False
-    removed = _temporary(os.path.dirname(copy.path), "old")
+    removed = _temporary(os.path.dirname(copy.path))
     os.rename(copy.path, removed.path)
     if removed.idle_seconds() < STARTING_SECONDS:  # A launch claimed it just before the rename.
         os.rename(removed.path, copy.path)
@@ -131,20 +132,17 @@ def _remove_if_unused(copy: Copy) -> bool:
 
 
 def _remove_leftovers(parent: str) -> None:
-    """Remove the temporary folders of this node's processes that were killed."""
+    """Remove the temporary folders of processes that had the turn before, and were killed."""
     for name in host.list_folder(parent):
-        owner = name[len(TEMPORARY) :].rpartition(".")[0]
-        is_ours = name.startswith(TEMPORARY) and owner.endswith(f"-{host.short_hostname()}")
-        if is_ours and not process_lock.is_running_here(owner):
+        if name.startswith(TEMPORARY):
             # If its process is alive after all, it must not be able to finish the folder.
-            removed = _temporary(parent, "old").path
+            removed = _temporary(parent).path
             os.rename(os.path.join(parent, name), removed)
             shutil.rmtree(removed, ignore_errors=True)
 
 
-def _temporary(parent: str, ending: str) -> Copy:
-    name = f"{TEMPORARY}{process_lock.process_name(os.getpid())}.{ending}"
-    return Copy(os.path.join(parent, name))
+def _temporary(parent: str) -> Copy:
+    return Copy(os.path.join(parent, TEMPORARY + turns.new_name()))
 
 
 def _copies(parent: str) -> List[Copy]:

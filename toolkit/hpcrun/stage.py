@@ -5,8 +5,7 @@ import os
 import shutil
 import zlib
 
-from hpcrun import host
-from hpcrun.file_lock import locked
+from hpcrun import host, turns
 from hpcrun.host import parse_int
 from hpcrun.image import Image
 from hpcrun.launch import Launch
@@ -23,14 +22,19 @@ def use_local_copy(launch: Launch) -> None:
         version = image.identity() or f"{os.stat(image.path).st_mtime_ns:x}"
         stem = os.path.join(folder, f"staged-{zlib.crc32(os.fsencode(image.path)):08x}")
         copy = f"{stem}-{image.fingerprint}-{version[:16]}.sif"
-        with locked(f"{stem}.lock"):
-            if not os.path.exists(copy) or os.path.getsize(copy) != image.size:
-                for earlier in glob.glob(f"{glob.escape(stem)}-*"):
-                    os.unlink(earlier)
-                _copy(launch, copy)
+        if not _is_staged(image, copy):
+            with turns.turn(f"{stem}.turn", f"staging {image.name}"):
+                if not _is_staged(image, copy):
+                    for earlier in glob.glob(f"{glob.escape(stem)}-*"):
+                        os.unlink(earlier)
+                    _copy(launch, copy)
         launch.image_path = copy
     except OSError as error:
         host.warn(f"cannot stage {image.name}, so running the original: {error.strerror}")
+
+
+def _is_staged(image: Image, copy: str) -> bool:
+    return os.path.exists(copy) and os.path.getsize(copy) == image.size
 
 
 def _copy(launch: Launch, copy: str) -> None:
@@ -42,7 +46,7 @@ def _copy(launch: Launch, copy: str) -> None:
         raise OSError(0, f"its {size} do not fit in the {free / 1e6:,.0f} MB free in {folder}")
     if in_memory and memory and image.size > memory / 2:
         raise OSError(0, f"{folder} is RAM, and {size} is over half of the job's memory")
-    partial = f"{copy}.{os.getpid()}.partial"
+    partial = f"{copy}.{turns.new_name()}.partial"
     try:
         shutil.copyfile(image.path, partial)
         if Image(partial).fingerprint != image.fingerprint:

@@ -11,8 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hpcrun.unpacked import Unpacked
 
-# LOCK also shows that hpcrun made the folder. STAMP is written last, and identifies the image.
-LOCK, STAMP = ".hpcrun-lock", ".hpcrun-image"
+MARK = ".hpcrun-lock"  # Written first. It shows that hpcrun made the folder.
+STAMP = ".hpcrun-image"  # Written last. It identifies the image.
 IMAGE_PATH = ".hpcrun-image-path"  # `sifkit build DIR` finds the image through this file.
 ROOT = ".hpcrun-root"  # The unpacked copy that the environment's paths lead to, if any.
 
@@ -50,17 +50,18 @@ def _note_image_path(folder: str, image_path: str) -> None:
 def _set_up(
     launch: Launch, runtime: "Runtime | Unpacked", name: str, folder: str, image: str
 ) -> None:
-    from hpcrun.file_lock import locked
     from hpcrun.programs import python_command, run_program
+    from hpcrun.turns import turn
 
     entries = host.list_folder(folder)
-    if os.path.isfile(folder) or (entries and LOCK not in entries):
+    if os.path.isfile(folder) or (entries and MARK not in entries):
         raise Failure(
             f"--venv {name}: it exists, and hpcrun did not make it", "name a new or empty folder"
         )
     os.makedirs(folder, exist_ok=True)
+    open(os.path.join(folder, MARK), "ab").close()
     stamp = os.path.join(folder, STAMP)
-    with locked(os.path.join(folder, LOCK)):
+    with turn(os.path.join(folder, ".hpcrun-turn"), f"setting up {name}"):
         earlier = host.read(stamp)
         if _is_current(folder, image, runtime.root):
             return
