@@ -4,10 +4,10 @@ import json
 import os
 import re
 import time
+from contextlib import ExitStack, suppress
 from typing import Dict, List, Optional
 
-from hpcrun import gpus, host
-from hpcrun.file_lock import locked
+from hpcrun import gpus, host, turns
 from hpcrun.host import Failure, parse_int
 from hpcrun.launch import Launch
 from hpcrun.options import Options
@@ -49,13 +49,21 @@ def append(launch: Launch, options: Options) -> None:
         "commit": git_commit(os.path.realpath(folder)),
     }
     try:
-        with locked(path), open(path, "ab", buffering=0) as file:
-            file.write(json.dumps(record).encode() + b"\n")
+        _add_line(path, json.dumps(record))
     except OSError as error:
         raise Failure(
             f"cannot record the run in {path}: {error.strerror}",
             "name a file in a folder that you can write to",
         ) from None
+
+
+def _add_line(path: str, line: str) -> None:
+    """Take turns, because on NFS two nodes that append at once overwrite each other's line."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # The file may be writable although its folder is not.
+            stack.enter_context(turns.turn(f"{path}.turn", f"writing to {path}"))
+        with open(path, "ab", buffering=0) as file:
+            file.write(line.encode() + b"\n")
 
 
 def _gpu_models(environ: Dict[str, str]) -> List[str]:
