@@ -11,6 +11,7 @@ from itertools import groupby, islice
 from typing import Iterator
 
 from hpcrun import host
+from hpcrun.background import in_container
 from hpcrun.read_ahead_history import LIBRARY_PART, Parts
 
 IMAGE_FOLDERS = ("/opt/", "/usr/")
@@ -47,7 +48,7 @@ class LibraryReader:
                         os.pread(descriptor, LIBRARY_PART, number * LIBRARY_PART)
 
     def watch(self) -> None:
-        for pid in islice(_in_container(self._runtime_pid), MAX_PROCESSES):
+        for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
             with suppress(OSError):  # The process may have ended.
                 for path, number in _mapped_parts(pid):
                     self._used.add(path, number)
@@ -55,19 +56,10 @@ class LibraryReader:
     def _open_root(self) -> int:
         """Wait until the container has started, and open its root folder."""
         while True:
-            for pid in _in_container(self._runtime_pid):
+            for pid in in_container(self._runtime_pid):
                 with suppress(OSError):
                     return os.open(f"/proc/{pid}/root", os.O_RDONLY)
             time.sleep(0.05)
-
-
-def _in_container(parent: int) -> Iterator[int]:
-    """The descendants of a process that run in a container."""
-    for thread in host.list_folder(f"/proc/{parent}/task"):
-        for pid in map(int, host.read(f"/proc/{parent}/task/{thread}/children").split()):
-            if os.path.isdir(f"/proc/{pid}/root/.singularity.d"):
-                yield pid
-            yield from _in_container(pid)
 
 
 def _mapped_parts(pid: int) -> "Iterator[tuple[str, int]]":

@@ -1,0 +1,67 @@
+"""Start a process that works beside the command, and let it watch other processes."""
+
+import os
+import time
+
+from hpcrun import host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container, Iterator
+
+CHECK_INTERVAL = 0.02  # Seconds.
+
+
+def start(work: "Callable[[], None]", keep: "Container[int]" = ()) -> None:
+    """Call `work` in a new process that has only the descriptors in `keep`. Errors are ignored.
+
+    It is not a child of this process, so the runtime has no child that it did not start.
+    """
+    try:
+        child = os.fork()
+        if child:
+            os.waitpid(child, 0)
+            return
+    except OSError:
+        return
+    try:
+        _close_all_but(keep)
+        if os.fork() == 0:
+            work()
+    finally:
+        os._exit(0)
+
+
+def _close_all_but(keep: "Container[int]") -> None:
+    """Let go of the command's pipes, locks, terminal and working folder."""
+    os.chdir("/")
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in keep:
+            os.closerange(descriptor, descriptor + 1)  # Unlike `close`, this ignores errors.
+    for _ in ("stdin", "stdout", "stderr"):
+        os.open(os.devnull, os.O_RDWR)
+
+
+def is_running(pid: int) -> bool:
+    """When the runtime calls exec from a second thread, it briefly seems to have ended."""
+    if has_a_live_thread(pid):
+        return True
+    time.sleep(CHECK_INTERVAL)
+    return has_a_live_thread(pid)
+
+
+def has_a_live_thread(pid: int) -> bool:
+    state = host.read(f"/proc/{pid}/stat").rpartition(") ")[2][:1]  # Of the first thread.
+    return state not in ("", "Z", "X") or len(host.list_folder(f"/proc/{pid}/task")) > 1
+
+
+def descendants(parent: int) -> "Iterator[int]":
+    for thread in host.list_folder(f"/proc/{parent}/task"):
+        for pid in map(int, host.read(f"/proc/{parent}/task/{thread}/children").split()):
+            yield pid
+            yield from descendants(pid)
+
+
+def in_container(parent: int) -> "Iterator[int]":
+    """The descendants of a process that run in a container."""
+    return (pid for pid in descendants(parent) if os.path.isdir(f"/proc/{pid}/root/.singularity.d"))
