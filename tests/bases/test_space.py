@@ -76,7 +76,7 @@ def test_the_space_check_counts_what_is_downloaded_already(base, empty_cache, mo
     set_free_space(monkeypatch, 2 * MB)
     with refused(r"needs at least 3\.1 MB .* has 2\.1 MB free"):
         tree_of(base)
-    (empty_cache / f"downloads/{base.layers[0].digest[7:]}.resume").write_bytes(bytes(2 * MB))
+    (empty_cache / f"downloads/{base.layers[0].digest[7:]}.unfinished").write_bytes(bytes(2 * MB))
     assert tree_of(base).read_bytes("/noise") == NOISE
 
 

@@ -53,7 +53,8 @@ def recovers(project, cache):
 
 
 def leftovers(cache):
-    return [*cache.glob("scratch/*"), *cache.glob("*/*.partial"), *cache.glob("*/*.resume")]
+    patterns = "scratch/*", "*/*.partial", "*/*.unfinished", "*.turn", "*/*.turn"
+    return [path for pattern in patterns for path in cache.glob(pattern)]
 
 
 def hear_ctrl_c():

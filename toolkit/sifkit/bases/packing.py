@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from sifkit.context import BuildContext
+from sifkit.core import waiting
 from sifkit.imagefile.segment_info import SegmentInfo
 from sifkit.lockfile.base import BasePin, Layer
-from sifkit.net.waiting import open_in_turn
 from sifkit.segments import Segment
 from sifkit.segments.writer import SegmentWriter
 
@@ -46,12 +46,8 @@ def _pack_layer(
     """Builds that need the same layer take turns, so that only the first downloads and packs it."""
     if segment := context.segments.find(info, _inputs(layer)):
         return segment
-    turn = context.segments.path_for(_inputs(layer)).with_suffix(".lock")
-    with open_in_turn(turn, f"packing {info.name}"):
-        try:
-            return context.segments.get(info, _inputs(layer), partial(write, info.name, layer))
-        finally:
-            turn.unlink(missing_ok=True)
+    with waiting.turn(context.segments.path_for(_inputs(layer)), f"packing {info.name}"):
+        return context.segments.get(info, _inputs(layer), partial(write, info.name, layer))
 
 
 def _distinct_layers(pinned: BasePin) -> dict[Layer, SegmentInfo]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from sifkit.bases.packing import missing_layers
 from sifkit.context import BuildContext
-from sifkit.core import cache_size, progress
+from sifkit.core import cache, cache_size, progress
 from sifkit.lockfile.base import BasePin
 from sifkit.segments import Segment
 from sifkit.segments.cache import require_free_space
@@ -105,7 +105,7 @@ def _space_in_cache(pinned: BasePin, context: BuildContext) -> int:
 
 def _movable_layers(segments: list[Segment], context: BuildContext) -> list[Segment]:
     """The layers that nothing else will read, largest first."""
-    if any(folder != context.scratch for folder in context.scratch.parent.iterdir()):
+    if any(folder != context.scratch for folder in cache.running_builds()):
         return []  # Another build is running, and it may use the same base.
     uses = Counter(segment.path for segment in segments)
     layers = (item for item in segments if item.info.kind == "layer" and uses[item.path] == 1)

@@ -34,7 +34,7 @@ def info() -> None:
     rows = [("folder", str(cache.root()))]
     for area in cache_size.FILE_AREAS:
         rows.append((area, f"{human_size(sizes[area])} in {counts[area]:,} files"))
-    rows.append(("resolvers", human_size(sum(sizes[area] for area in cache_size.FOLDER_AREAS))))
+    rows.append(("resolvers", human_size(sizes[cache_size.RESOLVERS])))
     rows.append(("total", f"{human_size(sizes.total())} of at most {human_size(cache_size.cap())}"))
     print_table(rows)
 

@@ -3,7 +3,7 @@
     segments/    packed packages and base layers, named by the hash of their inputs
     downloads/   downloaded files, named by their SHA-256
     memos/       small results that are slow to compute
-    resolvers/   the caches of uv and rattler
+    resolvers/   the caches of uv and rattler, for each user
     scratch/     one folder for each running build
 
 Entries are written atomically and checked when they are read. It is safe to delete any of them.
@@ -15,14 +15,15 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hpcrun import turns
+from sifkit.core import waiting
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import atomic_output, lock_file
+from sifkit.core.files import abandoned, atomic_output
 
 T = TypeVar("T")
 
@@ -96,13 +97,36 @@ def memo(name: str, compute: Callable[[], T]) -> T:
 @contextmanager
 def scratch() -> Iterator[Path]:
     """Yield a temporary folder. The cache cannot be pruned while it is in use."""
+    path = folder("scratch") / f"{SCRATCH_PREFIX}{turns.new_name()}"
     with ExitStack() as cleanup:
-        descriptor = os.open(folder("."), os.O_RDONLY)
+        descriptor = os.open(root(), os.O_RDONLY)
         cleanup.callback(os.close, descriptor)
-        lock_file(descriptor, fcntl.LOCK_SH)
-        path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder("scratch")))
+        with suppress(OSError):  # Release 0.1.0 prunes the cache unless it finds this lock.
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        cleanup.enter_context(turns.in_use(str(path)))
         cleanup.callback(remove, path)  # If this process is killed, the next pruning does it.
+        with turn_to_prune():
+            path.mkdir(0o700)  # It may hold credentials.
         yield path
+
+
+def turn_to_prune() -> AbstractContextManager[None]:
+    """No build can start while another process has this turn."""
+    return waiting.turn(folder(".") / "prune", "pruning the cache")
+
+
+def running_builds() -> list[Path]:
+    """Return the scratch folders that are in use, and remove those of killed builds."""
+    parent = folder("scratch")
+    found = set(parent.glob(f"{SCRATCH_PREFIX}*"))
+    marked = set(parent.glob(f"{SCRATCH_PREFIX}*.ended"))
+    ended = marked.union(abandoned(found - marked))
+    for path in ended:
+        remove(path)
+    for path in ended - marked:
+        with suppress(OSError):  # If it is still there, it is another user's, who will remove it.
+            path.rename(f"{path}.ended")
+    return sorted(found - ended)
 
 
 def remove(path: Path) -> None:

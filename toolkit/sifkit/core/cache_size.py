@@ -1,25 +1,26 @@
 """Measure the cache, and keep it within its size limit."""
 
-import fcntl
+import errno
 import os
 import re
-import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
+from sifkit.core.files import abandoned
 
 DEFAULT_CAP = "50GB"
 FILE_AREAS = ("segments", "downloads", "memos")
-FOLDER_AREAS = (
-    "resolvers/uv",
-    "resolvers/conda",
-)  # Each is removed as a whole.
+RESOLVERS = "resolvers"  # Each folder in this area is removed as a whole.
 # Only these names are removed: SIFKIT_CACHE_DIR may be a folder with the user's own `downloads`.
-OUR_NAMES = re.compile(r"\.?[0-9a-f]{64}(\.resume|\.[0-9a-f]{8}\.partial)?|[0-9a-f]{12}\.log")
+OUR_NAMES = re.compile(
+    r"[0-9a-f]{64}(\.unfinished)?|[0-9a-f]{12}\.log|\.sifkit-.*\.partial"
+    r"|[0-9a-f]{64}\.resume|\.[0-9a-f]{64}\.[0-9a-f]{8}\.partial"  # Of release 0.1.0.
+)
+OUR_RESOLVERS = re.compile(r"(uv|conda)(-[0-9]+)?")
 
 
 class CacheEntry(NamedTuple):
@@ -43,48 +44,45 @@ def cap() -> int:
 
 
 def entries() -> Iterator[CacheEntry]:
-    for area in (*FILE_AREAS, *FOLDER_AREAS):
+    for area in FILE_AREAS:
         folder = cache.root() / area
-        statuses = list(_files(folder))
-        if area in FILE_AREAS:
-            yield from (
-                CacheEntry(status.st_mtime, status.st_size, area, path)
-                for path, status in statuses
-                if path.parent == folder and OUR_NAMES.fullmatch(path.name)
-            )
-        elif statuses:
-            newest = max(status.st_mtime for _, status in statuses)
-            yield CacheEntry(newest, sum(status.st_size for _, status in statuses), area, folder)
+        for path, status in _files(folder):
+            if path.parent == folder and OUR_NAMES.fullmatch(path.name):
+                yield CacheEntry(status.st_mtime, status.st_size, area, path)
+    for folder in cache.root().glob(f"{RESOLVERS}/*"):
+        statuses = [status for _, status in _files(folder)]
+        if statuses and OUR_RESOLVERS.fullmatch(folder.name):
+            newest = max(status.st_mtime for status in statuses)
+            yield CacheEntry(newest, sum(status.st_size for status in statuses), RESOLVERS, folder)
 
 
 def prune(max_size: int) -> int | None:
     """Remove what killed builds left, and the least recently used entries beyond `max_size`.
 
-    Return how many bytes were freed. If a build is using the cache, do nothing and return None.
+    Return how many bytes were freed. If a build is using the cache, keep the entries and return
+    None.
     """
-    descriptor = os.open(cache.folder("."), os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return None
-    except OSError:  # This file system has no locks, so anything recent may still be in use.
-        return _evict(max_size, used_before=time.time() - 24 * 3600)
-    else:
-        return _evict(max_size, used_before=float("inf"))
-    finally:
-        os.close(descriptor)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(cache.turn_to_prune())
+        except OSError as error:  # A full disk has no room for the turn, so no build can start.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        return None if cache.running_builds() else _evict(max_size)
 
 
-def _evict(max_size: int, used_before: float) -> int:
-    for folder in (cache.root() / "scratch").glob(f"{cache.SCRATCH_PREFIX}*"):
-        if folder.lstat().st_mtime < used_before:
-            cache.remove(folder)
+def _evict(max_size: int) -> int:
+    for turn in cache.root().glob(f"*/{'[0-9a-f]' * 64}.turn"):
+        cache.remove(turn)
     found = sorted(entries())
+    partials = {entry.path for entry in found if entry.path.suffix == ".partial"}
+    leftovers = abandoned(partials)
     total = before = sum(entry.size for entry in found)
     for entry in found:
-        if entry.last_used < used_before and (total > max_size or entry.path.suffix == ".partial"):
+        if entry.path in leftovers or (total > max_size and entry.path not in partials):
             cache.remove(entry.path)
-            total -= entry.size
+            if not entry.path.exists():  # Only its user can remove a cache of uv.
+                total -= entry.size
     return before - total
 
 

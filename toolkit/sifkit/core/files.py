@@ -1,16 +1,14 @@
-"""Write files atomically, lock them, hash them and copy parts of them."""
+"""Write files atomically, hash them and copy parts of them."""
 
-import fcntl
 import glob
 import hashlib
 import os
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
 
+from hpcrun import turns
 from sifkit.core.errors import SifkitError
 
 
@@ -24,18 +22,14 @@ def atomic_output(
     If `replace` is false, an existing file is kept. Temporary files of killed writers are removed.
     """
     require_regular_file(path)
-    stem = f".{path.name[:100]}."
-    for leftover in path.parent.glob(f"{glob.escape(stem)}*.partial"):
-        if is_abandoned(leftover):
-            leftover.unlink(missing_ok=True)
-    partial = path.with_name(f"{stem}{secrets.token_hex(4)}.partial")
+    _remove_leftovers(path)
+    partial = path.with_name(f".sifkit-{turns.new_name()}.partial")
     try:
         file = open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
         raise cannot_write(path, error) from None
     try:
-        with file:
-            lock_file(file.fileno())
+        with file, turns.in_use(str(partial)):
             yield file
             file.flush()
             if sync:
@@ -44,6 +38,19 @@ def atomic_output(
                 partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_leftovers(path: Path) -> None:
+    older_name = f".{glob.escape(path.name[:100])}.{'[0-9a-f]' * 8}.partial"  # Of release 0.1.0.
+    partials = [*path.parent.glob(".sifkit-*.partial"), *path.parent.glob(older_name)]
+    for leftover in abandoned(partials):
+        with suppress(OSError):  # It may be another user's.
+            leftover.unlink()
+
+
+def abandoned(paths: Iterable[Path]) -> list[Path]:
+    """The temporary files and folders whose processes have ended, on any host."""
+    return [Path(path) for path in turns.abandoned(map(str, paths))]
 
 
 def _link_if_free(file: Path, name: Path) -> bool:
@@ -67,38 +74,6 @@ def require_regular_file(path: Path) -> None:
 def cannot_write(path: Path, error: OSError) -> SifkitError:
     hint = "choose a folder that exists and that you can write to"
     return SifkitError(f"cannot write {path}: {error.strerror}", hint=hint)
-
-
-def lock_file(descriptor: int, kind: int = fcntl.LOCK_EX) -> None:
-    """Lock an open file until it is closed. Does nothing on a file system without locks."""
-    with suppress(OSError):
-        fcntl.flock(descriptor, kind)
-
-
-def open_locked(path: Path) -> BufferedRandom:
-    """Open or create `path` for reading and writing, and wait for its lock.
-
-    The process that had the lock may have renamed or removed the file, or removed its folder.
-    They are then created again.
-    """
-    while True:
-        with suppress(FileExistsError):
-            path.parent.mkdir()
-        with (
-            suppress(FileNotFoundError),
-            open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file,
-        ):
-            lock_file(file.fileno())
-            if os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                return open(os.dup(file.fileno()), "r+b")
-
-
-def is_abandoned(path: Path) -> bool:
-    """Whether it is certain that no running process has locked `path`."""
-    with suppress(OSError), path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def sha256_file(path: Path) -> str:

@@ -8,11 +8,11 @@ import glob
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sifkit.core import cache, files, process, progress
+from sifkit.core import cache, files, process, progress, waiting
 from sifkit.core.errors import FormatError, SifkitError
 from sifkit.imagefile import ImageFile, verify
 from sifkit.imagefile.index import Extent
@@ -160,24 +160,29 @@ def _require_space(partial: Path, size: int) -> None:
 
 @contextmanager
 def _workspace(target: Path, identity: str) -> Iterator[tuple[Path, int]]:
-    """Yield a work folder and its locked journal. The folder stays if a later pull can resume."""
-    stem = f".{target.name[:100]}."
-    folder = target.with_name(f"{stem}{identity[:16]}.pull")
-    for other in target.parent.glob(f"{glob.escape(stem)}{'?' * 16}.pull"):
-        if other != folder and files.is_abandoned(other / "journal"):
-            cache.remove(other)
-    try:
-        journal = files.open_locked(folder / "journal")
-    except OSError as error:
-        raise files.cannot_write(target, error) from None
-    with journal:
+    """Yield a work folder and its journal. The folder stays if a later pull can resume."""
+    stem = f".{target.name[:100]}"
+    folder = target.with_name(f"{stem}.{identity[:16]}.pull")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(
+                waiting.turn(target.with_name(stem), f"writing {target}", of="pull")
+            )
+            for other in target.parent.glob(f"{glob.escape(stem)}.{'?' * 16}.pull"):
+                if other != folder:
+                    cache.remove(other)
+            folder.mkdir(exist_ok=True)
+            journal = os.open(folder / "journal", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise files.cannot_write(target, error) from None
+        stack.callback(os.close, journal)
         if shutil.which("lfs"):
             with suppress(SifkitError):  # This folder may not be on Lustre.
                 process.run([*SET_STRIPES, folder.absolute()])
         try:
-            yield folder, journal.fileno()
+            yield folder, journal
         except SifkitError as error:
-            if isinstance(error, FormatError) or not os.fstat(journal.fileno()).st_size:
+            if isinstance(error, FormatError) or not os.fstat(journal).st_size:
                 cache.remove(folder)
             raise
         cache.remove(folder)

@@ -1,0 +1,18 @@
+"""Wait for a turn, and say so, so that the wait does not look like a hang."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from hpcrun import turns
+from sifkit.core import progress
+
+
+@contextmanager
+def turn(subject: Path, activity: str, *, of: str = "build") -> Iterator[None]:
+    """Be the only one who works on `subject`, on any host. Others may be doing `activity`."""
+    message = f"Waiting for another {of}, which is {activity}"
+    with ExitStack() as stack:
+        with progress.reporting(lambda: message, progress.SECONDS_BETWEEN_LINES / 2):
+            stack.enter_context(turns.turn(f"{subject}.turn"))
+        yield
