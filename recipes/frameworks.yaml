@@ -8,6 +8,7 @@ version: 1
 torch_indexes: https://download.pytorch.org/whl
 
 kernels:
+  to-volta: [sm_37, sm_50, sm_60, sm_70]
   to-ampere: [sm_50, sm_60, sm_70, sm_75, sm_80, sm_86]
   from-maxwell: [sm_50, sm_60, sm_70, sm_75, sm_80, sm_86, sm_90]
   from-volta: [sm_70, sm_75, sm_80, sm_86, sm_90, sm_100, sm_120]
@@ -56,6 +57,14 @@ torch:
   "2.14":
     pypi: cu130
     indexes: {cu126: from-maxwell, cu130: from-turing, cu132: from-turing, rocm7.2: instinct}
+
+# The releases before those above. sifkit never chooses one, but warns if it does not fit a site.
+older_torch:
+  pypi: cu102  # Or older, before 1.5.
+  indexes: {cu102: to-volta, cu111: to-ampere, cu113: to-ampere, cu116: to-ampere}
+
+# PyPI's wheels of these are for CUDA only. Their ROCm builds have a version such as 1.0+rocm700.
+cuda_only: [vllm, sgl-kernel]
 
 # What PyPI's build of torch requires, with or without a suffix such as -cu12.
 needs_of_torch: [

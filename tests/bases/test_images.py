@@ -45,6 +45,7 @@ def indexes(tmp_path_factory):
         index.add("jax", "0.9.0")
         index.add("jaxlib", "0.9.0")
         index.add("torch", "2.3.0")
+        index.add("vllm", "1.0", requires=["torch"])
         for version in ("2026.7.22", "2026.10.19"):
             index.add("certifi", version)
         # Like the real wheel, this one loads the MPI library that the loader finds.
@@ -227,6 +228,19 @@ def test_lumi_keeps_the_torch_of_its_image(user, lumi, vendor):
     assert user.python(code) == "kdreg2 None"
     versions = rf"Python 3\.12\.\d+, filelock 2\.0, torch {re.escape(standins.TORCH_VERSION)} and"
     assert re.search(versions, sifkit("cite", user.image).stdout)
+
+
+@pytest.mark.usefixtures("tiny_conda")
+def test_lumi_warns_of_a_wheel_for_cuda_unless_the_base_has_its_own(
+    user, lumi, registry, python_image, tmp_path
+):
+    messages = user.make("lock", {"pip": ["vllm"]}, "--site", lumi)
+    assert "vllm 1.0 is built for CUDA, which mini cannot run; name a `base`" in messages
+    metadata = f"{standins.SITE_PACKAGES}/vllm-1.0+rocm.dist-info/METADATA"
+    layers = [system_layer(), standins.mpich_layer(python_image, tmp_path)]
+    layers += [standins.torch_layer(tmp_path), layer({metadata: "Name: vllm\nVersion: 1.0+rocm"})]
+    full = registry.push("multitorch:full", layers, env=standins.TORCH_VARIABLES)
+    assert "warning" not in user.make("lock", {"pip": ["vllm"], "base": full}, "--site", lumi)
 
 
 def test_lumi_gives_another_torch_the_upstream_wheel_and_the_preload(user, lumi, vendor):

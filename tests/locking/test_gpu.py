@@ -140,6 +140,20 @@ def test_each_key_that_a_refusal_suggests_works(lock, project, requirement, keys
         assert lock("mn5", requirement, **yaml.safe_load(setting))
 
 
+def test_a_very_old_torch_gets_a_warning_with_advice_that_works(lock, project):
+    def warnings(site, *pip, **keys):
+        lock(site, *pip, **keys)
+        return project.locked(site).get("warnings", [])
+
+    project.index.add("torch", "1.11.0")
+    [warning] = warnings("mn5", "torch==1.11.0")
+    assert warning.startswith("torch 1.11.0 has no kernels for mn5's 9.0 GPUs;")
+    assert not warnings("mn5", *follow(warning, []))
+    assert "set `gpu: false`" in warning
+    assert not warnings("mn5", "torch==1.11.0", gpu=False)
+    assert not warnings("nef", "torch==1.11.0")
+
+
 def test_a_build_that_the_user_chose_is_refused_with_its_index(lock, project):
     project.index.add("torch", "2.14.1+cu130", index="cu130")
     index = f"{project.index.root}/cu130"

@@ -60,6 +60,8 @@ class Catalogue(Model):
     torch_indexes: str
     kernels: Mapping[str, tuple[str, ...]]
     torch: Mapping[str, TorchRelease]
+    older_torch: TorchRelease
+    cuda_only: tuple[str, ...]
     needs_of_torch: tuple[str, ...]
     variants: tuple[Variant, ...]
     conda_frameworks: Mapping[str, Mapping[str, str]]  # For each GPU vendor, the pip entry.

@@ -74,7 +74,8 @@ def _fit_torch(
     """Prefer a torch that runs on all of the site's GPUs, then one that runs on some of them."""
     site, build = solver.inputs.formatter.site, choose_torch.build_of(environment)
     if not build:
-        return GpuResolution(environment)
+        warnings = _old_torch_warnings(solver, requirements, gpus, environment)
+        return GpuResolution(environment, warnings=warnings)
     if not build.unsupported(gpus):
         return GpuResolution(environment, [f"{_label(environment)} fits {site}'s driver and GPUs"])
     why = f"{_label(environment)} {choose_torch.why_unfit(build, gpus, site)}"
@@ -94,6 +95,22 @@ def _fit_torch(
     if not build.runs_on_any(gpus):
         raise advice.torch_error(solver, requirements, environment, why, for_all or for_some, gpus)
     return GpuResolution(environment, warnings=[why])
+
+
+def _old_torch_warnings(
+    solver: Solver, requirements: Requirements, gpus: Gpus, environment: Environment
+) -> list[str]:
+    """This is not an error, because earlier releases of sifkit locked such specs."""
+    build = choose_torch.old_build_of(environment)
+    if not (build and build.unsupported(gpus)):
+        return []
+    site = solver.inputs.formatter.site
+    why = f"{_label(environment)} {choose_torch.why_unfit(build, gpus, site)}"
+    if build.runs_on_any(gpus):
+        return [why]
+    fitting = [other for other in torch_builds() if other.on_pypi and not other.unsupported(gpus)]
+    edit = advice.torch_edit(solver, requirements, fitting) or "use a newer Python and torch"
+    return [f"{why}; {advice.alternatives(edit, advice.USE_CPUS)}"]
 
 
 def _label(environment: Environment) -> str:

@@ -3,7 +3,7 @@
 from sifkit.core.releases import major_minor, release
 from sifkit.gpu import advice, choose_torch
 from sifkit.gpu import requirement_edits as edits
-from sifkit.gpu.catalogue import Variant, torch_builds
+from sifkit.gpu.catalogue import Variant, catalogue, torch_builds
 from sifkit.gpu.conda_frameworks import refuse_conda_torch
 from sifkit.gpu.resolution import GpuResolution, Unfit, held_back
 from sifkit.gpu.site_images import library_path, nearest_image
@@ -22,6 +22,15 @@ def choose_rocm(
     refuse_conda_torch(solver, (pin.name for pin in newest.conda))
     result = _choose(solver, requirements, gpus, variant, newest)
     result.notes += held_back(solver.inputs, newest, result.environment)
+    result.warnings += [
+        f"PyPI's {pin.label} is built for CUDA, which {solver.inputs.formatter.site} cannot run; "
+        "name a `base` that has its ROCm build"
+        for pin in result.environment.pypi
+        if pin.name in catalogue().cuda_only
+        and pin.is_wheel
+        and pin.index
+        and "+" not in pin.version
+    ]
     return result
 
 

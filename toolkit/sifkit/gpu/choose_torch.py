@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from sifkit.core.prose import join
 from sifkit.core.releases import major_minor, release
-from sifkit.gpu.catalogue import TorchBuild, torch_build, torch_builds
+from sifkit.gpu.catalogue import TorchBuild, catalogue, torch_build, torch_builds
 from sifkit.gpu.requirement_edits import allowed_versions, limit_torch, use_torch_index
 from sifkit.gpu.verdict import Verdict
 from sifkit.sites.gpu import Build, Gpus
@@ -31,6 +31,16 @@ def build_of(environment: Environment) -> TorchBuild | None:
         index = "cu" + major_minor(runtime.version).replace(".", "")
     similar += [build for build in builds if build.index[:2] == index[:2]]
     return torch_build(minor, index, similar[0].kernels)
+
+
+def old_build_of(environment: Environment) -> TorchBuild | None:
+    """The GPU build of a torch that is older than every release that sifkit may choose."""
+    torch, older = environment.from_pypi("torch"), catalogue().older_torch
+    if not torch or release(torch.version) >= release(torch_builds()[-1].release):
+        return None
+    index = torch.version.partition("+")[2] or (older.pypi if torch.index else "")
+    kernels = older.indexes.get(index)
+    return torch_build(major_minor(torch.version), index, kernels) if kernels else None
 
 
 def user_chose_torch(environment: Environment) -> bool:
