@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from tests.locking.packages import add_wheels, lock
+from tests.sources.making import publish_backend, tiny_project, write
 from tests.support.in_process import sifkit
 
 
@@ -73,6 +74,31 @@ def test_a_date_that_excludes_a_package(project):
     project.write(python="3.12", pip=["undated"])
     assert "remove the date with --upgrade" in lock(project, status=1)
     lock(project, "--upgrade")
+
+
+def test_the_date_in_uvs_settings(project):
+    def locked(date, status=0):
+        (project.folder / "pyproject.toml").write_text(
+            f'[project]\ndependencies = ["six"]\n[tool.uv]\nexclude-newer = {date}'
+        )
+        project.spec.write_text("from: pyproject.toml\nminimal_base: true")
+        said = lock(project, "--upgrade", status=status)
+        return said if status else project.versions()["six"]
+
+    # six 1.17.0 was published on 2024-12-04, and the release before it in 2021.
+    assert locked('"2024-12-03"') == "1.16.0"
+    assert locked("2024-12-04") == "1.17.0"
+    assert "change tool.uv.exclude-newer" in locked('"2001-01-01T00:00:00Z"', status=1)
+
+
+def test_a_project_folder_that_holds_data(project, monkeypatch):
+    monkeypatch.setattr("sifkit.solver.snapshots.LARGE", 100_000)
+    publish_backend(project.index)
+    folder = write(tiny_project(project.folder / "study", "study"), {"rows.csv": "1" * 200_000})
+    project.write(pip=["./study"])
+    assert "list data and other large files in a .gitignore" in lock(project)
+    write(folder, {".gitignore": "rows.csv"})
+    assert ".gitignore" not in lock(project, "--upgrade")
 
 
 def test_hashes_of_other_files(project):

@@ -125,7 +125,7 @@ def test_refusals(refusal, text, advice):
     ("setting", "notice"),
     [
         ('requires_python = ">=3.9"', "ignored 'requires_python'; did you mean 'requires-python'?"),
-        ('[tool.uv]\nexclude-newer = "2024-01-01"', "ignored tool.uv.exclude-newer; pass its date"),
+        ('[tool.uv]\nexclude-newer = "7 days"', "ignored tool.uv.exclude-newer, which is not a"),
         ('[tool.uv]\nprerelease = "allow"', "ignored tool.uv.prerelease; "),
         ('[[tool.pdm.source]]\nurl = "https://example.org"', "ignored tool.pdm.source; "),
         ('[[tool.poetry.source]]\nname = "lab"', "ignored tool.poetry.source; "),

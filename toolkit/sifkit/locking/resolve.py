@@ -42,6 +42,7 @@ def resolve(
             requirements=requirements,
             earlier=earlier if earlier and earlier.as_of == as_of else None,
             before=end_of(as_of),
+            pip_before=spec.pip_before,
             cuda=newest_cuda(gpus.driver) if gpus and gpus.driver else None,
             upgrade=options.upgrade,
             context=context,

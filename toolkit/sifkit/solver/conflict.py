@@ -129,7 +129,8 @@ def _advice(detail: str, for_a_lock: str | None) -> str:
     if re.search("exclude-newer|cutoff date|has no timestamp", detail):
         return (
             "the lock's date excludes newer packages, and those whose index gives no date; "
-            "choose a later --as-of, or remove the date with --upgrade"
+            "choose a later --as-of, or remove the date with --upgrade, "
+            "and change tool.uv.exclude-newer if your pyproject.toml sets it"
         )
     if for_a_lock and MISSING.search(detail):
         return for_a_lock

@@ -27,6 +27,7 @@ class SolverInputs:
     requirements: Requirements  # As the user wrote them. Each attempt may use an edited copy.
     earlier: Lock | None  # Its pins are kept where they still fit.
     before: datetime | None  # Packages published after this time are ignored.
+    pip_before: datetime | None  # Likewise for pip packages, if `before` is not set.
     cuda: Release | None  # The newest CUDA of the site's driver.
     upgrade: bool
     context: BuildContext

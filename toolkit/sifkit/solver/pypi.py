@@ -44,7 +44,8 @@ class PypiResolver:
         """Pins, in order of name, for the packages that are needed and not yet installed."""
         with cache.scratch() as work:
             uv = UvCompiler(self._context, Snapshots(self._context.scratch), work)
-            uv.write_inputs(self._request, self._earlier, self._inputs.before)
+            before = self._inputs.before or self._inputs.pip_before
+            uv.write_inputs(self._request, self._earlier, before)
             try:
                 packages = compile_with_sources(uv, self._requirements, self._make_builder)
             except CommandError as error:

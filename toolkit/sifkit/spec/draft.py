@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ class SharedState:
     read_included: Callable[["SpecDraft", Text, SelectedExtras], None]  # For any format.
     read_image: Callable[[Path], ImageSpec | None]
     image: Path | None = None
+    pip_before: datetime | None = None
     errors: list[FormatError] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)

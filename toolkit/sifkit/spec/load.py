@@ -57,7 +57,7 @@ def read_spec(
     folder = path.parent.resolve()
     spec = _finish(draft, folder / path.name)
     notices = tuple(dict.fromkeys(shared.notices))
-    return SpecFile(spec, path, folder, shared.origins, notices, shared.image)
+    return SpecFile(spec, path, folder, shared.origins, notices, shared.image, shared.pip_before)
 
 
 def _one_error(errors: list[FormatError]) -> FormatError:

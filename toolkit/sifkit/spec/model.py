@@ -7,6 +7,7 @@ files that mean the same give equal values. A lock holds a copy, without credent
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
@@ -110,6 +111,8 @@ class SpecFile:
     origins: Mapping[str, str] = field(default_factory=dict)  # Package entry to "file:line".
     notices: tuple[str, ...] = ()  # What the reader ignored or assumed, for the user to see.
     image: Path | None = None  # The image that the spec adds to. A new lock keeps its versions.
+    # uv's `exclude-newer`. It is not part of `spec`, so that earlier releases' locks stay current.
+    pip_before: datetime | None = None
 
 
 @dataclass(frozen=True)

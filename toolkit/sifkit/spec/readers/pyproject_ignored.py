@@ -17,7 +17,6 @@ UV_KEYS = (
     "resolution",
 )  # fmt: skip
 ADVICE = {
-    "tool.uv.exclude-newer": "pass its date to `sifkit lock --as-of`",
     "tool.uv.build-constraint-dependencies": "list them under `build_constraints` in a sifkit.yaml",
     **{f"tool.uv.{key}": IN_UV_LOCK for key in UV_KEYS},
     "tool.pdm.source": f"{NAME_INDEXES} pdm.lock",

@@ -1,6 +1,7 @@
 """The [tool.uv] tables of a pyproject.toml that say where packages come from."""
 
 from dataclasses import replace
+from datetime import UTC, datetime, time
 from functools import partial
 
 from sifkit.formats.text import SourceLocation, Text
@@ -24,6 +25,8 @@ class UvSettings:
         draft.read_each(
             settings.texts("constraint-dependencies"), partial(read_line, constraint=True)
         )
+        if "exclude-newer" in settings:
+            _read_date(draft, settings)
 
     def _add_index(self, index: Table) -> None:
         url = index.text("url")
@@ -47,6 +50,20 @@ class UvSettings:
             located = Text(f"{entry.name} @ {_location(entry.name, origin, at)}", at)
             entry = replace(entry, versions="", url=parse_entry(self.draft, located).url)
             add_entry(self.draft, entry, at, editable=origin.get("editable", bool))
+
+
+def _read_date(draft: SpecDraft, settings: Table) -> None:
+    """As in uv, a date without a time includes that day. Its end is taken in UTC."""
+    written = str(settings.data["exclude-newer"])
+    try:
+        moment = datetime.fromisoformat(written)
+    except ValueError:  # uv also takes a duration, such as "7 days".
+        at = settings.source.find("exclude-newer").at
+        draft.notice(at, "ignored tool.uv.exclude-newer, which is not a date; use --as-of instead")
+        return
+    if not moment.tzinfo:
+        moment = datetime.combine(moment, time.max, UTC)
+    draft.shared.pip_before = moment
 
 
 def _applies(origin: Table, at: SourceLocation, part: tuple[str, str] | None) -> bool:
