@@ -1,6 +1,6 @@
 """Each test is refused or gets a notice, does what the message says, and then succeeds.
 
-The commands of Poetry, PDM, pixi and conda-lock are not run. micromamba stands in for conda.
+micromamba stands in for conda. test_advice_for_locks.py runs Poetry, PDM and pixi.
 """
 
 import re
