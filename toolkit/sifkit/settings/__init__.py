@@ -5,7 +5,7 @@ from pathlib import Path
 from sifkit.settings import conda, pip, uv
 from sifkit.settings.model import MirrorSettings
 
-__all__ = ["MirrorSettings", "read_settings"]
+__all__ = ["MirrorSettings", "read_settings", "settings_files"]
 
 
 def read_settings(project: Path = Path()) -> MirrorSettings:
@@ -18,3 +18,8 @@ def read_settings(project: Path = Path()) -> MirrorSettings:
         pip.from_files(),
         *conda.from_files(),
     )
+
+
+def settings_files() -> list[Path]:
+    """The files that `read_settings` looks for."""
+    return [*uv.files(Path()), *pip.files(), *conda.files()]

@@ -21,7 +21,7 @@ def from_variables() -> MirrorSettings:
 
 def from_files() -> Iterator[MirrorSettings]:
     """The settings of each file, highest priority first."""
-    for path in filter(os.path.isfile, _files()):
+    for path in filter(os.path.isfile, files()):
         import yaml
 
         with reading(path, yaml.YAMLError):
@@ -29,7 +29,7 @@ def from_files() -> Iterator[MirrorSettings]:
         yield layer
 
 
-def _files() -> list[Path]:
+def files() -> list[Path]:
     home = Path(os.path.expanduser("~"))
     chosen = filter(None, map(os.environ.get, ("MAMBARC", "CONDARC")))
     folders = [home / ".conda", config_folders()[0] / "conda"]

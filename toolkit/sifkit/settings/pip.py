@@ -16,6 +16,8 @@ from sifkit.settings.common import (
 )
 from sifkit.settings.model import MirrorSettings
 
+MACOS_FILE = "Library/Application Support/pip/pip.conf"
+
 
 def from_variables() -> MirrorSettings:
     return _settings(_variables(), "one of the PIP_ variables")
@@ -24,7 +26,7 @@ def from_variables() -> MirrorSettings:
 def from_files() -> MirrorSettings:
     """In pip, unlike uv and conda, a list replaces one of lower priority; they are not joined."""
     layers, taken = [], set(_variables())
-    for path in _files():
+    for path in files():
         with reading(path, configparser.Error):
             options = {k: v for k, v in _parse(read_text(path)).items() if k not in taken}
             layers.append(_settings(options, path))
@@ -32,17 +34,19 @@ def from_files() -> MirrorSettings:
     return MirrorSettings.merge(*layers)
 
 
-def _files() -> list[Path]:
+def files() -> list[Path]:
     """Highest priority first."""
     chosen, (user, *system) = os.environ.get("PIP_CONFIG_FILE"), config_folders()
     if chosen == os.devnull:
         return []
-    files = [Path(chosen)] if chosen else []
+    found = [Path(chosen)] if chosen else []
     if environment := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
-        files.append(Path(environment, "pip.conf"))
+        found.append(Path(environment, "pip.conf"))
     if not (chosen and os.path.exists(chosen)):
-        files += [user / "pip/pip.conf", Path(os.path.expanduser("~/.pip/pip.conf"))]
-    return [*files, Path("/etc/pip.conf"), *(folder / "pip/pip.conf" for folder in system)]
+        home = Path(os.path.expanduser("~"))
+        found += [home / MACOS_FILE, user / "pip/pip.conf", home / ".pip/pip.conf"]
+    found += [Path("/", MACOS_FILE), Path("/etc/pip.conf")]
+    return [*found, *(folder / "pip/pip.conf" for folder in system)]
 
 
 def _variables() -> dict[str, str]:

@@ -34,7 +34,7 @@ def from_variables() -> MirrorSettings:
 
 def from_files(project: Path) -> Iterator[MirrorSettings]:
     """The settings of each file, highest priority first."""
-    for path in _files(project):
+    for path in files(project):
         with reading(path):
             table = tomllib.loads(read_text(path))
             layers = [_settings(part, path, path.parent) for part in (table.get("pip", {}), table)]
@@ -46,7 +46,7 @@ def from_files(project: Path) -> Iterator[MirrorSettings]:
         yield MirrorSettings(logins=tuple(map(_with_login, indexes)))
 
 
-def _files(project: Path) -> list[Path]:
+def files(project: Path) -> list[Path]:
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         return [Path(chosen)]
     if is_true(os.environ.get("UV_NO_CONFIG")):

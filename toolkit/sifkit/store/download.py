@@ -119,7 +119,8 @@ class _Assembly:
                 for data in files.read_range(self.image, number * step, step):
                     hashes.update(data)
                 # This starts writing the block to disk, so that the final fsync is short.
-                os.posix_fadvise(self.image, number * step, step, os.POSIX_FADV_DONTNEED)
+                if hasattr(os, "posix_fadvise"):  # macOS does not have it.
+                    os.posix_fadvise(self.image, number * step, step, os.POSIX_FADV_DONTNEED)
         return hashes
 
     def _place(self, span: Span, advance: progress.Advance) -> int:
