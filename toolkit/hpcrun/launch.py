@@ -14,8 +14,9 @@ class Launch:
         self.command: "list[str]" = []
         self.environ = dict(environ)  # The image's own variables override these.
         self.forced: "dict[str, str]" = {}  # These override the image's own variables.
-        self.path_prefix = ""  # A folder to search before the image's PATH.
+        self.path_prefix = ""  # Folders to search before the image's PATH, joined by colons.
         self.mounts = Mounts()
+        self.writable_tmpfs = False  # Whether programs may write into the image, in memory.
         self.home = ""  # The folder to mount as the home folder, if any.
         self.working_folder = "/"
         self.cores = ""  # The cores to pin the command to, such as "1-7".

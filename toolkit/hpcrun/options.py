@@ -14,6 +14,9 @@ Run COMMAND in a SIF image, with the site's storage bound. Without COMMAND, open
   --env NAME=VALUE       set a variable, overriding the host and the image; repeatable
   --data FILE:DIR        mount a data set from `sifkit pack` at DIR; repeatable
   --venv DIR             add a writable virtual environment, created on first use
+  --writable-tmpfs       let programs write into the image; the changes are lost at the end
+  --host-command NAME    let programs in the image run this command of the host; repeatable
+                         (the scheduler's commands, such as sbatch, need no option)
   --stage                run from a copy of the image on node-local storage
   --unpack               run without a container, from a copy that is unpacked on this node
                          (the default if no runtime works; HPCRUN_UNPACK=0 forbids that)
@@ -35,19 +38,28 @@ Examples:
   srun --mpi=pmi2 hpcrun --doctor env.sif
 """
 
-SWITCHES = ("--stage", "--unpack", "--dry-run", "--doctor", "--version", "--help")
+SWITCHES = (
+    "--stage",
+    "--unpack",
+    "--writable-tmpfs",
+    "--dry-run",
+    "--doctor",
+    "--version",
+    "--help",
+)
 SINGLE = ("--site", "--project", "--venv", "--record")
-REPEATED = ("--bind", "--env", "--data")
+REPEATED = ("--bind", "--env", "--data", "--host-command")
 
 
 class Options:
     site = project = venv = record = image = ""
-    stage = unpack = dry_run = doctor = version = help = False
+    stage = unpack = writable_tmpfs = dry_run = doctor = version = help = False
 
     def __init__(self, argv: "list[str]") -> None:
         self.bind: "list[str]" = []
         self.env: "list[str]" = []
         self.data: "list[str]" = []
+        self.host_command: "list[str]" = []
         words = list(argv)
         while words and words[0].startswith("-"):
             word = words.pop(0)

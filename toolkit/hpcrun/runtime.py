@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 NAMES = ("apptainer", "singularity")
 DEFAULT_BINDS = ["/dev", "/proc", "/sys", "/tmp", "/var/tmp"]
 GPU_LIBRARIES = "/.singularity.d/libs"  # Where `--nv` puts the libraries of the host's driver.
+# The runtime evaluates its variables as shell code, which leaves these characters unchanged.
+PLAIN_PATH = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@:")
 # The settings of the kernel that restrict user namespaces, each with the value that does so.
 NAMESPACE_SWITCHES = {
     "/proc/sys/user/max_user_namespaces": "0",
@@ -160,16 +162,27 @@ class Runtime:
             for name, value in environ.items()
             if protect_host_values and ("\\" in value or not host.is_utf8(value))
         ]
-        if at_risk or launch.path_prefix or "=" in command[0] or not host.is_utf8("".join(words)):
+        prefix = launch.path_prefix
+        has_own_path = "PATH" in forced or {"APPTAINERENV_PATH", "SINGULARITYENV_PATH"} & {*environ}
+        if prefix and not has_own_path and PLAIN_PATH.issuperset(prefix):
+            self._prepend_path(environ, prefix)  # That is faster than a script.
+            prefix = ""
+        if at_risk or prefix or "=" in command[0] or not host.is_utf8("".join(words)):
             from hpcrun.script import wrap_in_script
 
-            words = wrap_in_script(command, environ, at_risk, forced, launch.path_prefix)
+            words = wrap_in_script(command, environ, at_risk, forced, prefix)
         elif forced or not (launch.image.run and command[0] == "python"):
             # The runtime's `--env` evaluates values as shell code, differently in each version.
             # `env` does not, and it also exits with 127 if the command does not exist.
             words = ["/usr/bin/env", *words]
         flags = self.flags() + _launch_flags(launch)
         return [self.program, "--quiet", "exec", *flags, launch.image_path, *words], environ
+
+    def _prepend_path(self, environ: "dict[str, str]", folders: str) -> None:
+        """Apptainer reads both variables, prefers its own, and warns if they differ."""
+        names = ["APPTAINERENV_PREPEND_PATH", "SINGULARITYENV_PREPEND_PATH"]
+        given = [environ[name] for name in names[self.flavour != "apptainer" :] if name in environ]
+        environ.update(dict.fromkeys(names, ":".join(filter(None, [folders, *given[:1]]))))
 
     def flags(self) -> "list[str]":
         """The flags that the runtime needs to start at all on this machine."""
@@ -187,6 +200,8 @@ def _launch_flags(launch: Launch) -> "list[str]":
     # Without --home, the runtime would ignore $HOME and use the password file.
     flags = ["--home", launch.home] if launch.home else ["--no-home"]
     flags += ["--pwd", launch.working_folder]  # With --pwd, a missing folder is an error.
+    if launch.writable_tmpfs:
+        flags += ["--writable-tmpfs"]
     if os.path.exists("/dev/nvidiactl"):  # Never --rocm, which would replace the image's libraries.
         flags += ["--nv"]
     # Sorted, so that a folder is mounted before the paths inside it.

@@ -102,6 +102,12 @@ def _native(text: str) -> str:
 
 
 def _refuse_mounts(options: Options) -> None:
+    if options.writable_tmpfs:
+        raise Failure(
+            "--writable-tmpfs: an unpacked image cannot keep one run's changes apart",
+            "install the package in a writable folder with --venv, or use Apptainer or"
+            " SingularityCE",
+        )
     for text in options.data:
         raise Failure(
             f"--data {text}: an unpacked image cannot mount a data set",
