@@ -60,6 +60,10 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
     """Run the user's command. A step that only some launches need imports its module itself."""
     if not options.image:
         raise Failure("no image is named", "usage: hpcrun [OPTION]... IMAGE [COMMAND...]")
+    if environ.get("HPCRUN_WARNING") and not options.dry_run:
+        from hpcrun import warning
+
+        warning.supervise(environ)
     image = Image(options.image)
     if environ.get("HPCRUN_IMAGE") == image.path and is_in_container():
         # We are already in this image, for example because a program in it called its shim.
