@@ -1,6 +1,7 @@
 """Addresses in a store, and the keys of the objects that they refer to.
 
     NAME/sha256/HASH.sif          an image, exactly as it is on disk
+    NAME/sha256/HASH.sqsh         or a packed data set
     NAME/tags/TAG/SITE.json       which image a tag means at one site
     NAME/launcher/HASH/hpcrun     the one-file launcher
 
@@ -18,10 +19,13 @@ from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.model import Model, Sha256, require_version
 
 WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}"
-IMAGE_KEY = re.compile(r"(?:.*/)?(?P<name>[^/]+)/sha256/(?P<sha256>[0-9a-f]{64})\.sif")
+IMAGE_SUFFIX, DATA_SET_SUFFIX = ".sif", ".sqsh"
+IMAGE_KEY = re.compile(
+    r"(?:.*/)?(?P<name>[^/]+)/sha256/(?P<sha256>[0-9a-f]{64})(?P<suffix>\.sif|\.sqsh)"
+)
 TAG_KEY = re.compile(rf"(?P<name>.+)/tags/(?P<tag>{WORD})/(?P<site>{WORD})\.json")
 DEFAULT_TAG = "latest"
-ANY_SITE = "any"  # For an image that sifkit did not build.
+ANY_SITE = "any"  # For a data set, or an image that sifkit did not build.
 FORMS = "write lumio://PROJECT/BUCKET/NAME:TAG or s3://BUCKET/NAME:TAG"
 
 
@@ -47,6 +51,7 @@ class StoreReference:
     name: str = ""
     tag: str | None = None
     sha256: str | None = None
+    suffix: str = IMAGE_SUFFIX  # An address does not show it.
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -76,10 +81,10 @@ class StoreReference:
     def file_name(self) -> str:
         """The default name of the pulled file."""
         version = self.tag or (self.sha256 or "")[:12] or DEFAULT_TAG
-        return f"{self.name.rpartition('/')[2]}-{version}.sif"
+        return f"{self.name.rpartition('/')[2]}-{version}{self.suffix}"
 
     def image_key(self, sha256: str) -> str:
-        return f"{self.name}/sha256/{sha256}.sif"
+        return f"{self.name}/sha256/{sha256}{self.suffix}"
 
     def tag_key(self, site: str) -> str:
         return f"{self.name}/tags/{self.tag or DEFAULT_TAG}/{site}.json"
