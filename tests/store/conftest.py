@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support import s3
+from tests.support.commands import run
 from tests.support.relay import Relay
 from tests.support.synthetic import write_image
+from tests.support.tools import require_root
 
 MB = 1_000_000
 PACKAGES = {"base": 6 * MB, "idna": 70_000, "numpy": 11 * MB, "six": 4000, "torch": 24 * MB}
@@ -84,6 +86,16 @@ def small_image(tmp_path):
         return write_image(path, {"base": 200_000, package: 50_000}, site=site, **options)
 
     return write
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system that is too small for `small_image`."""
+    require_root()
+    (folder := tmp_path / "disk").mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=128k", "tmpfs", folder)
+    yield folder
+    run("umount", "--lazy", folder)
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 import json
 import os
+import re
+import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,9 @@ import pytest
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.sites.launcher import launcher_script
-from sifkit.store.ssh import push
+from sifkit.store.host import connect
+from sifkit.store.ssh import push, send
+from tests.support import in_process
 from tests.support.commands import sifkit
 from tests.support.relay import Relay
 from tests.support.sshd import sshd
@@ -65,22 +70,9 @@ def test_an_odd_path_stays_text_and_a_lost_connection_is_retried(server, relay, 
     assert Path(pushed.path).read_bytes() == image.read_bytes()
 
 
-def test_the_far_end_checks_the_hash(server, small_image, tmp_path):
-    faulty = server.folder / "bin/rsync"  # A disk that loses the last byte.
-    faulty.parent.mkdir()
-    faulty.write_text(f'#!/bin/sh\n/usr/bin/rsync "$@"\ntruncate -s -1 {tmp_path}/far/.*-*/image')
-    faulty.chmod(0o755)
-    try:
-        with pytest.raises(SifkitError, match="the copy there has another hash"):
-            push(small_image(), f"{server.host}:{tmp_path}/far/", server.command())
-    finally:
-        faulty.unlink()
-    assert os.listdir(tmp_path / "far") == []
-
-
 def test_a_refusal_is_passed_on(server, small_image):
     image = small_image()
-    with pytest.raises(SifkitError, match=r"cannot push to .*Not a directory"):
+    with pytest.raises(SifkitError, match=r"a command failed on .*Not a directory"):
         push(image, f"{server.host}:{image}/below/", server.command())
 
 
@@ -88,3 +80,100 @@ def test_a_refusal_is_passed_on(server, small_image):
 def test_a_destination_that_is_no_host_is_refused(small_image, destination):
     with pytest.raises(SifkitError, match="neither a store nor a host"):
         push(small_image(), destination, "false")
+
+
+@pytest.fixture
+def remote_rsync(server):
+    """Replace the host's rsync with a script, in which `real` runs the real one."""
+    path = server.folder / "bin/rsync"
+    path.parent.mkdir(exist_ok=True)
+
+    def replace(script):
+        path.write_text(f'#!/bin/sh\nreal() {{ /usr/bin/rsync "$@"; }}\n{script}\n')
+        path.chmod(0o755)
+
+    yield replace
+    path.unlink(missing_ok=True)
+
+
+def test_the_far_end_checks_the_hash(server, remote_rsync, small_image, tmp_path):
+    remote_rsync(f'real "$@"; truncate -s -1 {tmp_path}/far/.*-*/image')
+    with pytest.raises(SifkitError, match="the copy there has another hash"):
+        push(small_image(), f"{server.host}:{tmp_path}/far/", server.command())
+    assert os.listdir(tmp_path / "far") == []
+
+
+def test_a_copy_that_is_damaged_once_is_repaired(server, remote_rsync, small_image, tmp_path):
+    remote_rsync(
+        f'real "$@"; cd {tmp_path}; mkdir once 2> /dev/null || exit 0\n'
+        "printf wrong | dd conv=notrunc status=none seek=99 of=$(echo far/.*-*/image)"
+    )
+    pushed = push(image := small_image(), f"{server.host}:{tmp_path}/far/", server.command())
+    assert (tmp_path / "once").exists()
+    assert Path(pushed.path).read_bytes() == image.read_bytes()
+
+
+@pytest.mark.parametrize("other_name", ["env.sif", "other.sif"])
+@pytest.mark.parametrize("steps", ['hold; real "$@"', 'real "$@"; hold'], ids=["before", "after"])
+def test_two_pushes_of_one_image_both_succeed(
+    server, remote_rsync, small_image, tmp_path, steps, other_name
+):
+    """One push is held before or after its copy, while another runs from start to end."""
+    held, release, far = tmp_path / "held", tmp_path / "release", tmp_path / "far"
+    os.mkfifo(release)
+    remote_rsync(f"hold() {{ ! mkdir {held} 2> /dev/null || cat {release}; }}\n{steps}")
+    image, ssh = small_image(), server.command()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(push, image, f"{server.host}:{far}/env.sif", ssh)
+        with release.open("w"):
+            push(image, f"{server.host}:{far}/{other_name}", ssh)
+        assert first.result().sha256 == sha256_file(image)
+    assert set(os.listdir(far)) == {"env.sif", other_name, "hpcrun"}
+    assert (far / "env.sif").read_bytes() == (far / other_name).read_bytes() == image.read_bytes()
+
+
+def test_a_stall_is_reported_and_retried(server, relay, small_image, tmp_path, monkeypatch):
+    for module in ("host", "ssh"):
+        monkeypatch.setattr(f"sifkit.store.{module}.TIMEOUT", (15, 4))
+    monkeypatch.setattr("sifkit.core.progress.SECONDS_BETWEEN_LINES", 0.2)
+    relay.stall_once_after(100_000)
+    image, ssh = small_image(), server.command(relay.port)
+    result = in_process.sifkit("push", image, f"{server.host}:{tmp_path}/far/", "--ssh", ssh)
+    assert re.search(r"(?s)(Pushing to \S+ \d+%\n){2}.*Trying again", result.stderr)
+    assert (tmp_path / "far" / image.name).read_bytes() == image.read_bytes()
+
+
+def test_a_full_disk_is_named_and_nothing_stays(server, small_image, small_disk):
+    with pytest.raises(SifkitError, match=r"No space left on device$") as failure:
+        push(small_image(), f"{server.host}:{small_disk}/", server.command())
+    assert re.match(r"it needs \d+ kB; free some space on", failure.value.hint)
+    assert os.listdir(small_disk) == []
+
+
+def logins(server):
+    return (server.folder / "sshd.log").read_text().count("Accepted publickey")
+
+
+def test_one_login_serves_several_files_and_a_command(server, small_image, tmp_path):
+    before = logins(server)
+    with connect(server.command(), server.host) as host:
+        for package in ("six", "idna"):
+            send(host, small_image(package=package), f"{tmp_path}/far/")
+        assert host.run('cat; echo "sifkit: $word"', word="$(it's)") == ["$(it's)"]
+        # The user's own settings may have opened such a connection.
+        push(small_image(package="rich"), f"{server.host}:{tmp_path}/far/", shlex.join(host.ssh))
+        assert host.run("echo sifkit: still open") == ["still open"]
+    assert logins(server) == before + 1
+
+
+def test_a_refused_login_is_not_repeated(server, small_image, capsys):
+    with pytest.raises(SifkitError, match=r"cannot log in to .*Permission denied"):
+        push(small_image(), f"{server.host}:", f"{server.command()} -oPubkeyAuthentication=no")
+    assert "Trying again" not in capsys.readouterr().err
+
+
+def test_a_connection_that_breaks_during_the_login_is_retried(server, relay, small_image, tmp_path):
+    relay.cuts = [1]
+    pushed = push(small_image(), f"{server.host}:{tmp_path}/far/", server.command(relay.port))
+    assert relay.cuts == []
+    assert sha256_file(Path(pushed.path)) == pushed.sha256

@@ -20,6 +20,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port, self.target = self.server_address[1], (LOOPBACK, target_port)
         self.count, self.stall_after, self.cuts = 0, math.inf, []
         self.stalled, self._mutex, self._clients = threading.Event(), threading.Lock(), []
+        self._stalls_once, self._stalled_ends = False, set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -35,6 +36,10 @@ class Relay(socketserver.ThreadingTCPServer):
         with self._mutex:
             count, self.count = self.count, 0
         return count
+
+    def stall_once_after(self, count):
+        """Like `stall_after`, but only the connection that reaches `count` stalls."""
+        self.stall_after, self._stalls_once = self.count + count, True
 
     def recover(self):
         """End a stall. The connections that it caught are broken, and new ones work."""
@@ -52,13 +57,17 @@ class Relay(socketserver.ThreadingTCPServer):
             replies.join()
 
     def _pump(self, source, sink):
-        lost = False
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while data := source.recv(1 << 18):
                 with self._mutex:
-                    if lost := lost or self.count >= self.stall_after:
+                    if source in self._stalled_ends:
+                        continue
+                    if self.count >= self.stall_after:
+                        self._stalled_ends |= {source, sink}
                         self.stalled.set()
+                        if self._stalls_once:
+                            self.stall_after = math.inf
                         continue
                     self.count += len(data)
                     if self.cuts and self.count >= self.cuts[0]:

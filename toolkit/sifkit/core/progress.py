@@ -13,6 +13,8 @@ SECONDS_BETWEEN_LINES = 10
 
 Advance = Callable[[int], None]
 
+_running_tasks: list[str] = []
+
 
 def note(message: str) -> None:
     sys.stderr.write(f"{redact(message)}\n")
@@ -31,37 +33,53 @@ def human_size(size: float) -> str:
     return f"{size:.1f} TB"
 
 
-def task(description: str, total: int | None = None) -> AbstractContextManager[Advance]:
+@contextmanager
+def task(description: str, total: int | None = None) -> Iterator[Advance]:
     """Show work in progress. Any thread may call the yielded function to add an amount."""
     interactive = sys.stderr.isatty() and not os.environ.get("CI")
-    return _bar(description, total) if interactive else _lines(description, total)
+    _running_tasks.append(description)
+    try:
+        with (_bar if interactive else _lines)(description, total) as advance:
+            yield advance
+    finally:
+        _running_tasks.remove(description)
+
+
+def waiting(subject: str) -> AbstractContextManager[None]:
+    """For a step that is usually quick: name it if it is not, unless a task shows progress."""
+    return reporting(lambda: "" if _running_tasks else f"Waiting for {subject}")
 
 
 @contextmanager
 def _bar(description: str, total: int | None) -> Iterator[Advance]:
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import Progress, SpinnerColumn
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+    columns = SpinnerColumn(), *Progress.get_default_columns()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
         bar = bars.add_task(escape(description), total=total)
         yield lambda amount: bars.advance(bar, amount)
 
 
 @contextmanager
 def _lines(description: str, total: int | None) -> Iterator[Advance]:
-    done, last_line, mutex = 0, time.monotonic(), threading.Lock()
+    done, start, mutex = 0, time.monotonic(), threading.Lock()
 
     def advance(amount: int) -> None:
-        nonlocal done, last_line
+        nonlocal done
         with mutex:
             done += amount
-            if total and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
-                note(f"{description}: {min(done / total, 1):.0%}")
+
+    def describe() -> str:
+        if total:
+            return f"{description}: {min(done / total, 1):.0%}"
+        return f"{description}: {time.monotonic() - start:.0f} s so far"
 
     note(description)
-    yield advance
+    with reporting(describe):
+        yield advance
 
 
 @contextmanager
@@ -71,7 +89,8 @@ def reporting(describe: Callable[[], str], seconds: float | None = None) -> Iter
 
     def report() -> None:
         while not finished.wait(seconds or SECONDS_BETWEEN_LINES):
-            note(describe())
+            if message := describe():
+                note(message)
 
     thread = threading.Thread(target=report, daemon=True)
     thread.start()

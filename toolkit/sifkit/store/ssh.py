@@ -1,16 +1,14 @@
-"""Push an image with rsync over SSH, to a host that cannot pull it.
+"""Push an image or a data set with rsync over SSH, to a host that cannot pull it.
 
-rsync writes into a hidden folder next to the target, so that a second push can resume. The host
-then checks the hash and renames the file. A job that has mounted the old image keeps using it.
+Each push writes into its own hidden folder next to the target, so pushes need no lock. It starts
+from a *seed*: what an interrupted push left there, or else an older image. The host then checks the
+hash and renames the file. A job that has mounted the old image keeps using it.
 """
 
 import re
+import secrets
 import shlex
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
@@ -18,21 +16,27 @@ from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import PushedToHost
 from sifkit.imagefile import open_image
-from sifkit.net.failures import TransientError
 from sifkit.net.retry import LONG_ATTEMPTS, retry
+from sifkit.net.settings import TIMEOUT
 from sifkit.sites.launcher import launcher_script
+from sifkit.store.host import TRY_AGAIN, FullDiskError, Host, connect
 from sifkit.store.integrity import hash_before_push
 from sifkit.store.transfer import SET_STRIPES
 
 DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
-LOST_CONNECTION = (10, 12, 30, 35, 255)  # rsync's exit statuses.
+LOST_CONNECTION = (10, 12, 30, 35)  # rsync's exit statuses.
+
+# Every script starts with this. The folders of all pushes of one file start with `prefix`.
+ENTER = """
+is_intact() { [ "$(sha256sum < "$1")" = "$sha256  -" ]; }
+case $path in "~") path=$HOME/ ;; /*) ;; *) path=$HOME/${path#"~/"} ;; esac
+case $path in */) path=$path$name ;; *) [ ! -d "$path" ] || path=$path/$name ;; esac
+mkdir -p "${path%/*}/"
+cd "${path%/*}/"
+name=${path##*/}
+"""
 
 PREPARE = f"""
-case $path in "~") path=$HOME/ ;; /*) ;; *) path=$HOME/${{path#"~/"}} ;; esac
-case $path in */) path=$path$name ;; *) [ ! -d "$path" ] || path=$path/$name ;; esac
-mkdir -p "${{path%/*}}/"
-cd "${{path%/*}}/"
-name=${{path##*/}}
 [ ! -e "./$name" ] || [ -f "./$name" ] || {{ echo "$path is not a regular file"; exit 1; }}
 echo "sifkit: $PWD/$name"
 if [ -f "./$name" ] && [ "$(wc -c < "./$name")" = "$size" ] && is_intact "./$name"; then
@@ -44,132 +48,131 @@ find . -maxdepth 1 -name '.sifkit-push-*' -mtime +7 -exec rm -rf {{}} + || true
 mkdir -p "$work"
 {shlex.join(SET_STRIPES)} "$work" 2> /dev/null || true
 mkdir -p "$work/seed"
-[ -f "./$name" ] || name=$(ls -t ./*.sif 2> /dev/null | head -n 1)
-ln -fL "./$name" "$work/seed/image" 2> /dev/null || true
+seed=$({{ ls -S "$prefix"*/image || ls "./$name" || ls -t ./*"$suffix"; }} 2> /dev/null | head -n 1)
+ln -fL "$seed" "$work/seed/image" 2> /dev/null || true
+find "$prefix"*/image -mmin +5 -delete 2> /dev/null || true
 """
 
-FINISH = """
-cd "${path%/*}/"
-if [ -n "$sent" ]; then
-    is_intact "$work/image" || { rm -rf "$work"; echo "the copy there has another hash"; exit 1; }
-    mv -f "$work/image" "$path"
-    rm -rf "$work"
-fi
+PUBLISH = f"""
+is_intact "$work/image" && mv -f "$work/image" "./$name" && exit
+[ -d "$work" ] || {{ echo "another push of the same file finished first"; exit {TRY_AGAIN}; }}
+echo "sifkit: damaged"
+"""
+
+CLEAN_UP = """
+rm -rf "$prefix"* 2> /dev/null || true
+"""
+
+ADD_LAUNCHER = """
 if [ ! -e hpcrun ]; then
-    printf %s "$launcher" > "$work.hpcrun"
-    chmod +x "$work.hpcrun"
-    mv "$work.hpcrun" hpcrun
+    printf %s "$launcher" > ".hpcrun$work"
+    chmod +x ".hpcrun$work"
+    mv ".hpcrun$work" hpcrun
 fi
 """
 
 
 def push(path: Path, destination: str, ssh: str = "ssh") -> PushedToHost:
-    """Copy an image to `[user@]host:path`; `ssh` is a command line, as for rsync's --rsh."""
+    """Copy a file to `[user@]host:path`; `ssh` is a command line, as for rsync's --rsh."""
     if not (match := DESTINATION.fullmatch(destination)):
         raise SifkitError(
             f"'{destination}' is neither a store nor a host",
             hint="write lumio://PROJECT/BUCKET/NAME:TAG, s3://BUCKET/NAME:TAG or USER@HOST:PATH",
         )
+    with connect(ssh, match["host"]) as host:
+        return send(host, path, match["path"])
+
+
+def send(host: Host, path: Path, remote_path: str) -> PushedToHost:
+    """Copy a file to `remote_path`, a file or a folder. Add hpcrun if the folder has none."""
     if not shutil.which("rsync"):
         raise SifkitError("cannot push over SSH without rsync", hint="install it on this machine")
     with open_image(path) as image:
         size, sha256 = image.size, hash_before_push(image)
-    work = f".sifkit-push-{sha256[:16]}"
-    with _connect(ssh, match["host"]) as host:
-        facts = {"sha256": sha256, "work": work, "size": str(size)}
-        target, *current = host.run(PREPARE, path=match["path"], name=path.name, **facts)
-        target = str(Path(target))
-        if current:
-            progress.note(f"{host.name}:{target} is up to date")
-        else:
-            partial = Path(target).with_name(work) / "image"
-            retry(lambda: host.rsync(path, size, partial), LONG_ATTEMPTS)
-        with progress.task(f"Checking the copy on {host.name}"):
-            sent = "" if current else "yes"
-            host.run(FINISH, path=target, sent=sent, launcher=launcher_script(), **facts)
+    transfer = _Transfer(host, path, remote_path, size, sha256)
+    try:
+        target = transfer.deliver()
+    except FullDiskError as error:
+        transfer.run(CLEAN_UP)
+        hint = f"it needs {progress.human_size(size)}; {error.hint}"
+        raise FullDiskError(str(error), hint=hint) from None
+    retry(lambda: transfer.run(CLEAN_UP + ADD_LAUNCHER, launcher=launcher_script()))
     return PushedToHost(host=host.name, path=target, size=size, sha256=sha256)
 
 
-@dataclass(frozen=True)
-class _Host:
-    ssh: Sequence[str]
-    name: str
+class _Transfer:
+    def __init__(self, host: Host, source: Path, remote_path: str, size: int, sha256: str) -> None:
+        self.host, self.source, self.size, self.copied = host, source, size, 0
+        prefix = f".sifkit-push-{sha256[:16]}"
+        self.work = f"{prefix}-{secrets.token_hex(4)}"
+        self.values = {"path": remote_path, "name": source.name, "suffix": ".sif"}
+        self.values |= {"size": str(size), "sha256": sha256, "prefix": prefix, "work": self.work}
 
     def run(self, script: str, **values: str) -> list[str]:
-        """Run a script on the host, and return the lines that it printed after "sifkit: ".
+        return self.host.run(ENTER + script, **self.values, **values)
 
-        The values are sent on standard input, so the user's login shell never sees them.
-        """
-        lines = [
-            "set -e",
-            *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
-            'is_intact() { [ "$(sha256sum < "$1")" = "$sha256  -" ]; }',
-            script,
-        ]
+    def deliver(self) -> str:
+        """Return the path of the file on the host. A damaged copy is repaired once."""
+        for last_try in (False, True):
+            if target := retry(self._attempt, LONG_ATTEMPTS, received=lambda: self.copied):
+                return target
+            if not last_try:
+                progress.warn(f"the copy on {self.host.name} is damaged; sending it again")
+        self.run('rm -rf "$work"')
+        raise SifkitError(
+            f"cannot push to {self.host.name}: the copy there has another hash, twice",
+            hint=f"if {self.source} changed during the push, push it again; otherwise a disk or "
+            "the network damages data",
+        )
+
+    def _attempt(self) -> str | None:
+        """Return the path of the file on the host, or None if the copy is damaged."""
+        found, *current = self.run(PREPARE)
+        target = Path(found)
+        if current:
+            progress.note(f"{self.host.name}:{target} is up to date")
+            return str(target)
         try:
-            output = process.run([*self.ssh, self.name, "sh"], stdin="\n".join(lines))
+            self._rsync(str(target.with_name(self.work) / "image"))
         except process.CommandError as error:
-            raise SifkitError(
-                f"cannot push to {self.name}: {_last_lines(error.output)}",
-                hint=f"check that `ssh {self.name}` works, and that the folder is writable there",
+            # The folder is gone if another push of the same file has finished.
+            is_gone = "No such file" in error.output and self.source.exists()
+            raise self.host.explain(
+                f"cannot copy {self.source} to {self.host.name}",
+                error,
+                passing=[error.status] if is_gone else LOST_CONNECTION,
             ) from None
-        return re.findall("^sifkit: (.*)$", output, re.MULTILINE)
+        with progress.task(f"Checking the copy on {self.host.name}"):
+            return None if self.run(PUBLISH) else str(target)
 
-    def rsync(self, source: Path, size: int, target: Path) -> None:
+    def _rsync(self, target: str) -> None:
         argv = [
-            "rsync", "--rsh", " ".join(map(_quote_for_rsync, self.ssh)),
-            "--protect-args",  # The login shell must not interpret the path.
+            "rsync", "--rsh", " ".join(map(_quote_for_rsync, self.host.ssh)),
+            # The login shell must not interpret the path. The rsync of macOS lacks this option.
+            *(["--protect-args"] if shlex.quote(target) != target else []),
             "--inplace", "--copy-dest=seed", "--ignore-times", "--copy-links",
-            "--timeout=600", "--info=progress2", "--no-human-readable",
-            str(source.absolute()), f"{self.name}:{target}",
+            f"--timeout={TIMEOUT[1]}", "--progress",
+            str(self.source.absolute()), f"{self.host.name}:{target}",
         ]  # fmt: skip
-        messages, done = [], 0
+        messages, self.copied = [], 0
         with (
-            progress.task(f"Pushing to {self.name}", size) as advance,
+            progress.task(f"Pushing to {self.host.name}", self.size) as advance,
             Popen(argv, stdout=PIPE, stderr=STDOUT, errors="replace") as rsync,
         ):
             try:
                 for line in rsync.stdout or ():
-                    if report := re.match(r" *(\d+) +\d+%", line):
-                        advance(int(report[1]) - done)
-                        done = int(report[1])
-                    else:
+                    if report := re.match(r" *(\d[\d,.]*) +\d+%", line):
+                        copied = int(re.sub("[,.]", "", report[1]))
+                        advance(copied - self.copied)
+                        self.copied = copied
+                    elif line.strip() not in ("", self.source.name):
                         messages.append(line)
             except BaseException:
                 rsync.terminate()
                 raise
         if rsync.returncode:
-            reason = _last_lines("".join(messages))
-            message = f"cannot copy {source} to {self.name}: {reason}"
-            hint = "push again, which resumes the copy"
-            if re.search("No space|quota exceeded", reason):
-                raise SifkitError(message, hint=f"free some space there and {hint}")
-            if rsync.returncode in LOST_CONNECTION:
-                raise TransientError(message, hint=hint)
-            raise SifkitError(message, hint=hint)
-
-
-@contextmanager
-def _connect(ssh: str, name: str) -> Iterator[_Host]:
-    """All steps share one connection, so the user types a password or one-time code only once."""
-    try:
-        words = shlex.split(ssh) or ["ssh"]
-    except ValueError as error:
-        raise SifkitError(f"cannot read the command `{ssh}`: {error}") from None
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
-        options = ("ControlMaster=auto", f"ControlPath={folder}/ssh", "ControlPersist=20")
-        host = _Host([*words, *(f"-o{option}" for option in options)], name)
-        try:
-            yield host
-        finally:
-            if Path(folder, "ssh").exists():
-                with suppress(SifkitError):
-                    process.run([*host.ssh, "-O", "exit", name])
+            raise process.CommandError("rsync", rsync.returncode, "".join(messages))
 
 
 def _quote_for_rsync(word: str) -> str:
     return "'" + word.replace("'", "''") + "'"
-
-
-def _last_lines(output: str) -> str:
-    return "\n".join(output.strip().splitlines()[-4:])
