@@ -1,12 +1,15 @@
-"""uv's variables and index options, for resolving a spec and for installing build tools."""
+"""Run uv, to resolve a spec or to install build tools."""
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from uv import find_uv_bin
+
 from sifkit.context import BuildContext
-from sifkit.core import cache
+from sifkit.core import cache_resolvers, process
 from sifkit.packages.known_sources import known_sources
 from sifkit.spec import Requirements
 
@@ -16,10 +19,26 @@ DROPPED_VARIABLES = re.compile(
 )
 
 
+def run_uv(
+    arguments: Sequence[str | Path],
+    context: BuildContext,
+    *,
+    env: Mapping[str, str],
+    cwd: Path,
+    stdin: str = "",
+) -> None:
+    """Run uv with the uv.toml in `cwd`."""
+    options = ["--config-file", "uv.toml", "--quiet", "--color", "never"]
+    if context.downloader.offline:
+        options.append("--offline")
+    with cache_resolvers.turn("uv"):
+        process.run([find_uv_bin(), *arguments, *options], env=env, cwd=cwd, stdin=stdin)
+
+
 def uv_environment(context: BuildContext) -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if not DROPPED_VARIABLES.fullmatch(k)}
     ours = {
-        "UV_CACHE_DIR": str(cache.folder("resolvers/uv")),
+        "UV_CACHE_DIR": str(cache_resolvers.folder("uv")),
         "UV_NO_WRAP": "1",
         "UV_PYTHON_DOWNLOADS": "never",
         "CUDA_HOME": os.devnull,  # uv may run a setup.py, which must not ask this machine's CUDA.
