@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.networking.middleware import AddHeadersMiddleware, RetryMiddleware
 
 from sifkit import net
-from sifkit.core import cache
+from sifkit.core import cache, cache_resolvers
 from sifkit.core.coroutines import run_coroutine
 from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
@@ -83,11 +83,18 @@ class Rattler:
         self, urls: Sequence[str], names: set[str]
     ) -> dict[str, list[rattler.RepoDataRecord]]:
         channels = [rattler.Channel(url) for url in urls]
-        found = run_coroutine(self._gateway.query(channels, SUBDIRS, names, recursive=False))
+        found = run_coroutine(self._query(channels, names))
         by_name: dict[str, list[rattler.RepoDataRecord]] = {}
         for record in (record for records in found for record in records):
             by_name.setdefault(record.name.normalized, []).append(record)
         return by_name
+
+    async def _query(
+        self, channels: list[rattler.Channel], specs: Iterable[str]
+    ) -> list[list[rattler.RepoDataRecord]]:
+        """The first query of a channel updates its index in the cache, even if it has no specs."""
+        with cache_resolvers.turn("conda"):
+            return list(await self._gateway.query(channels, SUBDIRS, specs, recursive=False))
 
     def _urls(self, channels: Sequence[str], specs: Sequence[str] = ()) -> dict[str, str]:
         """Each channel's URL and its name in a lock, with the highest priority first."""
@@ -145,9 +152,7 @@ class Rattler:
     ) -> list[rattler.RepoDataRecord]:
         channels = [rattler.Channel(url) for url in urls]
         hashes = {bytes.fromhex(pin.sha256) for pin in keep}
-        known = await self._gateway.query(
-            channels, SUBDIRS, [f"{pin.name} =={pin.version}" for pin in keep], recursive=False
-        )
+        known = await self._query(channels, [f"{pin.name} =={pin.version}" for pin in keep])
         solve = partial(
             rattler.solve,
             channels,
@@ -183,7 +188,7 @@ class Rattler:
         with self._downloader.network.exported():
             client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
         return rattler.Gateway(
-            cache.folder("resolvers/conda"),
+            cache_resolvers.folder("conda"),
             rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
             client=client,
         )

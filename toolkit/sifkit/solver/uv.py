@@ -13,14 +13,13 @@ from urllib.parse import unquote
 
 import tomli_w
 from packaging import tags
-from uv import find_uv_bin
 
 from sifkit.context import BuildContext
 from sifkit.core import process
 from sifkit.core.releases import major_minor
 from sifkit.lockfile.pins import PypiPin
 from sifkit.packages.source.workspace import Workspace
-from sifkit.packages.uv import index_options, uv_environment
+from sifkit.packages.uv import index_options, run_uv, uv_environment
 from sifkit.solver.conflict import mentions, name_of, parse_requirement
 from sifkit.solver.installed import InstalledDistribution
 from sifkit.solver.snapshots import Snapshots
@@ -142,17 +141,14 @@ class UvCompiler:
             packages = ":".join(space.site_packages)
             environment |= {**space.variables, "PYTHONPATH": packages}
             environment["HOME"] = os.path.expanduser("~")  # For uv's logins, and git's.
-        process.run([
-            find_uv_bin(), "pip", "compile", "requirements.in", "pyproject.toml",
+        run_uv([
+            "pip", "compile", "requirements.in", "pyproject.toml",
             "--constraints", "constraints.in",
             "--overrides", "overrides.in",
             "--build-constraints", "build-constraints.in",
             "--output-file", "pylock.toml",
-            "--config-file", "uv.toml",
             "--python", space.conda.executable if space else sys.executable,
-            "--quiet", "--color", "never",
-            *(["--offline"] if self.context.downloader.offline else []),
-        ], env=environment, cwd=self.work)  # fmt: skip
+        ], self.context, env=environment, cwd=self.work)  # fmt: skip
         pylock = tomllib.loads((self.work / "pylock.toml").read_text(encoding="utf-8"))
         return list(pylock.get("packages", []))
 

@@ -15,7 +15,6 @@ from typing import TypeVar
 
 import tomli_w
 from packaging.utils import canonicalize_name
-from uv import find_uv_bin
 
 from sifkit.bases.container import can_run_containers
 from sifkit.context import BuildContext
@@ -30,7 +29,7 @@ from sifkit.packages.source import compile_jobs, cuda, toolchain
 from sifkit.packages.source.base import BuildBase, find_program
 from sifkit.packages.source.workspace import BuildNeeds, Workspace
 from sifkit.packages.staging import closure, stage
-from sifkit.packages.uv import index_options, uv_environment
+from sifkit.packages.uv import index_options, run_uv, uv_environment
 from sifkit.spec import Requirements
 
 T = TypeVar("T")
@@ -102,14 +101,12 @@ class BuildEnvironment:
         }
         for name, content in inputs.items():
             (workspace.folder / name).write_text(content, encoding="utf-8")
-        process.run([
-            find_uv_bin(), "pip", "install", "--requirements", "-",
+        environment = uv_environment(self.context)
+        run_uv([
+            "pip", "install", "--requirements", "-",
             "--constraints", "constraints.in",
             "--python", workspace.venv.executable,
-            "--config-file", "uv.toml",
-            "--quiet", "--color", "never",
-            *(["--offline"] if self.context.downloader.offline else []),
-        ], env=uv_environment(self.context), cwd=workspace.folder, stdin=text)  # fmt: skip
+        ], self.context, env=environment, cwd=workspace.folder, stdin=text)  # fmt: skip
 
     def install_removed_modules(self, workspace: Workspace) -> None:
         removed = workspace.needs.packages & REMOVED_MODULES.keys()
