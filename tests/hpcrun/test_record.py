@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hpcrun.record import git_commit, without_secrets
+from hpcrun.record_code import git_commit, is_dirty
+from hpcrun.secrets import without_secrets
 from sifkit.imagefile import open_image
 from tests.hpcrun.support import mocked, nvidia_node, slurm_step
 from tests.support.commands import run
@@ -52,6 +53,9 @@ def test_rank_0_appends_one_line_for_each_run(hpcrun, outline, commit):
             "command": ["python", "a\nb.py"],
             "folder": os.getcwd(),
             "commit": commit,
+            "dirty": False,
+            "scripts": {},
+            "built_in": [],
         }
     assert (second["job"], second["nodes"]) == (None, os.uname().nodename)
 
@@ -71,6 +75,20 @@ def test_commit_is_found_in_packed_refs_and_work_trees(commit, tmp_path):
     assert git_commit("/") is None
 
 
+def test_a_tree_is_dirty_if_its_code_is_not_that_of_the_commit(commit, monkeypatch):
+    Path("results.csv").touch()
+    assert is_dirty(os.getcwd()) is False
+    Path("new module.py").touch()
+    assert is_dirty(os.getcwd()) is True
+    git("add", ".")
+    git("commit", "-m", "more")
+    assert is_dirty(os.getcwd()) is False
+    Path("results.csv").write_text("1")
+    assert is_dirty(os.getcwd()) is True
+    monkeypatch.setenv("PATH", os.getcwd())  # A node without git.
+    assert is_dirty(os.getcwd()) is None
+
+
 @pytest.mark.parametrize(
     ("command", "recorded"),
     [
@@ -82,9 +100,31 @@ def test_commit_is_found_in_packed_refs_and_work_trees(commit, tmp_path):
         ("https://ada:abc@localhost/x?sig=abc", "https://***@localhost/x?***"),
         ("login|from-the-environment", "login|***"),
         (f"login|hf_{'a' * 30}", "login|***"),
-        ("--tokenizer|gpt2|--monkey=1", "--tokenizer|gpt2|--monkey=1"),
+        ("-H|Authorization: token abc|-H|Accept: */*", "-H|Authorization: ***|-H|Accept: */*"),
+        ("-c|curl -H 'X-Api-Key: a b' -u ada:abc x", "-c|curl -H 'X-Api-Key: ***' -u ada:*** x"),
+        ("-u|ada:a b|--db.password|-a-", "-u|ada:***|--db.password|***"),
+        (
+            "postgres://u:pw/x@h/db|--db=mysql://u:12/x y@h",
+            "postgres://***@h/db|--db=mysql://***@h",
+        ),
+        ("-c|conda x -c https://localhost/t/abc/c", "-c|conda x -c https://localhost/t/***/c"),
+        ("-c|python x.py --hfToken a,b --lr 1", "-c|python x.py --hfToken *** --lr 1"),
     ],
 )
 def test_secrets_are_left_out(command, recorded):
     environ = {"WANDB_API_KEY": "from-the-environment", "MODEL": "tokenizer"}
     assert without_secrets(command.split("|"), environ) == recorded.split("|")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--tokenizer|gpt2|--monkey=1",
+        "--eos-token|</s>|--sort-key|loss|--pad_token=<pad>|data.textKey=body",
+        "-c|run --eos-token '</s>' --use-token --lr 1; echo the token is ready",
+        "python|-u|train.py|--use-token|--lr|1",
+        "docker://ubuntu:24.04@sha256:abc|git+https://example.org:8443/a@main",
+    ],
+)
+def test_harmless_values_are_kept(command):
+    assert without_secrets(command.split("|"), {"EOS_TOKEN": "tokenizer"}) == command.split("|")

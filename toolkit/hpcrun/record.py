@@ -2,28 +2,17 @@
 
 import json
 import os
-import re
 import time
 from contextlib import ExitStack, suppress
-from typing import Dict, List, Optional
+from typing import Dict, List
 
-from hpcrun import gpus, host, turns
+from hpcrun import gpus, host, record_code, turns
 from hpcrun.host import Failure, parse_int
 from hpcrun.launch import Launch
 from hpcrun.options import Options
 from hpcrun.ranks import Task
+from hpcrun.secrets import without_secrets
 
-# Endings of names that hold a secret. `--hf-token` and `apiKey` match; `--max-tokens` does not.
-SECRET = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|[-_.]key|apikey)"
-VALUE = r"""(?:Bearer\s+|Basic\s+)?(?:"[^"]*"|'[^']*'|[^\s"';]+)"""
-PATTERNS = (
-    rf"""(?i)({SECRET}["']?\s*[=:]\s*){VALUE}""",
-    rf"(?i)((?<!\S)-[\w.-]{{0,64}}{SECRET}\s+){VALUE}",  # Inside `bash -c`.
-    r"(://)[^/\s]+(?=@)",
-    r"""(https?://[^\s?]+\?)[^\s"']+""",
-    r"\b()(?:hf_|ghp_|github_pat_|glpat-|sk-)[\w-]{20,}",
-)
-HIDDEN = "***"
 RANKS = ("RANK", "PET_NODE_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
@@ -33,6 +22,9 @@ def append(launch: Launch, options: Options) -> None:
     if any(environ.get(name, "0") != "0" for name in RANKS):
         return
     folder = host.working_folder()
+    real_folder = os.path.realpath(folder)
+    command = without_secrets(options.command, environ)
+    built_in = record_code.built_in(launch.image, real_folder)
     record = {
         "version": 1,
         "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -44,10 +36,19 @@ def append(launch: Launch, options: Options) -> None:
         "nodes": (site.job and Task(site.scheduler, environ).nodes) or os.uname().nodename,
         "gpus": _gpu_models(environ),
         "driver": gpus.driver(),
-        "command": without_secrets(options.command, environ),
+        "command": command,
         "folder": folder,
-        "commit": git_commit(os.path.realpath(folder)),
+        "commit": record_code.git_commit(real_folder),
+        "dirty": record_code.is_dirty(real_folder),
+        "scripts": record_code.script_hashes(command),
+        "built_in": built_in,
     }
+    for copy in built_in:
+        if copy["differs"]:
+            host.warn(
+                f"the image holds another version of {copy['name']} than this folder does"
+                f" ({copy['differs'][0]} differs); build the image again to run this version"
+            )
     try:
         _add_line(path, json.dumps(record))
     except OSError as error:
@@ -75,36 +76,3 @@ def _gpu_models(environ: Dict[str, str]) -> List[str]:
     if all(index < len(models) for index in indexes):
         return [models[index] for index in indexes]
     return models[: len(visible)]  # The variable holds UUIDs, or indexes for the whole node.
-
-
-def without_secrets(command: List[str], environ: Dict[str, str]) -> List[str]:
-    """Replace the secrets in `command`: in flags, in URLs, and the values of secret variables."""
-    known = [value for name, value in environ.items() if re.search(f"(?i){SECRET}$", name)]
-    words = []
-    for at, word in enumerate(command):
-        if at and re.fullmatch(rf"(?i)-[\w.-]*{SECRET}", command[at - 1]):
-            word = HIDDEN
-        word = re.sub(rf"(?is)^([\w.+-]*{SECRET}=).+", rf"\1{HIDDEN}", word)
-        for value in known:
-            word = word.replace(value, HIDDEN) if len(value) >= 8 else word
-        for pattern in PATTERNS:
-            word = re.sub(pattern, rf"\1{HIDDEN}", word)
-        words.append(word)
-    return words
-
-
-def git_commit(folder: str) -> Optional[str]:
-    """The commit checked out at `folder`. This reads `.git` itself, as many nodes have no git."""
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == "/":
-            return None
-        folder = os.path.dirname(folder)
-    git = os.path.join(folder, ".git")
-    if os.path.isfile(git):  # A work tree or a submodule.
-        git = os.path.join(folder, host.read(git).partition("gitdir:")[2].strip())
-    commit = host.read(f"{git}/HEAD").strip()
-    if commit.startswith("ref:"):
-        ref, common = commit[4:].strip(), os.path.join(git, host.read(f"{git}/commondir").strip())
-        packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", host.read(f"{common}/packed-refs"))
-        commit = host.read(f"{common}/{ref}").strip() or (packed.group(1) if packed else "")
-    return commit if re.fullmatch(r"[0-9a-f]{40,64}", commit) else None

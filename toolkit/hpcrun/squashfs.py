@@ -41,12 +41,22 @@ class Squashfs:
     def __init__(self, descriptor: int, offset: int) -> None:
         self._descriptor, self._offset = descriptor, offset
         self._metadata: Dict[int, Tuple[bytes, int]] = {}
+        self._listings: Dict[str, Dict[str, object]] = {}
         fields = SUPERBLOCK.unpack(self._read(0, SUPERBLOCK.size))
         self._block_size, self._root = fields[3], fields[11]
         self._inode_table, self._directory_table, self._fragment_table = fields[15:18]
 
     def root(self) -> Dict[str, object]:
         return self._listing(self._inode(self._root >> 16, self._root & 0xFFFF))
+
+    def listing(self, path: str) -> Dict[str, object]:
+        """The entries of the folder at an absolute path, in which no link is followed."""
+        if path not in self._listings:
+            parent, _, name = path.rpartition("/")
+            folder = self.listing(parent).get(name) if path else None
+            entries = self._listing(folder) if isinstance(folder, Folder) else {}
+            self._listings[path] = entries if path else self.root()
+        return self._listings[path]
 
     def walk(self) -> Iterator[Tuple[str, object]]:
         """Every absolute path with its `Folder`, `File` or `Link`. Parents come first."""
