@@ -67,6 +67,18 @@ def test_a_recipe_may_be_saved_in_any_way_that_a_spec_may(recipe, encoding):
         ("binds: [$SCRATCH/x]", "must be an absolute path"),
         ("binds: ['/work/{usr}']", "must be an absolute path"),
         ("detect: [{}]", "give a hostname"),
+        ("title: x\nstorrage:\n  a: b", "mine.yaml:2: unknown key"),
+        ("extends: mn5\ngpus:\n  driver: 12.4", "mine.yaml:3: gpus.driver: '12.4' is not a driver"),
+        (
+            "gpus:\n  vendor: nvidia\n  models:\n  - {name: H100, target: sm_90}",
+            "mine.yaml:4: gpus.models.0.target: 'sm_90' is not a compute capability",
+        ),
+        ("extends: mn5\nbatch:\n  queues: []", "mine.yaml:3: batch.queues: "),
+        (
+            "extends: mn5\nbatch:\n  per_gpu:\n    memory_gb: 64G",
+            "4: batch.per_gpu.memory_gb: '64G'",
+        ),
+        (f"binds: [{'a, ' * 25}]", "and 5 more"),
         ("version: 2\nnew: 1", "format version 2"),
         ("extends: mine.yaml", "extends itself"),
         ("extends: lummi", "unknown site 'lummi'"),
@@ -82,6 +94,16 @@ def test_faults_are_named(recipe, text, message):
     with pytest.raises(SifkitError) as caught:
         recipe(text)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(("time", "hours"), [("48:00:00", 48), ("2-12:00", 60), ("0:30:00", 0.5)])
+def test_a_time_in_slurms_form_gets_one_error_with_its_line_and_its_fix(recipe, time, hours):
+    start = "batch:\n  scheduler: slurm\n  queues:\n  - name: gpu\n    "
+    with pytest.raises(SifkitError) as caught:
+        recipe(f"{start}hours: {time}")
+    [message] = str(caught.value).splitlines()
+    assert "mine.yaml:5: " in message
+    assert recipe(start + message.split("`")[1]).batch.queues[0].hours == hours
 
 
 VALUES = st.sampled_from(["", "1", "~", "[]", "{}", "[{}]", "lumi", "{a: [b]}", "{[a]: b}", "*x"])

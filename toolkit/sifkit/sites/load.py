@@ -7,11 +7,11 @@ from sifkit.core.errors import FormatError, SifkitError, did_you_mean
 from sifkit.core.model import require_version
 from sifkit.formats.text import TextFile
 from sifkit.formats.yaml_tree import load_yaml
+from sifkit.sites.mistakes import HINT, parse_recipe
 from sifkit.sites.site import Site
 
 SHIPPED = Path(__file__).with_name("recipes")
 MAX_SIZE = 1 << 20
-HINT = "`sifkit sites lumi` shows a complete recipe"
 
 
 def site_names() -> list[str]:
@@ -54,7 +54,7 @@ def _load(path: Path, descendants: tuple[Path, ...]) -> Site:
         if isinstance(own := data.get("evidence", []), list):
             data |= {"evidence": [*inherited, *own]}
         data |= {"extends": parent.lineage}
-    return Site.parse(_merge({}, data), path, hint=HINT)
+    return parse_recipe(_merge({}, data), path)
 
 
 def _merge(old: object, new: Any) -> Any:
@@ -64,7 +64,8 @@ def _merge(old: object, new: Any) -> Any:
     merged = dict(old) if isinstance(old, dict) else {}
     for key, value in new.items():
         merged[key] = _merge(merged.get(key), value)
-    return {key: value for key, value in merged.items() if value is not None}
+    written = {key: key for key in new}  # These keys know their lines.
+    return {written.get(key, key): value for key, value in merged.items() if value is not None}
 
 
 def _overrides(data: object, dotted_key: str) -> bool:
@@ -78,9 +79,7 @@ def _overrides(data: object, dotted_key: str) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    data = {
-        str(key): value for key, value in load_yaml(TextFile.load(path, limit=MAX_SIZE)).items()
-    }
+    data: dict[Any, Any] = load_yaml(TextFile.load(path, limit=MAX_SIZE))
     if not data:
         raise FormatError(f"{path} is not a site recipe: it holds no keys", hint=HINT)
     if isinstance(version := data.get("version"), str) and version.isdecimal():
