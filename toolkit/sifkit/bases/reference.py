@@ -28,7 +28,7 @@ class RegistryReference:
     def parse(cls, text: str) -> Self:
         scheme, _, name = text.rpartition("://")
         first, slash, rest = name.partition("/")
-        if "@" in first and slash:  # The error does not show the name, which holds a password.
+        if re.search("@.*/", name):  # The error does not show the name, which holds a password.
             raise SifkitError(
                 "the base's name holds credentials, which would end up in the lock",
                 hint="remove them, and run `docker login` or `podman login`",

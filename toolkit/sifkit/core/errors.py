@@ -10,13 +10,19 @@ HARMLESS_PARAMETER = re.compile(
     r"(?i)(raw|download|dl|inline|export|format|file|filename|name|path|at|ref|ref_type|rev|revision"
     r"|branch|tag|sha|job|v|version|versionid|api-version)(=.*)?"
 )
+# What could be a URL's login: from "://" to the last "@" on the line, or before the next URL.
+UP_TO_LAST_AT = re.compile(r"(?<=://)(?:(?!://).)*@(?!sha256:)")
+# A host that cannot be mistaken for anything else, with any port and punctuation after it.
+HOST = re.compile(
+    r"(?i)(([\w-]+\.)+[a-z]{2,}|[0-9]+(\.[0-9]+){3}|localhost|\[[0-9a-f:]+\])(:[0-9]{0,5})?\W*"
+)
 
 
 class SifkitError(Exception):
     """The message says what failed and why. `hint` says what the user can do next."""
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))  # A program that calls sifkit may log it.
         self.hint = hint
 
 
@@ -34,7 +40,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def redact(text: str) -> str:
     """Make `text` safe to show: remove the login and the whole query string of every URL."""
-    return QUERY.sub(r"\1", _without_logins(text))
+    return QUERY.sub(r"\1", without_logins(text))
 
 
 def without_credentials(text: str) -> str:
@@ -44,9 +50,37 @@ def without_credentials(text: str) -> str:
         kept = [part for part in match[2].split("&") if HARMLESS_PARAMETER.fullmatch(part)]
         return f"{match[1]}?{'&'.join(kept)}" if kept else match[1]
 
-    return QUERY.sub(clean, _without_logins(text))
+    return QUERY.sub(clean, without_logins(text))
 
 
-def _without_logins(text: str) -> str:
-    text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+def without_logins(text: str) -> str:
+    text = UP_TO_LAST_AT.sub(lambda found: "" if _is_unescaped_login(found) else found[0], text)
+    text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
+    text = re.sub(r"(?<=://)[^/\s:]*:[^/\s]*@(?!sha256:)", "", text)  # ssh://git@HOST stays.
     return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", text)  # A conda channel's token.
+
+
+def require_escaped_logins(text: str, origin: object) -> None:
+    """Refuse a URL that parsers would split inside its password, and then quote in pieces."""
+    if any(map(_is_unescaped_login, UP_TO_LAST_AT.finditer(text))):
+        raise invalid_url(origin)
+
+
+def invalid_url(origin: object) -> FormatError:
+    """The error does not show the URL, because its password cannot be found with certainty."""
+    return FormatError(
+        f"{origin} has an address that is not a valid URL",
+        hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
+    )
+
+
+def _is_unescaped_login(found: re.Match[str]) -> bool:
+    """Whether this is USER:PASSWORD@ with a /, #, ? or space in it, and not HOST:PORT/PATH@."""
+    authority, *rest = re.split(r"[/?#\s]", found[0], maxsplit=1)
+    host = authority.rpartition("@")[2]
+    if not rest or ":" not in authority or authority.startswith("git@") or HOST.fullmatch(host):
+        return False
+    # A host may be a single word, like a user. Then it depends on what follows the "@".
+    could_be_host = re.fullmatch(r"[\w.-]+(:[0-9]{0,5})?\W*", host)
+    after = re.split(r"[/?#\s]", found.string[found.end() :], maxsplit=1)[0]
+    return not could_be_host or bool(HOST.fullmatch(after))

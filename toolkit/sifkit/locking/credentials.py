@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from sifkit.core import progress
-from sifkit.core.errors import redact, without_credentials
+from sifkit.core.errors import redact, require_escaped_logins, without_credentials
 from sifkit.spec import Spec
 
 ADDRESS_FIELDS = (
@@ -21,6 +21,7 @@ def public_spec(
 
     def clean(value: object) -> object:
         if isinstance(value, str) and redact(value) != value:
+            require_escaped_logins(value, "the spec")
             secret_urls.extend(re.findall(r"https?://[^\s#]+", value))
             return remove(value)
         if isinstance(value, dict):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sifkit.core import cache
+from sifkit.core.errors import require_escaped_logins
 from sifkit.core.files import write_atomically
 from sifkit.core.version import VERSION
 
@@ -63,6 +64,8 @@ class NetworkSettings:
             proxies |= self.proxies
         variables = dict.fromkeys(CA_VARIABLES, self.ca_bundle) if self.ca_bundle else {}
         for scheme in proxies.keys() & {"http", "https", "all", "no"}:
+            address = proxies[scheme].split("://", 1)[-1]  # A proxy may be given without a scheme.
+            require_escaped_logins(f"://{address}", f"the variable {scheme}_proxy")
             variables[f"{scheme}_proxy"] = variables[f"{scheme.upper()}_PROXY"] = proxies[scheme]
         return variables
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from sifkit.core.errors import FormatError
+from sifkit.core.errors import FormatError, invalid_url, require_escaped_logins
 from sifkit.formats.text import decode
 
 
@@ -29,17 +29,14 @@ def first(urls: Iterable[str]) -> str | None:
 
 
 def check_url(url: str, origin: object) -> str:
-    """The error does not show an invalid URL, because its password cannot be found and hidden."""
+    require_escaped_logins(url, origin)
     try:
         parts = urlsplit(url)
         valid = parts.hostname and parts.port != 0 and url.split() == [url]
     except ValueError:
         valid = False
     if not valid:
-        raise FormatError(
-            f"{origin} has an address that is not a valid URL",
-            hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
-        )
+        raise invalid_url(origin)
     return url
 
 

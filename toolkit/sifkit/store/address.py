@@ -102,6 +102,11 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Self:
         scheme, _, rest = text.partition("://")
+        if re.match(r"[^/]*(@(?!sha256:)|:.*@(?!sha256:))", rest, re.DOTALL):
+            raise SifkitError(
+                "the store's address holds a key, so it is not shown here",
+                hint="leave the key out, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            )
         project = None
         if scheme == "lumio":
             project, _, rest = rest.removeprefix("project_").partition("/")

@@ -4,7 +4,7 @@ import configparser
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -12,7 +12,7 @@ from botocore.loaders import create_loader
 from botocore.session import Session
 
 from sifkit.core import progress
-from sifkit.core.errors import SifkitError
+from sifkit.core.errors import SifkitError, require_escaped_logins, without_logins
 from sifkit.formats.text import decode
 from sifkit.store.address import Address
 
@@ -43,13 +43,15 @@ class SavedKey:
     secret: str = field(repr=False)
     endpoint: str | None = None
     project: str | None = None
+    token: str | None = field(default=None, repr=False)
 
 
 def find_credentials(address: Address) -> Credentials:
     """Prefers the project's key to a general one. A key that names an endpoint is used there."""
     _forbid_metadata_services()
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
-    endpoint = endpoint.rstrip("/")
+    require_escaped_logins(endpoint, "AWS_ENDPOINT_URL")
+    endpoint = without_logins(endpoint).rstrip("/")  # S3 has no use for a login in its address.
     try:
         if address.project:
             found = _for_project(address.project, endpoint or LUMIO_ENDPOINT)
@@ -95,21 +97,31 @@ def _for_endpoint(endpoint: str) -> Credentials | None:
 
 
 def _use(key: SavedKey, endpoint: str | None, project: str | None) -> Credentials:
-    if not all(text.isascii() and text.isprintable() for text in (key.access, key.secret)):
-        raise SifkitError(f"the key in {key.origin} has invalid characters", hint="paste it again")
+    _check_characters(key.origin, key.access, key.secret, key.token)
     session = _session()
-    session.set_credentials(key.access, key.secret)
+    session.set_credentials(key.access, key.secret, key.token)
     return Credentials(key.origin, session, endpoint, project)
 
 
+def _check_characters(origin: str, *parts: str | None) -> None:
+    """The HTTP library would refuse such a header, and quote it in its error."""
+    if not all(text.isascii() and text.isprintable() for text in filter(None, parts)):
+        raise SifkitError(
+            f"the key or the session token that goes with {origin} has invalid characters",
+            hint="paste it again, on one line",
+        )
+
+
 def _from_aws_settings(endpoint: str | None, project: str | None = None) -> Credentials | None:
-    key = _from_variables("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-    if key and not os.environ.get("AWS_SESSION_TOKEN"):
-        return _use(key, endpoint, project)
+    if key := _from_variables("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        token = os.environ.get("AWS_SESSION_TOKEN", "").strip() or None
+        return _use(replace(key, token=token), endpoint, project)
     session = _session()
-    if session.get_credentials() is None:
+    if (found := session.get_credentials()) is None:
         return None
-    origin = key.origin if key else f"the AWS profile '{session.profile or 'default'}'"
+    origin = f"the AWS profile '{session.profile or 'default'}'"
+    if found.method in ("shared-credentials-file", "config-file"):  # The others were not typed.
+        _check_characters(origin, found.access_key, found.secret_key, found.token)
     return Credentials(origin, session, endpoint, project)
 
 
