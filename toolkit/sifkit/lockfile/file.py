@@ -65,6 +65,7 @@ def has_lock_heading(path: Path) -> bool:
 
 
 def read_lock(path: Path) -> LockFile:
+    """Pins may be missing from the result. `locking.consistency` finds that, and repairs it."""
     if path.stat().st_size > MAX_SIZE:
         raise FormatError(f"{path} is too large to be a lock", hint=HINT)
     data = _load(path.read_bytes(), path)
@@ -75,7 +76,12 @@ def read_lock(path: Path) -> LockFile:
 
 
 def parse_lock(content: bytes, source: object) -> Lock:
-    return Lock.parse(_load(content, source), source, hint=HINT)
+    lock = Lock.parse(_load(content, source), source, hint=HINT)
+    if not lock.has_python:
+        raise FormatError(
+            f"{source}: python is {lock.python}, but no such package is locked", hint=HINT
+        )
+    return lock
 
 
 def _load(content: bytes, source: object) -> dict[str, Any]:

@@ -40,6 +40,14 @@ class FilePin(Copy):
     rules: Literal[1, 2] = 1  # The version of the rules for what is copied; see local.py.
 
 
+class Contents(Model):
+    """What a lock held when it was written, so that a pin that is lost later can be named."""
+
+    pins: Mapping[str, tuple[Word, ...]]  # The names in each list of pins.
+    # Required, but supplied in another way, or left out on purpose.
+    without_pin: tuple[str, ...] = ()
+
+
 class Lock(Model):
     version: Literal[1, 2]  # Version 2 only adds keys.
     sifkit: str  # The release that wrote the lock.
@@ -55,6 +63,7 @@ class Lock(Model):
     spec: Spec
     target: Target
     packer: CompressionSettings
+    contents: Contents | None = None  # Locks of version 1 lack it.
     base: BasePin | None = None
     system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
     interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode if the base has its own Python.
@@ -68,11 +77,14 @@ class Lock(Model):
     def _check(self) -> Self:
         if "/" in self.name or "\0" in self.name:
             raise ValueError(f"the name {self.name!r} cannot be part of a file name")
+        return self
+
+    @property
+    def has_python(self) -> bool:
+        """Whether the lock has a pin for the Python that it names. Only a damaged one has not."""
         minor = f"{self.python.rstrip('t')}."
         pins = self.interpreter or self.conda
-        if not any(pin.name == "python" and pin.version.startswith(minor) for pin in pins):
-            raise ValueError(f"python is {self.python}, but no such package is locked")
-        return self
+        return any(pin.name == "python" and pin.version.startswith(minor) for pin in pins)
 
     @property
     def name(self) -> str:

@@ -9,7 +9,9 @@ from sifkit.core.errors import SifkitError, did_you_mean, redact
 from sifkit.imagefile import open_image
 from sifkit.lockfile.file import LockFile, is_lock, read_lock
 from sifkit.lockfile.model import Lock, Target
-from sifkit.lockfile.staleness import changed_files, changed_request
+from sifkit.lockfile.secrets import warn_about_secrets
+from sifkit.lockfile.staleness import changed_files, changed_request, require_local_inputs
+from sifkit.locking import consistency
 from sifkit.locking.credentials import mention_dropped_parameters, public_spec
 from sifkit.locking.local_pins import pin_files, refresh_local, with_file_list
 from sifkit.locking.options import LockOptions
@@ -31,12 +33,18 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
             f"{options.as_of} is in the future", hint="give --as-of a date in the past"
         )
     target, (public, secret_urls) = Target.of(site), public_spec(spec.spec)
+    warn_about_secrets(spec.spec, spec.spec.for_site(site.lineage), spec.folder)
     old = _read_earlier(path, options)
     why = _needs_new_pins(old, spec, target, options) if old else "it does not exist"
     hint = f"run `sifkit lock {spec.path} --site {site.name}`, and commit the lock"
-    if old and not why:
-        current = LockFile(old, path, spec.folder, secret_urls)
-        if not (why := changed_files(old, spec.folder)):
+    current = LockFile(old, path, spec.folder, secret_urls) if old else None
+    if current and (faults := consistency.find_faults(current, offline=options.offline)):
+        if options.locked:
+            raise SifkitError(f"{path} is damaged: {faults}", hint=hint)
+        progress.note(f"note: repairing {path}: {faults}")
+        old = consistency.for_repair(current.lock)
+    elif current and not why:
+        if not (why := changed_files(current.lock, spec.folder)):
             _mention_newer_recipe(current, target)
             return current
         if options.locked and options.refresh_local:
@@ -52,9 +60,23 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
     with progress.task(f"Locking {spec.path} for {site.name}"):
         lock = resolve(spec, target, old or _lock_of_image(spec, options), options, secret_urls)
     lock = with_file_list(lock.model_copy(update={"spec": public, "files": files}), spec.folder)
-    written = LockFile(lock, path, spec.folder, secret_urls)
+    written = LockFile(consistency.with_contents(lock), path, spec.folder, secret_urls)
     written.write()
     return written
+
+
+def check_lock(file: LockFile, options: LockOptions) -> LockFile:
+    """Return the lock to build, if the user names a lock and not its spec."""
+    if faults := consistency.find_faults(file, offline=options.offline):
+        raise SifkitError(
+            f"{file.path} is damaged: {faults}",
+            hint="run `sifkit lock` on its spec, which repairs it and keeps the other versions",
+        )
+    warn_about_secrets(file.lock.spec, file.lock.requirements, file.folder)
+    if options.refresh_local:
+        return refresh_local(file, options)
+    require_local_inputs(file)
+    return file
 
 
 def _lock_of_image(spec: SpecFile, options: LockOptions) -> Lock | None:

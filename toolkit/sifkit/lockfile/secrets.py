@@ -1,0 +1,75 @@
+"""Find the secrets that a user puts into a lock or an image, by `variables`, `tests` or `files`."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from hpcrun.secrets import KNOWN_TOKEN, is_secret_name
+from sifkit.core import progress
+from sifkit.core.errors import without_logins
+from sifkit.lockfile.local import files_to_copy
+from sifkit.spec.model import Requirements, Spec
+
+# Reading every file would take too long, so only small settings files and scripts are searched.
+SEARCHED = re.compile(
+    r"\.env(\..*)?|\.\w+rc|\.git-credentials|credentials|token|Pipfile|id_\w+|Dockerfile"
+    r"|.*\.(env|ya?ml|toml|cfg|conf|ini|in|sh|pem|key)|.*(require|constraint).*\.txt"
+)
+MAX_SIZE, MAX_FILES = 1 << 18, 500
+SECRET_TEXT = re.compile(
+    rf"{KNOWN_TOKEN}|-----BEGIN [A-Z ]*PRIVATE KEY|\bmachine\s+\S+\s+login\s+\S+\s+password\s"
+    r"|https?://\S+[?&](?i:\w*token|sig|[\w-]*signature)=[^\s$]"
+)
+SETTING = re.compile(r"""(?m)^[ \t]*+(?:export )?([\w.-]++) *+[=:] *+["']?([^\s"']*)""")
+# A value that is a path, a switch, or too short, is no secret whatever its name is.
+HARMLESS_VALUE = re.compile(r"(?is)[/~$<{].*|\./.*|true|false|none|null|.{0,3}")
+
+
+def warn_about_secrets(spec: Spec, requirements: Requirements, folder: Path) -> None:
+    """`requirements` is `spec` for one site. The lock holds the values for the other sites too."""
+    for place in secrets_in_spec(spec):
+        progress.warn(
+            f"{place} seems to hold a secret, which anyone with the lock or the image can read; "
+            "remove it from the spec, and export it where you run the image"
+        )
+    for copy in requirements.files:
+        source = folder / copy.source
+        entries = files_to_copy(source) if source.exists() else ()
+        sizes = {str(path): s.st_size for _, path, s in entries if stat.S_ISREG(s.st_mode)}
+        for path in secrets_in_files(sizes.items(), lambda path: Path(path).read_bytes()):
+            progress.warn(
+                f"{path} seems to hold a secret, and `files` copies it into the image; "
+                "copy only what the image needs, or move the secret out of that file"
+            )
+
+
+def secrets_in_spec(spec: Spec) -> Iterator[str]:
+    for part in (spec, *spec.sites.values()):
+        for name, value in part.variables.items():
+            if _is_secret_setting(name, value) or _holds_secret(value):
+                yield f"the variable {name}"
+        if any(map(_holds_secret, part.tests)):
+            yield "a command under `tests`"
+
+
+def secrets_in_files(sizes: Iterable[tuple[str, int]], read: Callable[[str], bytes]) -> list[str]:
+    """Of very many files, those nearest to the top are searched."""
+    paths = [p for p, size in sizes if size <= MAX_SIZE and SEARCHED.fullmatch(os.path.basename(p))]
+    nearest = sorted(paths, key=lambda path: (path.count("/"), path))[:MAX_FILES]
+    return [path for path in nearest if _holds_secret(read(path).decode(errors="replace"))]
+
+
+def _holds_secret(text: str) -> bool:
+    # A login that is filled in from a variable is not in the text.
+    urls = "\n".join(line for line in text.split("\n") if not re.search(r"://\S*\$\S*@", line))
+    return (
+        without_logins(urls) != urls
+        or bool(SECRET_TEXT.search(text))
+        or any(_is_secret_setting(*setting) for setting in SETTING.findall(text))
+    )
+
+
+def _is_secret_setting(name: str, value: str) -> bool:
+    return name != "key" and is_secret_name(name) and not HARMLESS_VALUE.fullmatch(value)

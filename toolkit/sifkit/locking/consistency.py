@@ -1,0 +1,152 @@
+"""Check a lock against itself, to find what a bad merge or an edit by hand has damaged."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.version import InvalidVersion, Version
+
+from sifkit.core.errors import SifkitError
+from sifkit.core.prose import join
+from sifkit.lockfile import Lock, LockFile
+from sifkit.lockfile.model import Contents
+from sifkit.lockfile.pins import CondaPin, PypiPin
+from sifkit.solver.conflict import name_of, parse_requirement
+from sifkit.spec.pip_entries import holds_for
+
+SECTIONS = ("system", "interpreter", "toolchain", "conda", "pypi")
+# What release 0.1.0 could leave out or rename, without saying so in the lock.
+REPLACEABLE = re.compile(
+    r"pip|setuptools|wheel|packaging|uv|cupy(-.*)?|(nvidia|cuda)-.*|(pytorch-)?triton.*"
+)
+DEPENDS_ON_MACHINE = re.compile(r"full_version|implementation_version|platform_(release|version)")
+
+
+def with_contents(lock: Lock) -> Lock:
+    """Add the list against which `find_faults` checks the pins. `lock` must be newly resolved."""
+    names = {key: tuple(pin.name for pin in pins) for key, pins in _sections(lock).items() if pins}
+    without_pin = tuple(sorted({*_unmet_conda(lock), *_unmet_pip(lock)}))
+    return lock.model_copy(update={"contents": Contents(pins=names, without_pin=without_pin)})
+
+
+def find_faults(file: LockFile, *, offline: bool) -> str | None:
+    """Say how the lock contradicts itself. None if it does not."""
+    lock = file.lock
+    missing = _missing(lock, lock.contents) if lock.contents else _missing_in_old(file, offline)
+    missing |= {f"python {lock.python}"} if not lock.has_python else set()
+    missing |= {"the base"} if lock.requirements.base and not lock.base else set()
+    missing |= {c.source for c in lock.requirements.files} - {pin.source for pin in lock.files}
+    faults = [f"it has no pin for {join(sorted(missing), most=10)}"] if missing else []
+    for key, pins in _sections(lock).items():
+        listed = lock.contents.pins.get(key, ()) if lock.contents else ()
+        faults += [
+            f"it has several pins for {name}"
+            for name, count in Counter(pin.name for pin in pins).items()
+            if count > max(listed.count(name), 1)
+        ]
+        faults += [
+            f"it gives {pin.name} the version {pin.version}, but its file is {pin.file}"
+            for pin in pins
+            if _corrected_version(pin) != pin.version
+        ]
+    return "; ".join(faults) or None
+
+
+def for_repair(lock: Lock) -> Lock:
+    """The damaged lock in a form from which the solver keeps versions, but takes no whole list."""
+    update: dict[str, object] = {
+        key: tuple(pin.model_copy(update={"version": _corrected_version(pin)}) for pin in pins)
+        for key, pins in _sections(lock).items()
+    }
+    # The solver takes a list unchecked only from a lock with the same target.
+    update["target"] = lock.target.model_copy(update={"lineage": (*lock.target.lineage, "damaged")})
+    return lock.model_copy(update=update)
+
+
+def _sections(lock: Lock) -> dict[str, tuple[CondaPin | PypiPin, ...]]:
+    return {key: getattr(lock, key) for key in SECTIONS}
+
+
+def _missing(lock: Lock, contents: Contents) -> set[str]:
+    missing = {*_unmet_conda(lock), *_unmet_pip(lock)} - set(contents.without_pin)
+    for key, pins in _sections(lock).items():
+        missing |= set(contents.pins.get(key, ())) - {pin.name for pin in pins}
+    return missing
+
+
+def _missing_in_old(file: LockFile, offline: bool) -> set[str]:
+    """A lock of release 0.1.0 has no list of its contents, so report only what is certain."""
+    lock = file.lock
+    # A pip package may have replaced a conda package of another name, as torch does pytorch.
+    conda = {
+        name
+        for name in _unmet_conda(lock)
+        if not any(pin.name in name or pin.url or pin.git for pin in lock.pypi)
+    }
+    conda = set() if lock.requirements.explicit else conda  # Such a list may be incomplete.
+    pip = set() if lock.uses_base_python else set(_unmet_pip(lock))
+    conda, pip = (
+        {n for n in names if not REPLACEABLE.fullmatch(name_of(n))} for names in (conda, pip)
+    )
+    return conda | (pip and _not_from_conda(pip, file, offline))
+
+
+def _not_from_conda(entries: set[str], file: LockFile, offline: bool) -> set[str]:
+    """The pip entries that no conda package supplies under another name."""
+    from sifkit.context import BuildContext  # Slow to import, and seldom needed.
+    from sifkit.solver.installed import distributions_in
+
+    pins = [pin for pin in file.lock.conda if "python" in pin.requires]
+    with (
+        suppress(SifkitError),  # Without the packages, it cannot be known.
+        BuildContext.open(
+            file.folder, file.lock.packer, offline=offline, secret_urls=file.secret_urls
+        ) as context,
+    ):
+        supplied = {item.name for pin in pins for item in distributions_in(pin, context)}
+        return {entry for entry in entries if name_of(entry) not in supplied}
+    return set()
+
+
+def _unmet_conda(lock: Lock) -> set[str]:
+    """The conda packages that the spec or a pin requires, and that have no pin."""
+    required = {name for pin in lock.conda for name in pin.requires}
+    required |= {name_of(entry) for entry in lock.requirements.conda if entry[:2] != "__"}
+    pinned = {name_of(pin.name) for pin in lock.conda}
+    return {name for name in required if name_of(name) not in pinned}
+
+
+def _unmet_pip(lock: Lock) -> Iterator[str]:
+    """The spec's pip entries that have no pin, or a pin of a version that they do not allow."""
+    pins, from_conda = {p.name: p for p in lock.pypi}, {name_of(p.name) for p in lock.conda}
+    minor = int(lock.python.rstrip("t").partition(".")[2])
+    for wanted in filter(None, map(parse_requirement, lock.requirements.pip)):
+        name, marker = name_of(wanted.name), str(wanted.marker or "")
+        if DEPENDS_ON_MACHINE.search(marker) or not holds_for(marker, minor):
+            continue
+        if not (pin := pins.get(name)):
+            yield from () if name in from_conda else (name,)
+        elif pin.index and not wanted.specifier.contains(_corrected_version(pin), prereleases=True):
+            yield f"{name}{wanted.specifier}"
+
+
+def _corrected_version(pin: CondaPin | PypiPin) -> str:
+    """The version in the name of the pin's file, if it has one that differs from the pin's."""
+    name = re.sub("[-_.]+", "[-_.]+", pin.name.replace("+", r"\+"))
+    if isinstance(pin, CondaPin):
+        pattern = rf"{name}-([^-]+)-[^-]+\.(?:conda|tar\.bz2)"
+    elif pin.is_wheel:
+        pattern = rf"{name}-([^-]+)-.+"
+    else:  # Only an index gives source archives a regular name.
+        pattern = rf"{name}-(\d[^-]*)\.(?:tar\.\w+|zip)" if pin.index else ""
+    found = re.fullmatch(pattern, pin.file or " ", re.IGNORECASE)
+    return found[1] if found and _comparable(found[1]) != _comparable(pin.version) else pin.version
+
+
+def _comparable(version: str) -> object:
+    """A wheel's name may spell its version in another way, and may add a local part."""
+    try:
+        return Version(Version(version).public)
+    except InvalidVersion:
+        return re.findall(r"[1-9][0-9]*|[a-z]+", version.lower())
