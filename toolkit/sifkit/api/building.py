@@ -170,10 +170,7 @@ def _read_lock(path: Path, recipes: Sequence[Site], options: locking.LockOptions
             f"{path} is a lock for {file.lock.site}, not for {', '.join(wanted)}",
             hint="leave out --site, or build from the spec",
         )
-    if options.refresh_local:
-        return locking.refresh_local(file, options)
-    locking.require_local_inputs(file)
-    return file
+    return locking.check_lock(file, options)
 
 
 def _recipes(names: Sequence[str]) -> list[Site]:

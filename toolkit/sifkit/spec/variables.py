@@ -3,7 +3,7 @@
 import os
 import re
 
-from sifkit.core.errors import redact
+from sifkit.core.errors import redact, require_escaped_logins
 from sifkit.formats.text import Text
 from sifkit.spec.limits import check_length
 
@@ -17,9 +17,11 @@ def expand_variables(text: Text) -> Text:
         return value
 
     if "${" not in text:
+        require_escaped_logins(text, f"{text.at}:")
         return text
     check_length(text, text.at)
     expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", value_of, text)
+    require_escaped_logins(expanded, f"{text.at}:")
     for name in re.findall(r"\$\{([A-Z0-9_]+)\}", redact(text)):
         if re.search("TOKEN|SECRET|PASSW|KEY", name):
             raise text.at.error(

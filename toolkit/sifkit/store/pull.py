@@ -11,7 +11,7 @@ import requests
 
 from hpcrun.site import site_name
 from sifkit.core import progress
-from sifkit.core.errors import SifkitError, did_you_mean
+from sifkit.core.errors import SifkitError, did_you_mean, require_escaped_logins
 from sifkit.sites import load_site
 from sifkit.store.address import (
     ANY_SITE,
@@ -53,6 +53,7 @@ def pull(
         return target
 
     if source.startswith(("https://", "http://")):
+        require_escaped_logins(source, "the command line")
         with anonymous_session() as session:
             url, name, known = _resolve_link(session, source, site)
             return save(RemoteFile(session, url), name, known)

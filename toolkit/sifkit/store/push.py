@@ -12,6 +12,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.results import LauncherDownload, PushedToBucket
 from sifkit.imagefile import ImageFile, open_image
 from sifkit.imagefile.index import INDEX_OBJECT, Extent
+from sifkit.imagefile.secrets import warn_before_publishing
 from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
 from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
@@ -42,6 +43,8 @@ def push(
     with open_image(path) as image, Bucket(address) as bucket:
         built_for = image.index.site if image.find(INDEX_OBJECT) else ANY_SITE
         site = require_word("site", (site or built_for).lower())
+        if public:
+            warn_before_publishing(image)
         bucket.objects(reference.folder, limit=1)  # Fail early if the key or the bucket is wrong.
         sha256, sent = _put_image(bucket, image, force, jobs)
 

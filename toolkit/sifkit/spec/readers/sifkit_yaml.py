@@ -9,6 +9,7 @@ from typing import Any
 
 from sifkit.core.errors import did_you_mean
 from sifkit.core.model import require_version
+from sifkit.core.releases import driver_mistake
 from sifkit.formats.text import Text, TextFile, expect
 from sifkit.formats.yaml_tree import items, load_yaml, scalar
 from sifkit.spec.conda_entries import add_channel, add_conda, add_explicit, set_python
@@ -141,6 +142,8 @@ def _read_key(draft: SpecDraft, key: Text, value: object) -> None:
         case "driver":
             if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", driver := scalar(value, key)):
                 raise driver.at.error(f"'{driver}' is not a driver version, such as 570.86")
+            if mistake := driver_mistake(driver):
+                raise driver.at.error(mistake)
             draft.values["driver"] = driver
         case _ if key in SWITCHES:
             if (word := scalar(value, key).lower()) not in BOOLEANS:
