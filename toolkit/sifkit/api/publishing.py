@@ -1,4 +1,4 @@
-"""Move an image between machines: `push` and `pull`."""
+"""Move an image or a packed data set between machines: `push` and `pull`."""
 
 import os
 import re

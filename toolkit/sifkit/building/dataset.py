@@ -1,6 +1,5 @@
 """Bundle a folder into one squashfs file, which `hpcrun --data` mounts."""
 
-import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from sifkit.core.cores import core_count
 from sifkit.core.errors import SifkitError
 from sifkit.core.files import atomic_output
 from sifkit.formats.squashfs import write_tables
+from sifkit.imagefile.dataset import append_index
 from sifkit.lockfile.compression import DEFAULT_COMPRESSION
 from sifkit.lockfile.local import files_to_copy
 from sifkit.packages import local
@@ -46,6 +46,7 @@ def pack_folder(folder: Path, output: Path) -> int:
         tree.apply(writer.finish())
         superblock, tables = write_tables(tree.root, writer.fragments, block_size, file.tell())
         file.write(tables)
-        file.write(bytes(-file.tell() % ALIGNMENT))  # A loop device shows only whole blocks.
-        os.pwrite(file.fileno(), superblock, 0)
+        file.seek(0)
+        file.write(superblock)
+        append_index(file)
     return count

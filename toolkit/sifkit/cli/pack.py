@@ -11,8 +11,9 @@ from sifkit.core import progress
 app = typer.Typer()
 
 EXAMPLES = examples(
-    "sifkit pack images/ -o images.sqfs",
-    "hpcrun --data images.sqfs:/data env.sif python train.py --data /data",
+    "sifkit pack images/ -o images.sqsh",
+    "sifkit push images.sqsh me@transfer1.bsc.es:/gpfs/projects/ehpc01/",
+    "hpcrun --data images.sqsh:/data env.sif python train.py --data /data",
 )
 
 

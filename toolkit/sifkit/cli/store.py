@@ -48,7 +48,9 @@ Location = Annotated[
 
 @app.command(epilog=PUSH_EXAMPLES)
 def push(
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="Any SIF file.")],
+    image: Annotated[
+        Path, typer.Argument(metavar="IMAGE", help="Any SIF file, or a packed data set.")
+    ],
     destination: Annotated[
         str,
         typer.Argument(
@@ -77,11 +79,13 @@ def push(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Send an image to a bucket, or to a host over SSH.
+    """Send an image or a data set to a bucket, or to a host over SSH.
 
     Sends only the parts that are not there yet, and prints the commands that fetch the image. If a
     push is interrupted, run it again to resume.
     """
+    from sifkit.imagefile.dataset import is_data_set
+
     with usage_errors():
         pushed = sifkit.push(
             image, destination, site=site, public=public, link=link, force=force, jobs=jobs, ssh=ssh
@@ -91,7 +95,10 @@ def push(
         print_json(**vars(pushed))
     elif isinstance(pushed, sifkit.PushedToHost):
         print(f"# {pushed.host}:{pushed.path}, {size}\n# SHA-256 {pushed.sha256}")
-        print(shlex.join([str(Path(pushed.path).with_name("hpcrun")), pushed.path, "python"]))
+        with image.open("rb") as file:
+            data = ["--data", f"{pushed.path}:/data", "IMAGE"] if is_data_set(file) else []
+        hpcrun = str(Path(pushed.path).with_name("hpcrun"))
+        print(shlex.join([hpcrun, *(data or [pushed.path]), "python"]))
     else:
         print(f"# {pushed.address} for {pushed.site}, {size}\nsifkit pull {pushed.pinned}")
         print(f"# Without sifkit:\n{pushed.command}\n{pushed.launcher.command} && chmod +x hpcrun")
@@ -120,7 +127,7 @@ def pull(
     ] = None,
     jobs: Jobs = 8,
 ) -> None:
-    """Fetch an image from a bucket or a link.
+    """Fetch an image or a data set from a bucket or a link.
 
     Parts that other images in the output folder already have are not downloaded. Checks the image's
     hash, and prints its path. If a pull is interrupted, run it again to resume.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
+from sifkit.imagefile.dataset import DataSetFile
 from sifkit.imagefile.index import INDEX_OBJECT, SUPERBLOCK, TABLES, Extent, to_json
 from sifkit.imagefile.reader import ImageFile
 from sifkit.imagefile.segment_info import SKELETON, pinned_segments
@@ -36,12 +37,17 @@ def find_faults(image: ImageFile, known: Mapping[Extent, str] | None = None) -> 
     with suppress(FormatError):
         if image.lock.layout > LAYOUT:
             progress.warn(f"only sifkit {image.lock.sifkit} can check its header and index too")
-            return [*_check_extents(image, known or {})]
+            return [*check_extents(image, image.index.extents, known or {})]
     # The other checks rely on the index, so if it is malformed, only that fault is returned.
-    return _check_index(image) or [*_check_extents(image, known or {}), *_check_header(image)]
+    return _check_index(image) or [
+        *check_extents(image, image.index.extents, known or {}),
+        *_check_header(image),
+    ]
 
 
-def describe(image: ImageFile, faults: list[Fault], hint: str | None = None) -> SifkitError:
+def describe(
+    image: ImageFile | DataSetFile, faults: list[Fault], hint: str | None = None
+) -> SifkitError:
     lines = "".join(f"\n  {part}: {detail}" for part, detail in faults)
     return FormatError(
         f"{image.name} is damaged:{lines}",
@@ -62,10 +68,12 @@ def require_hash(image: ImageFile, expected: str) -> None:
         )
 
 
-def _check_extents(image: ImageFile, known: Mapping[Extent, str]) -> Iterator[Fault]:
-    unread = [extent for extent in image.index.extents if extent not in known]
+def check_extents(
+    image: ImageFile | DataSetFile, extents: Sequence[Extent], known: Mapping[Extent, str]
+) -> Iterator[Fault]:
+    unread = [extent for extent in extents if extent not in known]
     hashes = {**known, **(_hash_extents(image, unread) if unread else {})}
-    for extent in image.index.extents:
+    for extent in extents:
         if hashes[extent] == extent.sha256:
             continue
         if sum(map(str.__eq__, hashes[extent], extent.sha256)) >= ALMOST_EQUAL:
@@ -75,7 +83,7 @@ def _check_extents(image: ImageFile, known: Mapping[Extent, str]) -> Iterator[Fa
             yield Fault(extent.name, f"{where} do not have the hash that the index records")
 
 
-def _hash_extents(image: ImageFile, extents: list[Extent]) -> dict[Extent, str]:
+def _hash_extents(image: ImageFile | DataSetFile, extents: list[Extent]) -> dict[Extent, str]:
     with progress.task(f"Verifying {image.name}", sum(item.size for item in extents)) as advance:
 
         def read(extent: Extent) -> str:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from sifkit.core.errors import FormatError
 from sifkit.imagefile import ImageFile
+from sifkit.imagefile.dataset import DataSetFile, is_data_set
 from sifkit.imagefile.index import Extent
 from sifkit.store.transfer import MIB
 
@@ -38,8 +39,10 @@ class Span:
 
 
 def extents_of(file: BinaryIO) -> Sequence[Extent]:
-    """An image's extents. The result is empty if the image has no readable index."""
+    """The extents of an image or a data set. The result is empty if it has no readable index."""
     try:
+        if is_data_set(file):
+            return DataSetFile(file, "data set").extents
         return ImageFile(file, "image").index.extents
     except FormatError:
         return ()

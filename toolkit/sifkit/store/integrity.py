@@ -1,13 +1,43 @@
-"""Check an image against its index while it is hashed, so that it is read only once."""
+"""Check an image or a data set against its index while it is hashed, so it is read only once."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
 
 from sifkit.core import progress
+from sifkit.core.errors import SifkitError
 from sifkit.core.files import read_range
 from sifkit.imagefile import ImageFile, verify
+from sifkit.imagefile.dataset import DataSetFile, is_data_set
 from sifkit.imagefile.index import INDEX_OBJECT, LOCK_OBJECT, Extent
 from sifkit.store import delta
+from sifkit.store.address import DATA_SET_SUFFIX, IMAGE_SUFFIX
+
+Artifact = ImageFile | DataSetFile  # What a store can hold.
+
+
+def read_artifact(file: BinaryIO, name: object) -> Artifact:
+    return (DataSetFile if is_data_set(file) else ImageFile)(file, name)
+
+
+@contextmanager
+def open_artifact(path: Path) -> Iterator[Artifact]:
+    if path.is_dir():
+        raise SifkitError(
+            f"cannot push {path}: it is a folder",
+            hint=f"pack it with `sifkit pack {path} -o data{DATA_SET_SUFFIX}`, and push that file",
+        )
+    if not path.is_file():
+        why = "it is not a file" if path.exists() else "no such file"
+        raise SifkitError(f"cannot read {path}: {why}", hint="name an image or a packed data set")
+    with path.open("rb") as file:
+        yield read_artifact(file, path)
+
+
+def suffix_of(artifact: Artifact) -> str:
+    return DATA_SET_SUFFIX if isinstance(artifact, DataSetFile) else IMAGE_SUFFIX
 
 
 class RunningHashes:
@@ -37,21 +67,23 @@ class RunningHashes:
         return {extent: digest.hexdigest() for extent, digest in self._hashes.items()}
 
 
-def find_damage(image: ImageFile, hashes: RunningHashes) -> list[verify.Fault]:
+def find_damage(image: Artifact, hashes: RunningHashes) -> list[verify.Fault]:
     """An image that sifkit did not build has no index to check. An added overlay is no damage."""
+    if isinstance(image, DataSetFile):
+        return [*verify.check_extents(image, image.extents, hashes.of_extents)]
     if not (image.find(INDEX_OBJECT) or image.find(LOCK_OBJECT)):
         return []
     faults = verify.find_faults(image, hashes.of_extents)
     return [fault for fault in faults if not fault.detail.endswith(verify.ADDED_LATER)]
 
 
-def hash_before_push(image: ImageFile) -> str:
-    """Return the SHA-256 of the file, unless the image is damaged."""
+def hash_before_push(image: Artifact) -> str:
+    """Return the SHA-256 of the file, unless it is damaged."""
     hashes = RunningHashes(delta.extents_of(image.file))
     with progress.task(f"Checking {image.name}", image.size) as advance:
         for data in read_range(image.file.fileno(), 0, image.size):
             hashes.update(data)
             advance(len(data))
     if faults := find_damage(image, hashes):
-        raise verify.describe(image, faults, hint="nothing was pushed; build or copy it again")
+        raise verify.describe(image, faults, hint="nothing was pushed; make or copy it again")
     return hashes.sha256

@@ -1,9 +1,11 @@
-"""Fetch an image by its address in a store or by a link."""
+"""Fetch an image or a data set by its address in a store or by a link."""
 
+import errno
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,6 +17,7 @@ from sifkit.core.errors import SifkitError, did_you_mean, require_escaped_logins
 from sifkit.sites import load_site
 from sifkit.store.address import (
     ANY_SITE,
+    DATA_SET_SUFFIX,
     DEFAULT_TAG,
     IMAGE_KEY,
     TAG_KEY,
@@ -30,6 +33,9 @@ from sifkit.store.remote_file import RefusedError, RemoteFile, anonymous_session
 from sifkit.store.transfer import JOBS
 
 LOCAL_SITE = "local"
+Found = tuple[
+    RemoteFile, str, str | None
+]  # A file, a name to save it under, and its hash if known.
 
 
 def pull(
@@ -49,24 +55,45 @@ def pull(
                 hint="the tag may have changed; pull NAME@sha256:HASH for the older image",
             )
         target = output / name if output.is_dir() else output
-        download(remote, sha256 or known, target, jobs)
+        try:
+            download(remote, sha256 or known, target, jobs)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise SifkitError(
+                f"cannot write {target}: {error.strerror}",
+                hint="free some space and pull again, or choose another folder with -o",
+            ) from None
         return target
 
     if source.startswith(("https://", "http://")):
         require_escaped_logins(source, "the command line")
         with anonymous_session() as session:
-            url, name, known = _resolve_link(session, source, site)
-            return save(RemoteFile(session, url), name, known)
+            return save(*_open_link(session, source, site))
     address = Address.of_image(source)
     with Bucket(address) as bucket:
         known = address.reference.sha256 or _resolve_tag(bucket, site).sha256
         with ignore_refusal("NoSuchKey"):
-            remote = bucket.open(address.reference.image_key(known))
-            return save(remote, address.reference.file_name, known)
+            return save(*_open_stored(bucket.open, address.reference, known))
     raise SifkitError(
         f"there is no image {address.pinned(known)}",
         hint=f"push it again; `sifkit ls {address.root}` lists what is there",
     )
+
+
+def _open_stored(
+    open_key: Callable[[str], RemoteFile], reference: StoreReference, sha256: str
+) -> Found:
+    """An address does not say whether it names an image or a data set, so both are tried."""
+    try:
+        remote = open_key(reference.image_key(sha256))
+    except RefusedError as no_image:
+        reference = replace(reference, suffix=DATA_SET_SUFFIX)
+        try:
+            remote = open_key(reference.image_key(sha256))
+        except RefusedError:
+            raise no_image from None
+    return remote, reference.file_name, sha256
 
 
 def _acceptable_sites(site: str | None) -> Sequence[str]:
@@ -111,22 +138,19 @@ def _resolve_tag(bucket: Bucket, site: str | None) -> Tag:
     return read_tag(bucket, reference.tag_key(chosen))
 
 
-def _resolve_link(
-    session: requests.Session, link: str, site: str | None
-) -> tuple[str, str, str | None]:
-    """The URL of the image file, a name to save it under, and its hash if that is known."""
+def _open_link(session: requests.Session, link: str, site: str | None) -> Found:
     url, _, fragment = link.partition("#")
     path, query, _ = url.partition("?")
     folder, _, last = path.rpartition("/")
     if ":" in last and not query and not folder.endswith("/"):  # A public NAME:TAG.
         reference = StoreReference.parse(last)
         known = reference.sha256 or _public_tag(session, folder, reference, site).sha256
-        return f"{folder}/{reference.image_key(known)}", reference.file_name, known
+        return _open_stored(lambda key: RemoteFile(session, f"{folder}/{key}"), reference, known)
     stored = IMAGE_KEY.fullmatch(path)
     pin = stored or re.fullmatch("sha256=(?P<sha256>[0-9a-f]{64})", fragment)
-    name = StoreReference(stored["name"], sha256=stored["sha256"]).file_name if stored else last
+    name = StoreReference(**stored.groupdict()).file_name if stored else last
     name = re.sub(r"[^\w.+-]", "_", unquote(name)).lstrip(".-") or "image.sif"
-    return url, name, pin["sha256"] if pin else None
+    return RemoteFile(session, url), name, pin["sha256"] if pin else None
 
 
 def _public_tag(

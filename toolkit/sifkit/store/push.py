@@ -1,23 +1,32 @@
-"""Publish an image in a bucket: first the image, then the launcher, and last the tag."""
+"""Publish an image or a data set in a bucket: first the file, then the launcher, last the tag."""
 
 import hashlib
 import json
 import os
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import LauncherDownload, PushedToBucket
-from sifkit.imagefile import ImageFile, open_image
+from sifkit.imagefile import ImageFile
 from sifkit.imagefile.index import INDEX_OBJECT, Extent
 from sifkit.imagefile.secrets import warn_before_publishing
 from sifkit.sites.launcher import launcher_script
 from sifkit.store import delta
-from sifkit.store.address import ANY_SITE, FORMS, IMAGE_KEY, Address, Tag, require_word
+from sifkit.store.address import (
+    ANY_SITE,
+    FORMS,
+    IMAGE_KEY,
+    Address,
+    StoreReference,
+    Tag,
+    require_word,
+)
 from sifkit.store.bucket import Bucket
-from sifkit.store.integrity import hash_before_push
+from sifkit.store.integrity import Artifact, hash_before_push, open_artifact, suffix_of
 from sifkit.store.remote_file import RefusedError, ignore_refusal
 from sifkit.store.transfer import JOBS, format_share, in_parallel
 from sifkit.store.upload import UPLOAD_GONE, Upload
@@ -40,13 +49,13 @@ def push(
     reference = address.reference
     if reference.sha256:
         raise SifkitError(f"cannot push to {address}: the hash comes from the image", hint=FORMS)
-    with open_image(path) as image, Bucket(address) as bucket:
-        built_for = image.index.site if image.find(INDEX_OBJECT) else ANY_SITE
-        site = require_word("site", (site or built_for).lower())
-        if public:
+    with open_artifact(path) as image, Bucket(address) as bucket:
+        reference = replace(reference, suffix=suffix_of(image))
+        site = require_word("site", (site or _built_for(image)).lower())
+        if public and isinstance(image, ImageFile):
             warn_before_publishing(image)
         bucket.objects(reference.folder, limit=1)  # Fail early if the key or the bucket is wrong.
-        sha256, sent = _put_image(bucket, image, force, jobs)
+        sha256, sent = _put_image(bucket, reference, image, force, jobs)
 
         def publish(key: str) -> str | None:
             """Return the link to an object, if one was asked for."""
@@ -80,12 +89,20 @@ def push(
     )
 
 
-def _put_image(bucket: Bucket, image: ImageFile, force: bool, jobs: int) -> tuple[str, int]:
+def _built_for(image: Artifact) -> str:
+    if isinstance(image, ImageFile) and image.find(INDEX_OBJECT):
+        return image.index.site
+    return ANY_SITE
+
+
+def _put_image(
+    bucket: Bucket, reference: StoreReference, image: Artifact, force: bool, jobs: int
+) -> tuple[str, int]:
     """Return the image's hash, and how many of its bytes had to be sent."""
     descriptor = image.file.fileno()
     before = os.fstat(descriptor)
     sha256 = hash_before_push(image)
-    key = bucket.address.reference.image_key(sha256)
+    key = reference.image_key(sha256)
 
     def is_stored() -> bool:
         return not force and bucket.holds(key, sha256, image.size)

@@ -15,12 +15,11 @@ from subprocess import PIPE, STDOUT, Popen
 from sifkit.core import process, progress
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import PushedToHost
-from sifkit.imagefile import open_image
 from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.net.settings import TIMEOUT
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.host import TRY_AGAIN, FullDiskError, Host, connect
-from sifkit.store.integrity import hash_before_push
+from sifkit.store.integrity import hash_before_push, open_artifact
 from sifkit.store.transfer import SET_STRIPES
 
 DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
@@ -87,7 +86,7 @@ def send(host: Host, path: Path, remote_path: str) -> PushedToHost:
     """Copy a file to `remote_path`, a file or a folder. Add hpcrun if the folder has none."""
     if not shutil.which("rsync"):
         raise SifkitError("cannot push over SSH without rsync", hint="install it on this machine")
-    with open_image(path) as image:
+    with open_artifact(path) as image:
         size, sha256 = image.size, hash_before_push(image)
     transfer = _Transfer(host, path, remote_path, size, sha256)
     try:
@@ -105,7 +104,7 @@ class _Transfer:
         self.host, self.source, self.size, self.copied = host, source, size, 0
         prefix = f".sifkit-push-{sha256[:16]}"
         self.work = f"{prefix}-{secrets.token_hex(4)}"
-        self.values = {"path": remote_path, "name": source.name, "suffix": ".sif"}
+        self.values = {"path": remote_path, "name": source.name, "suffix": source.suffix or ".sif"}
         self.values |= {"size": str(size), "sha256": sha256, "prefix": prefix, "work": self.work}
 
     def run(self, script: str, **values: str) -> list[str]:
@@ -147,11 +146,8 @@ class _Transfer:
 
     def _rsync(self, target: str) -> None:
         argv = [
-            "rsync", "--rsh", " ".join(map(_quote_for_rsync, self.host.ssh)),
-            # The login shell must not interpret the path. The rsync of macOS lacks this option.
-            *(["--protect-args"] if shlex.quote(target) != target else []),
-            "--inplace", "--copy-dest=seed", "--ignore-times", "--copy-links",
-            f"--timeout={TIMEOUT[1]}", "--progress",
+            *rsync_command(self.host, target),
+            "--inplace", "--copy-dest=seed", "--ignore-times", "--copy-links", "--progress",
             str(self.source.absolute()), f"{self.host.name}:{target}",
         ]  # fmt: skip
         messages, self.copied = [], 0
@@ -172,6 +168,15 @@ class _Transfer:
                 raise
         if rsync.returncode:
             raise process.CommandError("rsync", rsync.returncode, "".join(messages))
+
+
+def rsync_command(host: Host, target: str) -> list[str]:
+    """The start of a command that copies to the path `target` on the host."""
+    return [
+        "rsync", "--rsh", " ".join(map(_quote_for_rsync, host.ssh)), f"--timeout={TIMEOUT[1]}",
+        # The login shell must not interpret the path. The rsync of macOS lacks this option.
+        *(["--protect-args"] if shlex.quote(target) != target else []),
+    ]  # fmt: skip
 
 
 def _quote_for_rsync(word: str) -> str:
