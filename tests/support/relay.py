@@ -10,7 +10,10 @@ from tests.support.servers import LOOPBACK
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Once `stall_after` bytes have passed, nothing more does. At each of `cuts`, a link breaks."""
+    """Once `stall_after` bytes have passed, nothing more does.
+
+    At each of `cuts`, a link breaks. At each of `flips`, a bit changes.
+    """
 
     daemon_threads = True
     request_queue_size = 128
@@ -18,7 +21,7 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, target_port):
         super().__init__((LOOPBACK, 0), None)
         self.port, self.target = self.server_address[1], (LOOPBACK, target_port)
-        self.count, self.stall_after, self.cuts = 0, math.inf, []
+        self.count, self.stall_after, self.cuts, self.flips = 0, math.inf, [], []
         self.stalled, self._mutex, self._clients = threading.Event(), threading.Lock(), []
         self._stalls_once, self._stalled_ends = False, set()
 
@@ -73,6 +76,9 @@ class Relay(socketserver.ThreadingTCPServer):
                     if self.cuts and self.count >= self.cuts[0]:
                         del self.cuts[0]
                         break
+                    if self.flips and self.count >= self.flips[0]:
+                        del self.flips[0]
+                        data = data[:-1] + bytes([data[-1] ^ 1])
                 sink.sendall(data)
         _hang_up(source)
         _hang_up(sink)

@@ -69,10 +69,12 @@ class Index:
     """Serves `folder` on loopback while it is open, and notes each request in `requests`.
 
     Set `intercept` to a function of the request handler that returns True if it has answered.
+    `intercept_head` does the same for HEAD requests.
     """
 
     def __init__(self, folder):
         self.folder, self.requests, self.intercept = Path(folder), [], lambda handler: False
+        self.intercept_head = self.intercept
         self.folder.mkdir(parents=True, exist_ok=True)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, self))
         self.root = f"http://127.0.0.1:{self._server.server_port}"
@@ -110,6 +112,10 @@ class _Handler(SimpleHTTPRequestHandler):
         self.index.requests.append(self.path)
         if not self.index.intercept(self):
             super().do_GET()
+
+    def do_HEAD(self):
+        if not self.index.intercept_head(self):
+            super().do_HEAD()
 
     def end_headers(self):
         self.send_header("Cache-Control", "no-cache")

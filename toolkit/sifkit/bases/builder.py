@@ -86,8 +86,9 @@ class BaseBuilder(ABC):
         context.downloader.require_network(f"build {source}")
         work = Path(tempfile.mkdtemp(dir=context.scratch))
         try:
-            progress.note(f"Building {source}")
-            return self.build((context.folder / source).absolute(), source, context, work, no_cache)
+            with progress.task(f"Building {source}"):
+                path = (context.folder / source).absolute()
+                return self.build(path, source, context, work, no_cache)
         finally:
             cache.remove(work)
 

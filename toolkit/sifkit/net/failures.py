@@ -1,5 +1,6 @@
 """The errors for a server that cannot be reached or that refuses a request."""
 
+import hashlib
 import re
 import time
 from dataclasses import KW_ONLY, dataclass
@@ -10,9 +11,11 @@ CA_HINT = "if your network has its own certificate authority, name it in SSL_CER
 LOGIN_HINT = "give that host's credentials in ~/.netrc, or in your pip, uv or conda settings"
 NETWORK_HINT = "check the network connection and any proxy settings, then try again"
 DISK_HINT = "free some space, or set SIFKIT_CACHE_DIR to a folder on a larger disk"
+DAMAGE_HINT = "the network, a proxy or this machine damages data; try from another network"
 DISK_FAILURE = "No space left on device|Disk quota exceeded"
 PASSWORD_FIELD = re.compile(rb"""<input\b[^<>]*\btype=["']?password""", re.IGNORECASE)
 LOGIN_FAILURE = "401 Unauthorized|403 Forbidden|could not read Username|Authentication failed"
+NO_REPOSITORY = "(?i)repository .*not found|is this a git repository|url base from redirection"
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
@@ -47,10 +50,10 @@ def unreachable(url: str, error: Exception) -> SifkitError:
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
     message = f"cannot reach {redact(url)}: {redact(str(cause))}"
-    hint = CA_HINT if isinstance(cause, ssl.SSLError) else NETWORK_HINT
-    if isinstance(error, ValueError) or isinstance(cause, ssl.SSLCertVerificationError):
-        return SifkitError(message, hint=hint)  # A bad URL or certificate stays bad.
-    return TransientError(message, hint=hint)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return SifkitError(message, hint=CA_HINT)
+    is_bad_url = isinstance(error, ValueError)
+    return (SifkitError if is_bad_url else TransientError)(message, hint=NETWORK_HINT)
 
 
 def download_error(name: str, url: str, status: int) -> SifkitError:
@@ -70,12 +73,21 @@ def refuse_login_page(url: str, content: bytes) -> None:
         )
 
 
+def require_intact(name: str, content: bytes, sha256: str | None) -> None:
+    """Compare a small object with the hash that was stored beside it, if there is one."""
+    if sha256 and sha256 != hashlib.sha256(content).hexdigest():
+        raise TransientError(
+            f"{name} arrived damaged",
+            hint="try again; if that fails too, push it again with --force",
+        )
+
+
 def wrong_content(name: str, url: str, expected: str, first: str, second: str) -> SifkitError:
     """The error for two downloads of one file, with the wrong hashes `first` and `second`."""
     if first != second:
         return SifkitError(
             f"{name} from {redact(url)} arrived damaged twice, each time in another way",
-            hint="the network, a proxy or this machine damages data; the lock is not at fault",
+            hint=DAMAGE_HINT,
         )
     return ChangedError(
         f"{name} from {redact(url)} has SHA-256 {second}, but {expected} was expected",
@@ -90,6 +102,8 @@ def hint_for(output: str) -> str:
         return DISK_HINT
     if "certificate" in output.lower():
         return CA_HINT
+    if re.search(NO_REPOSITORY, output):
+        return f"check the address; if the repository is private, {LOGIN_HINT}"
     return LOGIN_HINT if re.search(LOGIN_FAILURE, output) else NETWORK_HINT
 
 

@@ -21,8 +21,9 @@ from botocore.exceptions import (
 from botocore.parsers import ResponseParserError
 
 from sifkit import net
+from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean
-from sifkit.net.failures import TRANSIENT_STATUSES, parse_retry_after
+from sifkit.net.failures import TRANSIENT_STATUSES, parse_retry_after, require_intact
 from sifkit.net.retry import ATTEMPTS, LONG_ATTEMPTS, retry
 from sifkit.store.address import Address
 from sifkit.store.credentials import find_credentials, how_to_get_key
@@ -40,7 +41,7 @@ NO_ROOM = (
     "XMinioStorageFull",
     "XMinioAdminBucketQuotaExceeded",
 )
-TRANSIENT_CODES = ("RequestTimeout", "BadDigest")
+TRANSIENT_CODES = ("RequestTimeout", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody")
 NO_ACLS = ("NotImplemented", "AccessControlListNotSupported", "AccessDenied")
 CONFIG = Config(
     signature_version="s3v4",
@@ -50,7 +51,7 @@ CONFIG = Config(
     response_checksum_validation="when_required",
     retries={"total_max_attempts": 1},  # sifkit retries by itself.
     connect_timeout=net.TIMEOUT[0],
-    read_timeout=2 * net.TIMEOUT[1],  # The server is silent while it copies or joins parts.
+    read_timeout=net.TIMEOUT[1],
     max_pool_connections=64,
 )
 
@@ -82,6 +83,7 @@ class Bucket:
                 hint="check the AWS settings; an endpoint has the form https://HOST",
             ) from None
         self.endpoint = self._client.meta.endpoint_url.rstrip("/")
+        self._client.meta.events.register("before-parse.s3", self._refuse_login_page)
 
     def __enter__(self) -> Self:
         return self
@@ -118,8 +120,13 @@ class Bucket:
         """The first `limit` bytes of an object."""
 
         def request() -> bytes:
-            with closing(self._client.get_object(Bucket=self.name, Key=key)["Body"]) as body:
-                return bytes(body.read(limit))
+            reply = self._client.get_object(Bucket=self.name, Key=key)
+            with closing(reply["Body"]) as body:
+                if reply.get("ContentLength", limit) >= limit:
+                    return bytes(body.read(limit))
+                content = bytes(body.read())  # Only a whole read notices a reply that was cut.
+            require_intact(f"{self.address.root}/{key}", content, _recorded_hash(reply))
+            return content
 
         return self._with_retries(request)
 
@@ -140,8 +147,7 @@ class Bucket:
             head = self.call("head_object", Key=key)
         except RefusedError:
             return False
-        metadata = {name.lower(): value for name, value in head["Metadata"].items()}
-        return bool(head["ContentLength"] == size and metadata.get("sha256") == sha256)
+        return bool(head["ContentLength"] == size and _recorded_hash(head) == sha256)
 
     def open(self, key: str) -> RemoteFile:
         return RemoteFile(self._http, self.signed_link(key, LONGEST_LINK), self._explain)
@@ -171,7 +177,8 @@ class Bucket:
     def _with_retries(self, request: Callable[[], T]) -> T:
         def attempt() -> T:
             try:
-                result = request()
+                with progress.waiting(self.endpoint):
+                    result = request()
             except ClientError as error:
                 reply = error.response.get("ResponseMetadata", {})
                 status, code = reply.get("HTTPStatusCode", 0), error.response["Error"].get("Code")
@@ -188,6 +195,10 @@ class Bucket:
             return result
 
         return retry(attempt, self._attempts, cancelled=cancellation())
+
+    def _refuse_login_page(self, response_dict: dict[str, Any], **_: object) -> None:
+        if isinstance(body := response_dict["body"], bytes):
+            net.refuse_login_page(self.endpoint, body)
 
     def _explain(self, status: int, code: str, retry_after: str = "") -> SifkitError:
         root, origin = self.address.root, self.credentials.origin
@@ -227,3 +238,8 @@ class Bucket:
             if names := [item["Name"] for item in self._client.list_buckets()["Buckets"]]:
                 return f"{create}; or {did_you_mean(self.name, names)}"
         return create
+
+
+def _recorded_hash(reply: Any) -> str | None:
+    metadata = {name.lower(): str(value) for name, value in reply["Metadata"].items()}
+    return metadata.get("sha256")

@@ -8,11 +8,13 @@ from typing import BinaryIO, cast
 
 import requests
 
+from sifkit.core import progress
 from sifkit.core.errors import SifkitError, redact
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
 from sifkit.imagefile.index import Extent
 from sifkit.net import NetworkSettings, TransientError
 from sifkit.net.download import send_once
+from sifkit.net.failures import refuse_login_page, require_intact
 from sifkit.net.retry import LONG_ATTEMPTS, retry
 from sifkit.store import delta
 from sifkit.store.transfer import RangeReader, cancellation
@@ -49,6 +51,13 @@ class RemoteFile:
 
     def _probe(self) -> None:
         with self._get(0, FIRST_PARTITION_OFFSET) as reply:
+            self.head = b""
+            for data in reply.iter_content(FIRST_PARTITION_OFFSET):
+                self.head += data
+                if len(self.head) >= FIRST_PARTITION_OFFSET:
+                    break
+            if "html" in reply.headers.get("Content-Type", ""):
+                refuse_login_page(self.url, self.head)
             self.supports_ranges = reply.status_code == 206
             header = "Content-Range" if self.supports_ranges else "Content-Length"
             length = reply.headers.get(header, "")
@@ -57,7 +66,8 @@ class RemoteFile:
                 raise SifkitError(f"{self.name} is not a file of known size", hint=hint)
             self.size = int(match[1])
             self.version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
-            self.head = next(reply.iter_content(FIRST_PARTITION_OFFSET), b"")
+            if len(self.head) == self.size:
+                require_intact(self.name, self.head, reply.headers.get("x-amz-meta-sha256"))
 
     @cached_property
     def extents(self) -> tuple[Extent, ...]:
@@ -94,9 +104,12 @@ class RemoteFile:
     def _get(self, start: int, end: int) -> Iterator[requests.Response]:
         headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
         verify = self.session.verify  # Otherwise requests prefers its environment variables.
-        with send_once(
-            self.session, "GET", self.url, headers=headers, stream=True, verify=verify
-        ) as reply:
+        with (
+            progress.waiting(self.name),
+            send_once(
+                self.session, "GET", self.url, headers=headers, stream=True, verify=verify
+            ) as reply,
+        ):
             if not reply.ok:
                 code = re.search(rb"<Code>(\w+)<", next(reply.iter_content(4096), b""))
                 raise self._explain(reply.status_code, code[1].decode() if code else "")
