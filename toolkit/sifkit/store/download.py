@@ -14,11 +14,12 @@ from pathlib import Path
 
 from sifkit.core import cache, files, process, progress, waiting
 from sifkit.core.errors import FormatError, SifkitError
-from sifkit.imagefile import ImageFile, verify
+from sifkit.imagefile import verify
 from sifkit.imagefile.index import Extent
+from sifkit.net.failures import DAMAGE_HINT
 from sifkit.store import delta
 from sifkit.store.delta import Span
-from sifkit.store.integrity import RunningHashes, find_damage
+from sifkit.store.integrity import RunningHashes, find_damage, read_artifact
 from sifkit.store.remote_file import RemoteFile
 from sifkit.store.transfer import MIB, SET_STRIPES, format_share, in_parallel
 
@@ -32,10 +33,11 @@ def download(remote: RemoteFile, sha256: str | None, target: Path, jobs: int) ->
     files.require_regular_file(target)
     identity = sha256 or cache.key(remote.name, remote.size, remote.version)
     with _workspace(target, identity) as (folder, journal):
-        same_size = target.exists() and target.stat().st_size == remote.size
-        if sha256 and same_size and files.sha256_file(target) == sha256:
-            progress.note(f"{target} is up to date")
-            return
+        if sha256 and target.exists() and target.stat().st_size == remote.size:
+            with progress.waiting(f"the hash of {target}"):
+                if files.sha256_file(target) == sha256:
+                    progress.note(f"{target} is up to date")
+                    return
         partial = folder / "image"
         partial.touch()
         _require_space(partial, remote.size)
@@ -45,7 +47,7 @@ def download(remote: RemoteFile, sha256: str | None, target: Path, jobs: int) ->
             runs = delta.shared_runs(remote.extents, _local_seeds(target))
             with progress.task(f"Pulling {target.name}", remote.size) as advance:
                 actual = assembly.run(runs, sha256, advance)
-            os.fsync(file.fileno())
+                os.fsync(file.fileno())
         partial.replace(target)
     if not sha256:
         progress.warn("the link names no hash, so this may be any image; use --sha256 to check it")
@@ -62,7 +64,8 @@ class _Assembly:
 
     def run(self, runs: Sequence[Span], expected: str | None, advance: progress.Advance) -> str:
         """Fill the file and return its hash, which is checked, as is the file's own index."""
-        for last_try in (False, True):
+        wrong: list[str] = []
+        while True:
             hashes = self._fill(runs, advance)
             actual, damaged = hashes.sha256, self._damaged_parts(hashes, expected)
             if not damaged and expected in (None, actual):
@@ -73,12 +76,17 @@ class _Assembly:
                     f"the damage is in {', '.join(damaged[:5])}",
                     hint="nothing was replaced; build the image again, and push that",
                 )
-            if not last_try:  # A local image, or the part from an earlier pull, may be damaged.
-                progress.warn("the image does not match its hash; fetching the bad parts again")
-                found = hashes.of_extents
-                intact = [extent for extent in found if found[extent] == extent.sha256]
-                runs = delta.shared_runs(intact, {IN_PLACE: intact})
-                os.ftruncate(self.journal, 0)
+            if actual in wrong:  # The same damage twice is in the stored file.
+                break
+            wrong.append(actual)
+            if len(wrong) == 3:  # The first time, a local image may have been the cause.
+                message = f"{self.remote.name} arrives damaged, each time in another way"
+                raise FormatError(message, hint=DAMAGE_HINT)
+            progress.warn("the file does not match its hash; fetching the bad parts again")
+            found = hashes.of_extents
+            intact = [extent for extent in found if found[extent] == extent.sha256]
+            runs = delta.shared_runs(intact, {IN_PLACE: intact})
+            os.ftruncate(self.journal, 0)
         raise FormatError(
             f"{self.remote.name} is corrupt: its SHA-256 is {actual}"
             + (f", not {expected}" if expected else "")
@@ -89,7 +97,7 @@ class _Assembly:
     def _damaged_parts(self, hashes: RunningHashes, expected: str | None) -> list[str]:
         with open(self.image, "rb", closefd=False) as file:
             try:
-                image = ImageFile(file, self.remote.name)
+                image = read_artifact(file, self.remote.name)
             except FormatError:
                 if expected:
                     return []  # The hash alone decides.
