@@ -28,6 +28,8 @@ exit 125
 import os
 import sys
 
+if sys.platform == "win32":
+    sys.exit("hpcrun: error: images do not run on Windows itself; use WSL 2")
 if not sys.flags.isolated:  # Started as `python3 hpcrun`.
     os.execv(sys.executable, [sys.executable, "-I", "-S"] + sys.argv)
 """

@@ -20,6 +20,12 @@ SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/s
 
 class Unpacked:
     def __init__(self, image: Image, site: UserSite, environ: "dict[str, str]") -> None:
+        system = os.uname()
+        if (system.sysname, system.machine) != ("Linux", "x86_64"):
+            raise Failure(
+                f"{image.name} needs x86-64 Linux, not {system.sysname} on {system.machine}",
+                "copy it to a cluster with `sifkit push`, and run it there",
+            )
         extents = json.loads(image.index.decode()).get("extents") if image.facts() else None
         if not extents:
             raise Failure(

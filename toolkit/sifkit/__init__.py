@@ -5,10 +5,12 @@
 Only the names in `__all__` are public. docs/api.md describes them.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sifkit.core.errors import SifkitError
+from sifkit.core.machine import USE_WSL
 from sifkit.core.version import VERSION as __version__
 
 __all__ = [
@@ -52,6 +54,8 @@ else:
         """Import a public name when it is first used, so that `sifkit --help` starts quickly."""
         if name not in __all__:
             raise AttributeError(f"module 'sifkit' has no attribute '{name}'")
+        if sys.platform == "win32":
+            raise SifkitError(USE_WSL)
         return getattr(import_module(f"sifkit.{_MODULES.get(name, 'core.results')}"), name)
 
 

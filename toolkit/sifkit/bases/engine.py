@@ -1,20 +1,32 @@
 """Docker or Podman, through docker-py."""
 
 import os
+import platform
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sifkit.bases.builder import BUILD_ELSEWHERE
 from sifkit.core.errors import SifkitError, redact
+from sifkit.core.machine import IN_CONTAINER
 
 if TYPE_CHECKING:
     from docker import APIClient
 
 CONNECT_SECONDS = 10
 DOCKER_SOCKET = Path("/var/run/docker.sock")
+
+
+class Purpose(NamedTuple):
+    """What the engine is needed for, as parts of error messages and their hints."""
+
+    subject: str  # Comes before "needs Docker or Podman".
+    without_engine: str
+    failure: str
+    after_failure: str
 
 
 def import_docker() -> ModuleType:
@@ -28,9 +40,23 @@ def import_docker() -> ModuleType:
     return docker
 
 
+def connect(source: str) -> AbstractContextManager["APIClient"]:
+    """Connect to an engine, to build `source`."""
+    if IN_CONTAINER in os.environ:
+        raise SifkitError(f"{source} can be built only on x86-64 Linux", hint=BUILD_ELSEWHERE)
+    purpose = Purpose(
+        subject=source,
+        without_engine="start Docker, or run `podman system service --time 0` and set DOCKER_HOST; "
+        f"or {BUILD_ELSEWHERE}",
+        failure=f"cannot build {source}",
+        after_failure="try it with `docker build` or `podman build`",
+    )
+    return connect_for(purpose)
+
+
 @contextmanager
-def connect(source: str) -> Iterator["APIClient"]:
-    """Connect to an engine. Later errors from it are reported as failures to build `source`."""
+def connect_for(purpose: Purpose) -> Iterator["APIClient"]:
+    """Connect to an engine. Later errors from it are reported as a failure of `purpose`."""
     docker = import_docker()
     import requests
     import urllib3
@@ -42,10 +68,9 @@ def connect(source: str) -> Iterator["APIClient"]:
     except (*errors, ValueError) as error:
         where = environment.get("DOCKER_HOST", "Docker's usual socket")
         raise SifkitError(
-            f"{source} needs Docker or Podman, and neither answers at {redact(where)}: "
+            f"{purpose.subject} needs Docker or Podman, and neither answers at {redact(where)}: "
             f"{_root_cause(error)}",
-            hint="start Docker, or run `podman system service --time 0` and set DOCKER_HOST; "
-            f"or {BUILD_ELSEWHERE}",
+            hint=purpose.without_engine,
         ) from None
     with closing(client):
         client.api.timeout = None  # The engine sends nothing while it prepares a large image.
@@ -53,18 +78,17 @@ def connect(source: str) -> Iterator["APIClient"]:
             yield client.api
         except errors as error:
             raise SifkitError(
-                f"cannot build {source}: {_root_cause(error)}",
-                hint="try it with `docker build` or `podman build`",
+                f"{purpose.failure}: {_root_cause(error)}", hint=purpose.after_failure
             ) from None
 
 
 def _podman_fallback() -> dict[str, str]:
-    """docker-py does not look for Podman."""
-    if not DOCKER_SOCKET.exists():
-        socket = Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "podman", "podman.sock")
-        if socket.exists():
-            return {"DOCKER_HOST": f"unix://{socket}"}
-    return {}
+    """docker-py finds Docker Desktop and Colima, but does not look for Podman."""
+    on_linux = Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "podman/podman.sock")
+    on_macos = Path(tempfile.gettempdir(), "podman/podman-machine-default-api.sock")
+    socket = on_macos if platform.system() == "Darwin" else on_linux
+    is_podman = os.path.exists(socket) and not DOCKER_SOCKET.exists()
+    return {"DOCKER_HOST": f"unix://{socket}"} if is_podman else {}
 
 
 def _root_cause(error: BaseException) -> str:

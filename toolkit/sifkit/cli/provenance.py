@@ -111,12 +111,10 @@ def reproduce(
     Every package is packed again, even if the cache has it packed. Exits 0 if the two images have
     the same bytes, or at least the same files, and 1 if not.
     """
+    from sifkit.api.reproducing import reproduce_file
     from sifkit.cli.provenance_text import print_reproduction
-    from sifkit.imagefile import open_image
-    from sifkit.provenance.reproduce import reproduce
 
-    with open_image(image) as file:
-        result = reproduce(file, folder=folder, output=output, offline=offline)
+    result = reproduce_file(image, folder=folder, output=output, offline=offline)
     if as_json:
         print_json(**vars(result))
     else:

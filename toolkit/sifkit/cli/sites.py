@@ -9,6 +9,8 @@ import typer
 
 from sifkit.cli.common import examples
 from sifkit.core import progress
+from sifkit.core.errors import SifkitError
+from sifkit.core.machine import is_x86_linux
 
 app = typer.Typer()
 runtime = typer.Typer(help="Install a container runtime without root.", no_args_is_help=True)
@@ -71,6 +73,11 @@ def install() -> None:
     from hpcrun.runtime import install_prefix
     from sifkit.packages.programs import install_programs
 
+    if not is_x86_linux():
+        raise SifkitError(
+            "images run only on x86-64 Linux, so a runtime is of no use on this machine",
+            hint="run images and their smoke tests on a cluster, or in CI",
+        )
     prefix = Path(install_prefix(os.environ))
     is_new = not prefix.exists()
     try:
@@ -95,7 +102,6 @@ def run(context: typer.Context) -> None:
     """Run a command in an image, exactly as hpcrun does."""
     from hpcrun.host import Failure
     from hpcrun.main import main
-    from sifkit.core.errors import SifkitError
 
     def read_recipe(name: str) -> dict[str, object]:
         from sifkit.sites import load_site

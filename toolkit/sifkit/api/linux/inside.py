@@ -1,0 +1,52 @@
+"""The container's program. It reads one call from a shared folder, and writes the result there."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sifkit.core.errors import SifkitError
+
+SHARED, LIBRARIES, CACHE = Path("/sifkit/call"), Path("/sifkit/libraries"), Path("/sifkit/cache")
+CALL, RESULT = "call.pickle", "result.pickle"
+
+
+class Call(NamedTuple):
+    function: Callable[..., object]
+    arguments: dict[str, Any]
+    variables: dict[str, str]
+    umask: int
+
+
+def main() -> None:
+    owner = (SHARED / CALL).stat()
+    call = Call(*pickle.loads((SHARED / CALL).read_bytes()))
+    (SHARED / CALL).unlink()  # The variables may hold passwords.
+    os.environ.update(call.variables)
+    os.umask(call.umask)
+    _become(owner.st_uid, owner.st_gid)
+    try:
+        result = call.function(**call.arguments)
+    except SifkitError as error:
+        result = SifkitError(str(error), hint=error.hint)  # pickle cannot load every subclass.
+    except OSError as error:
+        result = error
+    except KeyboardInterrupt:
+        sys.exit(130)
+    (SHARED / RESULT).write_bytes(pickle.dumps(result))
+
+
+def _become(user: int, group: int) -> None:
+    """Engines differ in which numbers stand for the user here. The user's own file shows them."""
+    accounts = Path("/etc/passwd")  # ssh looks here for the home folder.
+    accounts.write_text(f"user:x:{user}:{group}::{Path.home()}:/bin/sh\n{accounts.read_text()}")
+    os.chown(CACHE, user, group)
+    os.setgroups([])
+    os.setgid(group)
+    os.setuid(user)
+
+
+if __name__ == "__main__":
+    main()
