@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sifkit import locking
 from sifkit.api.arguments import StrPath, as_list
+from sifkit.api.linux import on_linux
 from sifkit.building import receipt
 from sifkit.core import cache_size, progress
 from sifkit.core.cores import limit_cores
@@ -20,6 +21,7 @@ from sifkit.sites import Site, cluster_names, load_site
 from sifkit.spec import ImageSpec, SpecFile, read_spec
 
 
+@on_linux
 def lock(
     spec: StrPath,
     *,
@@ -57,6 +59,7 @@ def lock(
     ]
 
 
+@on_linux
 def build(
     source: StrPath,
     *,

@@ -8,7 +8,6 @@ hash and renames the file. A job that has mounted the old image keeps using it.
 import re
 import secrets
 import shlex
-import shutil
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
@@ -84,8 +83,13 @@ def push(path: Path, destination: str, ssh: str = "ssh") -> PushedToHost:
 
 def send(host: Host, path: Path, remote_path: str) -> PushedToHost:
     """Copy a file to `remote_path`, a file or a folder. Add hpcrun if the folder has none."""
-    if not shutil.which("rsync"):
-        raise SifkitError("cannot push over SSH without rsync", hint="install it on this machine")
+    try:
+        process.run(["rsync", "--info=help"])  # The rsync that comes with macOS refuses this.
+    except SifkitError:
+        raise SifkitError(
+            "cannot push over SSH without rsync 3.1 or later",
+            hint="install it on this machine; on a Mac, run `brew install rsync`",
+        ) from None
     with open_artifact(path) as image:
         size, sha256 = image.size, hash_before_push(image)
     transfer = _Transfer(host, path, remote_path, size, sha256)
