@@ -1,4 +1,4 @@
-"""Packages that are tied to one index."""
+"""Packages that are tied to one index, or that several indexes have."""
 
 from tests.locking.packages import lock
 
@@ -14,3 +14,19 @@ def test_a_tied_package_is_installed_only_where_its_marker_holds(project):
     )
     lock(project)
     assert project.versions() == {"new": "1"}
+
+
+def test_a_pin_stays_although_another_index_has_it_only_for_another_python(project):
+    for name, version in [("kept", "1"), ("kept", "2"), ("added", "1")]:
+        project.index.add(name, version)
+    other = project.index.add("kept", "2", index="corp")
+    other.rename(other.with_name("kept-2-cp38-cp38-manylinux2014_x86_64.whl"))
+    project.index.list(other.parent)
+    for pip in (["kept"], ["kept", "added"]):
+        project.write(python="3.12", pip=pip, extra_index_urls=[f"{project.index.root}/corp"])
+        lock(project)
+        assert project.versions()["kept"] == "2"
+
+    project.write(python="3.12", pip=["kept<2"], extra_index_urls=[f"{project.index.root}/corp"])
+    lock(project)
+    assert project.versions() == {"kept": "1"}

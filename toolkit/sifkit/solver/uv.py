@@ -80,6 +80,7 @@ class UvCompiler:
     snapshots: Snapshots
     work: Path
     _local: dict[str, list[str]] = field(default_factory=dict)  # The spec's paths, by package.
+    _preferred: dict[str, str] = field(default_factory=dict)  # Versions that uv may overlook.
 
     def write_inputs(
         self, request: PipRequest, earlier: Sequence[PypiPin], before: datetime | None
@@ -102,6 +103,8 @@ class UvCompiler:
             "only-binary": list(requirements.only_binary),
             "exclude-newer": before and before.isoformat(),
         }
+        if "extra-index-url" in options:
+            self._preferred.update({pin.name: pin.version for pin in earlier if pin.index})
         project = _index_assignments(requirements, self.context)
         for entry in requirements.pip:
             if re.fullmatch(r"\S+ @ file:\S+", entry):
@@ -125,7 +128,7 @@ class UvCompiler:
         """
         while True:
             try:
-                return self._run_uv(space)
+                return self._keep_versions(self._run_uv(space), space)
             except process.CommandError as error:
                 # A project's metadata may name a path inside it, which is the same package as our
                 # copy. An override says so, but it also hides conflicts, so it is not the default.
@@ -134,6 +137,25 @@ class UvCompiler:
                     raise
                 with (self.work / "overrides.in").open("a", encoding="utf-8") as overrides:
                     overrides.writelines(f"{entry}\n" for entry in self._local.pop(found[1]))
+
+    def _keep_versions(
+        self, packages: list[dict[str, Any]], space: Workspace | None
+    ) -> list[dict[str, Any]]:
+        """Go back to the earlier versions that uv gave up, if the spec still allows them all.
+
+        uv looks for a preferred version only in the first index that lists it. That index may have
+        wheels only for other Pythons. For a required version, uv looks in every index.
+        """
+        chosen = {item["name"]: item["version"] for item in packages if "wheels" in item}
+        lost = {n: v for n, v in self._preferred.items() if chosen.get(n, v) != v}
+        if not lost:
+            return packages
+        with (self.work / "constraints.in").open("a", encoding="utf-8") as constraints:
+            constraints.writelines(f"\n{name}=={version}" for name, version in lost.items())
+        try:
+            return self._run_uv(space)
+        except process.CommandError:
+            return packages
 
     def _run_uv(self, space: Workspace | None) -> list[dict[str, Any]]:
         environment = uv_environment(self.context)
