@@ -92,7 +92,7 @@ class Rattler:
     async def _query(
         self, channels: list[rattler.Channel], specs: Iterable[str]
     ) -> list[list[rattler.RepoDataRecord]]:
-        """The first query of a channel updates its index in the cache, even if it has no specs."""
+        """The first query of a channel updates its index in the cache."""
         with cache_resolvers.turn("conda"):
             return list(await self._gateway.query(channels, SUBDIRS, specs, recursive=False))
 
@@ -152,7 +152,8 @@ class Rattler:
     ) -> list[rattler.RepoDataRecord]:
         channels = [rattler.Channel(url) for url in urls]
         hashes = {bytes.fromhex(pin.sha256) for pin in keep}
-        known = await self._query(channels, [f"{pin.name} =={pin.version}" for pin in keep])
+        kept = [f"{pin.name} =={pin.version}" for pin in keep]
+        known = await self._query(channels, kept or ["python"])  # An empty query reads no index.
         solve = partial(
             rattler.solve,
             channels,
