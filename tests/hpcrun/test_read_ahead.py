@@ -27,6 +27,7 @@ for line in sys.stdin:
     print(eval(line), flush=True)
 sys.exit(7)
 """
+NO_OTHER_HELPER = {"HPCRUN_HOST_COMMANDS": "0"}
 
 
 class Session:
@@ -46,7 +47,7 @@ def session(launcher, apptainer, python_image):
     def start(image=python_image, runtime=apptainer, pass_fds=(), **env):
         with subprocess.Popen(
             [launcher, image, "python", "-c", PROGRAM],
-            env={**os.environ, "HPCRUN_RUNTIME": runtime, **env},
+            env={**os.environ, "HPCRUN_RUNTIME": runtime, **NO_OTHER_HELPER, **env},
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
             text=True, pass_fds=pass_fds,
         ) as process:  # fmt: skip

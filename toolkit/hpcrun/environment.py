@@ -20,6 +20,7 @@ HOST_SOFTWARE = """
     GDAL_DATA PROJ_DATA PROJ_LIB QT_PLUGIN_PATH TCL_LIBRARY JAVA_HOME R_HOME PERL5LIB LOCPATH
     GCONV_PATH LANGUAGE BASH_ENV PS1 PROMPT_COMMAND HPCRUN_RUNTIME HPCRUN_PYTHON HPCRUN_ROOT
 """
+_HOST_SOFTWARE = frozenset(HOST_SOFTWARE.split())
 HOST_SOFTWARE_PREFIXES = ("CONDA_PREFIX", "CONDA_BACKUP_", "_CONDA_", "_CE_", "BASH_FUNC_")
 PORTABLE_LOCALES = ("C", "POSIX", "C.UTF-8", "C.utf8")
 
@@ -50,11 +51,14 @@ NAMED_FOLDERS = """
 """
 
 
+def is_host_software(name: str) -> bool:
+    return name in _HOST_SOFTWARE or name.startswith(HOST_SOFTWARE_PREFIXES)
+
+
 def drop_host_software(launch: Launch) -> None:
-    unwanted = set(HOST_SOFTWARE.split())
     for name, value in list(launch.environ.items()):
         foreign_locale = (name == "LANG" or name[:3] == "LC_") and value not in PORTABLE_LOCALES
-        if foreign_locale or name in unwanted or name.startswith(HOST_SOFTWARE_PREFIXES):
+        if foreign_locale or is_host_software(name):
             del launch.environ[name]
     launch.set_default("LANG", "C.UTF-8")
     launch.set_default("PYTHONNOUSERSITE", "1")

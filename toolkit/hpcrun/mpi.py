@@ -8,15 +8,15 @@ sets a variable that makes the library fail when a program starts it.
 from hpcrun import contents, host
 from hpcrun.launch import Launch
 
-# Keep mpirun on its own node. It must not look for srun or ssh: the image may have neither, and
-# the processes that they start on other nodes would run outside the image.
+# Keep mpirun on its own node. It must not use srun or ssh, because the processes that they start
+# would run outside the image. Open MPI 4 reads OMPI_*, and Open MPI 5 reads PRTE_*.
+WITHOUT_SRUN: "dict[str, object]" = {"OMPI_MCA_plm": "^slurm", "PRTE_MCA_plm": "^slurm"}
 MPIRUN_VARIABLES: "dict[str, dict[str, object]]" = {
     "mpich": {"HYDRA_LAUNCHER": "fork", "HYDRA_RMK": "user"},
     "openmpi": {
-        "OMPI_MCA_plm": "^slurm",  # Open MPI 4 reads OMPI_*, and Open MPI 5 reads PRTE_*.
+        **WITHOUT_SRUN,
         "OMPI_MCA_ras": "^slurm",
         "OMPI_MCA_plm_rsh_agent": "ssh : rsh : false",
-        "PRTE_MCA_plm": "^slurm",
         "PRTE_MCA_ras": "^slurm",
     },
 }

@@ -1,0 +1,59 @@
+"""Programs in an image that use a real Slurm of two nodes."""
+
+import re
+
+import pytest
+
+from tests.jobs.helpers import User
+from tests.support.commands import run
+from tests.support.slurm import wait_until
+
+SUBMITIT = "workers_by_submitit.py"
+HYDRA = "workers_by_hydra.py --multirun hydra/launcher=submitit_slurm +number=0,1"
+DASK = "workers_by_dask.py"
+
+
+def test_a_job_that_is_submitted_inside_starts_on_the_host(user, hpcrun):
+    script = """
+        sbatch --quiet --wait -N2 -o job.out --wrap 'srun sh -c "echo $PATH ${CONDA_PREFIX-none}"'
+        cat job.out; echo typed | srun --quiet sh -c 'cat; exit 3'; echo $?
+    """
+    command = user.cluster.inside(hpcrun, user.image, "sh", "-c", script, cwd=user.folder)
+    result = run(*command, env={"PATH": "/usr/bin:/bin", "CONDA_PREFIX": None})
+    assert result.stdout == "/usr/bin:/bin none\n" * 2 + "typed\n3\n"
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [(SUBMITIT, ""), (SUBMITIT, "--venv dev"), (SUBMITIT, "--unpack"), (HYDRA, ""), (DASK, "")],
+    ids=["submitit", "submitit-venv", "submitit-unpacked", "hydra", "dask"],
+)
+def test_workers_run_in_slurm_jobs_inside_the_image(
+    cluster, work_folder, hpcrun, image_with, command, flags
+):
+    image = image_with("workers", "pip, {pip: [submitit, hydra-submitit-launcher, dask-jobqueue]}")
+    launch = cluster.inside(hpcrun, *flags.split(), image, "python", cwd=work_folder)
+    env = {"HPCRUN_UNPACK_DIR": work_folder}
+    prefix = run(*launch, "-c", "import sys; print(sys.prefix)", env=env).stdout.strip()
+    output = run(*launch, *command.split(), env=env).stdout
+    assert re.findall(r"task \d job .*", output) == [
+        f"task {number} job True prefix {prefix}" for number in (0, 1)
+    ]
+
+
+@pytest.mark.large
+def test_lightning_requeues_itself_and_resumes(cluster, work_folder, image_with):
+    image = image_with("launchers", "pytorch * cpu_generic*, accelerate, lightning")
+    user = User(cluster, work_folder, image)
+    job = user.submit("--nodes=2", "--", "python", "requeue_by_lightning.py")
+    user.await_files("training")
+    cluster.run("scancel", "--signal=USR1", job)
+    wait_until(lambda: cluster.states(user.name) == ["PENDING"], "the requeue")
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Or it waits two minutes.
+
+    assert user.finish() == ["COMPLETED"], user.log()
+    for rank in (0, 1):
+        first, second = (int((work_folder / f"run-{n}-rank-{rank}").read_text()) for n in (0, 1))
+        assert first == 0
+        assert second >= 3
