@@ -129,7 +129,10 @@ def test_plain_launch_loads_only_what_is_agreed(launcher, outline):
     def foreign(names):
         return {name for name in names if not name.startswith("hpcrun")}
 
-    ours = "environment host image launch main mounts options plan read_ahead recipes runtime site"
+    ours = """
+        background environment host host_commands host_run image launch main mounts options plan
+        read_ahead recipes runtime site
+    """
     agreed = {"zlib", "hpcrun", *(f"hpcrun.{name}" for name in ours.split())}
     bare = loaded("-c", "import os")
     assert loaded(launcher, outline, "python") - bare == agreed

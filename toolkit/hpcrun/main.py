@@ -3,7 +3,7 @@
 import os
 import sys
 
-from hpcrun import host, recipes
+from hpcrun import host, host_commands, recipes
 from hpcrun.host import Failure
 from hpcrun.image import Image
 from hpcrun.launch import Launch
@@ -102,6 +102,7 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import record
 
         record.append(launch, options)
+    host_commands.provide(launch, options, environ, runtime.root)
 
     # Turn them into the runtime's command line, and print it or run it.
     if options.dry_run:
