@@ -44,6 +44,7 @@ batch:
   gpu_mode: exclusive_process
   per_gpu: {cores: 8, min_cores: 4, memory_gb: 64}
   memory_gb_per_core: 4
+  max_array_index: 1000
   queues:
     - {name: p1, hours: 72, nodes: 1, gpus: 2, cores: 64, memory_gb: 768}
     - {name: hpc, hours: 72, nodes: 1}
@@ -110,6 +111,10 @@ evidence:
     note: >-
       This is our own choice. Public logs show that a job which asks for no memory gets 1 GB for
       each core, and is killed when it uses more.
+  - about: batch.max_array_index
+    status: inferred
+    date: 2026-12
+    note: This is LSF's default. We have not seen the site's MAX_JOB_ARRAY_SIZE.
   - about: batch.queues
     status: seen
     date: 2026-12

@@ -101,16 +101,17 @@ batch:
   scheduler: slurm
   needs_account: true
   per_gpu: {cores: 7, memory_gb: 60}
+  max_array_index: 1000
   queues:
-    - {name: standard-g, hours: 48, nodes: 1024, gpus: 8, cores: 56, memory_gb: 480, whole_nodes: true}
-    - {name: small-g, hours: 72, nodes: 4, gpus: 8, cores: 56, memory_gb: 480}
+    - {name: standard-g, hours: 48, nodes: 1024, jobs: 210, gpus: 8, cores: 56, memory_gb: 480, whole_nodes: true}
+    - {name: small-g, hours: 72, nodes: 4, jobs: 210, gpus: 8, cores: 56, memory_gb: 480}
     - {name: dev-g, use: debug, hours: 2, nodes: 8, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
     - {name: dev-g, use: debug, hours: 1, nodes: 16, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
     - {name: dev-g, use: debug, hours: 0.5, nodes: 32, jobs: 2, gpus: 8, cores: 56, memory_gb: 480}
-    - {name: standard, hours: 48, nodes: 512, cores: 128, memory_gb: 224, whole_nodes: true}
-    - {name: small, hours: 72, nodes: 4, cores: 128}
+    - {name: standard, hours: 48, nodes: 512, jobs: 120, cores: 128, memory_gb: 224, whole_nodes: true}
+    - {name: small, hours: 72, nodes: 4, jobs: 220, cores: 128}
     - {name: debug, use: debug, hours: 0.5, nodes: 4, jobs: 2, cores: 128}
-    - {name: largemem, use: named, hours: 24, nodes: 1}
+    - {name: largemem, use: named, hours: 24, nodes: 1, jobs: 30}
 
 evidence:
   - about: detect
@@ -254,6 +255,12 @@ evidence:
     note: >-
       The user guide gives the partitions and their limits, and the course gives the same time
       limits. The LUMI AI Guide gives 7 cores and 60 GB for each GCD.
+  - about: batch.max_array_index
+    status: inferred
+    date: 2026-12
+    note: >-
+      This is Slurm's default, and the highest index in the user guide's examples. We have not seen
+      the site's MaxArraySize.
   - about: batch.queues
     status: inferred
     date: 2026-12

@@ -69,8 +69,9 @@ batch:
   queue_option: qos
   gpu_option: gres
   per_gpu: {cores: 20, min_cores: 20}
+  max_array_index: 1000
   queues:
-    - {name: acc_ehpc, hours: 72, nodes: 100, gpus: 4, cores: 80}
+    - {name: acc_ehpc, hours: 72, nodes: 100, jobs: 366, gpus: 4, cores: 80}
     - {name: acc_debug, use: debug, hours: 2, nodes: 8, jobs: 1, gpus: 4, cores: 80}
     - {name: acc_resa, use: named, hours: 72, nodes: 100, gpus: 4, cores: 80}
     - {name: acc_resb, use: named, hours: 48, nodes: 100, gpus: 4, cores: 80}
@@ -174,6 +175,10 @@ evidence:
       This comes from public job scripts and users' notes. The QoS selects the partition, and each
       GPU comes with 20 cores. The node limits of acc_resa, acc_resb and acc_resc have only one
       source.
+  - about: batch.max_array_index
+    status: inferred
+    date: 2026-12
+    note: This is Slurm's default. We have not seen the site's MaxArraySize.
   - about: batch.queues
     status: inferred
     date: 2026-12

@@ -29,6 +29,7 @@ OARSH = """\
 shift; cd /
 env -i PATH=/usr/bin:/bin sh -c "$*"
 """
+SHOW_INDEX = ("sh", "-c", "echo $HPC_ARRAY_INDEX {index}")
 
 
 @pytest.fixture(autouse=True)
@@ -114,6 +115,34 @@ def test_each_lsf_run_queues_the_next_until_none_is_left(submit):
     assert not Path("queue/103").exists()
 
 
+@pytest.mark.parametrize(("array", "position", "index"), [("0-3", 1, 0), ("5,7-9", 7, 7)])
+def test_an_lsf_task_has_the_users_index_and_queues_only_itself(submit, array, position, index):
+    submit("dtu", f"--array={array}", "--restarts=1", "--name=s", "--", *SHOW_INDEX)
+    task = run("queue/100/script", env={"LSB_JOBID": 100, "LSB_JOBINDEX": position})
+    assert task.stdout.splitlines()[-1] == f"{index} {index}"
+    assert (
+        Path("queue/101/arguments").read_text()
+        == f"-J s[{position}] -w exit(100[{position}]) -ti\n"
+    )
+
+
+def test_each_oar_task_has_the_users_index_and_counts_its_own_restarts(submit, oar_job):
+    fail = ("sh", "-c", "echo $HPC_ARRAY_INDEX {index} $SIFKIT_RESTART; exit 3")
+    submit("abaca", "--array=0-9,20-40:10", "--restarts=1", "--", *fail)
+    for position, status, output in [(1, 99, "0 0 0"), (12, 99, "30 30 0"), (1, 3, "0 0 1")]:
+        task = run(oar_script(), env=oar_job | {"OAR_ARRAY_INDEX": position}, status=status)
+        assert task.stdout.strip() == output
+
+
+def test_oar_restarts_a_program_that_has_no_handler(submit, oar_job):
+    sleep = ("sh", "-c", "touch ready; exec sleep 600")
+    submit("abaca", "--restarts=1", "--warn-before=2s", "--", *sleep)
+    with subprocess.Popen([oar_script()], env=os.environ | oar_job) as script:
+        wait_until(Path("ready").exists, "the task", 60)
+        script.send_signal(signal.SIGURG)
+    assert script.returncode == 99
+
+
 @pytest.mark.parametrize(("runs", "statuses"), [(2, [99, 0]), (9, [99, 99, 3])])
 def test_oar_is_asked_to_resubmit_by_status_99(submit, oar_job, runs, statuses):
     job = submit("abaca", "--restarts=2", "--", "python", "train.py", runs)
@@ -142,6 +171,6 @@ def test_oars_warning_to_the_script_reaches_every_task(submit, oar_job, flags, t
     submit("abaca", *flags.split(), "--", "python", "await_warning.py", 7)
     with subprocess.Popen([oar_script()], env=os.environ | oar_job) as script:
         wait_until(lambda: len(list(Path().glob("ready-*"))) == tasks, "the tasks", 60)
-        script.send_signal(signal.SIGUSR1)
+        script.send_signal(signal.SIGURG)
     assert script.returncode == status
     assert [path.read_text() for path in Path().glob("warned-*")] == ["SIGUSR1"] * tasks

@@ -1,5 +1,6 @@
 """What `sifkit job` prints, and what it refuses."""
 
+import re
 import shlex
 from typing import get_args
 
@@ -18,6 +19,7 @@ LUMI = "--site lumi --account project_465000001"
 MN5 = "--site mn5 --account ehpc01"
 TRAIN = "-- python train.py --epochs 3"
 TORCHRUN = "-- torchrun train.py"
+SWEEP = "-- python train.py --seed {index} --out 'my runs/{index}'"
 
 SCRIPTS = {
     "slurm/lumi-cpu": f"{LUMI} --cpus-per-task 16 --memory 32 {TRAIN}",
@@ -26,6 +28,9 @@ SCRIPTS = {
     "slurm/lumi-restarts": f"{LUMI} --gpus-per-node 8 --restarts 3 --dependency afterok:7 {TRAIN}",
     "slurm/mn5-torchrun": f"{MN5} --nodes 2 --gpus-per-node 4 --debug --stage {TORCHRUN}",
     "slurm/mn5-doctor": f"{MN5} --nodes 2 --gpus-per-node 4 --debug --doctor -- ",
+    "slurm/lumi-array": f"{LUMI} --array 0-99%8 --directive=--exclusive --record runs {SWEEP}",
+    "lsf/array": f"--site dtu --array 0-99%8 --restarts 1 --directive '#BSUB -N' {SWEEP}",
+    "oar/abaca-array": f"--site abaca --array 0-9,20-40:10,77 {SWEEP}",
     "lsf/cpu": f"--site dtu --cpus-per-task 3 --memory 10 --time 90s {TRAIN}",
     "lsf/default-memory": f"--site dtu --cpus-per-task 2 {TRAIN}",
     "lsf/one-gpu": f"--site dtu --gpus-per-node 1 --time 72:00:00 {TRAIN}",
@@ -75,15 +80,16 @@ def test_whole_script(name, golden):
         (f"{LUMI} --gpus-per-node 8 {TORCHRUN}", "--ntasks-per-node=1 --cpus-per-task=56"),
         (f"{LUMI} --gpus-per-node 1 --debug", "--partition=dev-g --time=1:00:00"),
         (f"{LUMI} --gpus-per-node 1 --debug --nodes 32", "--partition=dev-g --time=0:30:00"),
-        (f"{LUMI} --debug", "--partition=debug --time=0:30:00 --signal=USR1@180"),
+        (f"{LUMI} --debug", "--partition=debug --time=0:30:00 --signal=URG@180"),
         (LUMI, "--partition=small"),
         (f"{LUMI} --tasks-per-node 128", "--partition=standard --mem=224G"),
         (f"{LUMI} --queue largemem --memory 2000", "--partition=largemem --mem=2000G"),
         (f"{MN5} --gpus-per-node 2", "--qos=acc_ehpc --gres=gpu:2 --cpus-per-task=20"),
         (f"{MN5} --gpus-per-node 1 --tasks-per-node 3", "--cpus-per-task=7"),
         (f"{MN5} --gpus-per-node 1 --queue acc_resa", "--qos=acc_resa"),
-        (f"{MN5} --signal USR2 --warn-before 10m", "--qos=gp_ehpc --signal=USR2@600"),
-        (f"{MN5} -- python -m torch.distributed.run x.py", "--signal=TERM@300"),
+        (f"{MN5} --warn-before 10m", "--qos=gp_ehpc --signal=URG@600"),
+        (f"{LUMI} --tasks-per-node 128 --array 1-121", "--partition=small --array=1-121"),
+        (f"{LUMI} --array 1-212%8 --restarts 1", "--partition=small --array=1-212%8"),
     ],
 )
 def test_queue_and_share(arguments, expected):
@@ -109,6 +115,11 @@ def test_queue_and_share(arguments, expected):
         (f"{MN5} --gpus-per-node 1 --cpus-per-task 8", "at least 20 cores"),
         (f"{MN5} --gpus-per-node 1 --debug --restarts 1", "one job at a time"),
         (f"{LUMI} --nodes 2 -- mpirun -n 4 a.out", "mpirun cannot reach other nodes"),
+        (f"{LUMI} --gpus-per-node 1 --array 0-210", r"small-g allows 210 jobs at a time \(not 211"),
+        (f"{LUMI} --array 1-111 --restarts 1", r"220 jobs at a time \(not 222, with the runs"),
+        (f"{MN5} --gpus-per-node 1 --debug --array 0-1", "one job at a time"),
+        (f"{MN5} --array 5,1001", "indexes up to 1000, and this job needs 1001"),
+        ("--site dtu --array 0-1000", "indexes up to 1000, and this job needs 1001"),
         ("--site lumi", "requires an account"),
         ("--site lumi --account 'a\n#SBATCH -N9'", "not an account name"),
         ("--site abaca --dependency afterok:1", "no dependency like afterok"),
@@ -137,6 +148,14 @@ def test_refusal_names_the_limit(arguments, message):
         "--dependency 'afterok:1;id'",
         "--dependency afterOK:1",
         "--env SEED",
+        "--array ''",
+        "--array 9-0",
+        "--array 0-9:0",
+        "--array 0-9%0",
+        "--array 0-9,5",
+        "--array '0-9;id'",
+        "--directive exclusive",
+        "--directive '--hold\nid'",
         "--debug --queue small",
         "--doctor",
     ],
@@ -152,6 +171,7 @@ def test_wrong_flag_exits_2(flags):
     [
         ("accelerate launch train.py", "TERM"),
         ("python -m accelerate.commands.launch train.py", "TERM"),
+        ("python -m torch.distributed.run x.py", "TERM"),
         ("deepspeed train.py", None),
         ("fabric run train.py", "TERM"),
         ("/opt/env/bin/vllm serve model", None),
@@ -159,9 +179,25 @@ def test_wrong_flag_exits_2(flags):
     ],
 )
 def test_launcher_gets_one_task_and_only_a_warning_that_it_survives(command, signal):
-    lines = header(f"{MN5} --gpus-per-node 4 -- {command}")
+    arguments = f"{MN5} --gpus-per-node 4 -- {command}"
+    lines = header(arguments)
     assert {"--ntasks-per-node=1", "--cpus-per-task=80"} <= set(lines)
-    assert [line for line in lines if "signal" in line] == [f"--signal={signal}@300"] * bool(signal)
+    assert [line for line in lines if "signal" in line] == ["--signal=URG@300"] * bool(signal)
+    assert re.findall(r"HPCRUN_WARNING=(\w+)", job(arguments).stdout) == [signal] * bool(signal)
+
+
+def test_signal_chooses_the_warning():
+    assert "export HPCRUN_WARNING=USR2 " in job(f"{MN5} --signal USR2").stdout
+
+
+def test_index_is_replaced_only_in_an_array():
+    assert job(f"{MN5} -- echo {{index}}").stdout.endswith(" echo '{index}'\n")
+
+
+def test_oar_warns_that_it_cannot_limit_an_array():
+    result = job("--site abaca --array 0-99%8")
+    assert "#OAR --array 100\n" in result.stdout
+    assert "cannot limit an array to 8 running tasks" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -191,6 +227,11 @@ def test_part_of_a_whole_node_earns_a_warning():
     result = job(f"{LUMI} --nodes 5 --gpus-per-node 2")
     assert "--partition=standard-g" in result.stdout
     assert "charges for whole nodes" in result.stderr
+
+
+def test_too_many_loop_devices_earn_a_warning():
+    assert job(f"{LUMI} --tasks-per-node 128").stderr == ""
+    assert "256 loop devices" in job(f"{LUMI} --tasks-per-node 128 --data a.sqsh:/a").stderr
 
 
 def test_unknown_queue_is_used_with_a_warning():

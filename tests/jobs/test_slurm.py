@@ -6,14 +6,14 @@ import json
 import pytest
 
 from tests.jobs.helpers import FOUR_RANKS, User, ranks, with_programs
-from tests.support.slurm import NODES
+from tests.support.slurm import NODES, wait_until
 
 TWO_BY_TWO = ("--nodes=2", "--gpus-per-node=2")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def near_their_limit(cluster, tmp_path_factory, parallel_image):
-    """Two running jobs that are due a warning.
+    """Running jobs that are due a warning.
 
     Slurm looks for those only twice a minute, so they start first and are examined last.
     """
@@ -22,6 +22,10 @@ def near_their_limit(cluster, tmp_path_factory, parallel_image):
         user = User(cluster, with_programs(tmp_path_factory.mktemp(starter)), parallel_image)
         jobs.append(user.submit(*TWO_BY_TWO, "--", starter, "await_warning.py", 0))
         users[starter] = user
+    user = User(cluster, with_programs(tmp_path_factory.mktemp("unhandled")), parallel_image)
+    until_told = "touch ready-$RANK; until [ -e finish ]; do sleep 1; done"
+    jobs.append(user.submit("--nodes=2", "--tasks-per-node=2", "--", "sh", "-c", until_told))
+    users["no handler"] = user
     for user, job in zip(users.values(), jobs, strict=True):
         user.await_files(*(f"ready-{rank}" for rank in range(4)))
         cluster.run("scontrol", "update", f"job={job}", "TimeLimit=5")
@@ -67,6 +71,11 @@ def test_printed_chain_gives_up(user, cluster, hpcrun):
     script = user.job("--restarts=1", f"--launcher={hpcrun}", "--", *train).stdout
     cluster.run("sbatch", input=script, cwd=user.folder)
     assert user.finish() == ["FAILED", "FAILED"]
+
+
+def test_an_array_that_was_added_by_hand_restarts_each_task_once(user):
+    user.submit("--restarts=1", "--directive=--array=0-2", "--", "false")
+    assert user.finish() == ["FAILED"] * 6
 
 
 def test_cancelling_a_run_ends_its_chain(user, cluster):
@@ -119,3 +128,10 @@ def test_time_limit_warning_reaches_every_rank(near_their_limit, starter, signal
     user = near_their_limit[starter]
     assert user.finish() != ["TIMEOUT"]
     assert [path.read_text() for path in user.folder.glob("warned-*")] == [signal] * 4
+
+
+def test_time_limit_warning_spares_a_program_without_a_handler(near_their_limit):
+    user = near_their_limit["no handler"]
+    wait_until(lambda: user.log().count("no handler for SIGUSR1") == len(NODES), "the warning")
+    (user.folder / "finish").touch()
+    assert user.finish() == ["COMPLETED"]

@@ -24,6 +24,14 @@ def test_bash_reads_back_every_word(words):
     assert echoed.split(b"\0")[:-1] == list(map(os.fsencode, words))
 
 
+@given(st.lists(st.lists(arguments | st.just("{index}")).map("".join), min_size=1))
+@example(["{index}", "", "a{index}b", "'{index}{index}\n", "${index}", "{{index}}"])
+def test_bash_replaces_only_the_index(words):
+    script = f"HPC_ARRAY_INDEX=7; printf '%s\\0' {shell.join_with_index(words)}"
+    echoed = subprocess.check_output(["bash", "-c", script])
+    assert echoed.split(b"\0")[:-1] == [os.fsencode(word.replace("{index}", "7")) for word in words]
+
+
 @given(st.text())
 def test_a_label_is_never_a_path_or_an_option(text):
     assert re.fullmatch(r"[A-Za-z0-9][\w.-]*", shell.label(text), re.ASCII)

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, TypeVar
 
 from hpcrun import contents
 from hpcrun.host import Failure
@@ -12,10 +12,13 @@ from hpcrun.image import Image
 from sifkit.api.arguments import OptionError, StrPath, as_list, require_choice, require_number
 from sifkit.core.results import BatchJob
 from sifkit.jobs import script
+from sifkit.jobs.array import Array
 from sifkit.jobs.launcher import find_launcher, launcher_options, site_argument
 from sifkit.jobs.plan import plan
-from sifkit.jobs.request import Dependency, Request, parse_duration
+from sifkit.jobs.request import Dependency, Request, parse_directive, parse_duration
 from sifkit.sites import load_site
+
+T = TypeVar("T")
 
 
 def job(
@@ -46,6 +49,9 @@ def job(
     data: Sequence[str] = (),
     venv: StrPath | None = None,
     doctor: bool = False,
+    array: str | range | None = None,
+    directives: Sequence[str] = (),
+    record: StrPath | None = None,
 ) -> BatchJob:
     """Write a batch script for `site`, and submit it if asked to. See `sifkit job --help`."""
     if doctor and command:
@@ -67,10 +73,11 @@ def job(
         raise OptionError("--debug", "--queue already chooses the queue")
     seconds = _seconds("--time", time, least=1)
     warning_seconds = _seconds("--warn-before", warn_before, least=0)
-    try:
-        waits_for = tuple(map(Dependency.parse, as_list(dependencies)))
-    except ValueError as error:
-        raise OptionError("--dependency", str(error)) from None
+    waits_for = [_parse("--dependency", Dependency.parse, text) for text in as_list(dependencies)]
+    header_lines = [_parse("--directive", parse_directive, text) for text in as_list(directives)]
+    if isinstance(array, range):
+        array = f"{array.start}-{array.stop - 1}:{array.step}"
+    indexes = None if array is None else _parse("--array", Array.parse, str(array))
 
     recipe, program = load_site(site), os.fspath(launcher or "hpcrun")
     options = launcher_options(
@@ -79,6 +86,7 @@ def job(
         env=as_list(env),
         data=as_list(data),
         venv=os.fspath(venv) if venv else None,
+        record=os.fspath(record) if record else None,
         stage=stage,
     )
     if doctor:
@@ -99,8 +107,10 @@ def job(
         seconds=seconds,
         warning_seconds=warning_seconds,
         signal=signal,
-        dependencies=waits_for,
+        dependencies=tuple(waits_for),
         restarts=restarts,
+        array=indexes,
+        directives=tuple(header_lines),
         mpi=mpi,
         image_mpi=_mpi_of(image),
     )
@@ -129,16 +139,20 @@ def _mpi_of(image: StrPath) -> str | None:
         return None
 
 
+def _parse(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise OptionError(flag, str(error)) from None
+
+
 def _seconds(flag: str, duration: str | timedelta | None, *, least: int) -> int | None:
     if duration is None:
         return None
     if isinstance(duration, timedelta):
         seconds = int(duration.total_seconds())
     else:
-        try:
-            seconds = parse_duration(str(duration))
-        except ValueError as error:
-            raise OptionError(flag, str(error)) from None
+        seconds = _parse(flag, parse_duration, str(duration))
     if seconds < least:
         raise OptionError(flag, f"it must be at least {least}s")
     return seconds

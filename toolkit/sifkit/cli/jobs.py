@@ -75,6 +75,13 @@ def job(
     restarts: Annotated[
         int, _option("N", "Run again up to N times after a failure or the time limit.")
     ] = 0,
+    array: Annotated[
+        str | None,
+        _option("0-99%8", "Run once for each index, %N at a time. {index} in COMMAND is replaced."),
+    ] = None,
+    directive: Annotated[
+        list[str] | None, _option("TEXT", "Add a line to the script's header. Repeatable.")
+    ] = None,
     warn_before: Annotated[
         str | None, _option("TIME", "Send a signal this long before the time limit; 0s for never.")
     ] = None,
@@ -97,6 +104,7 @@ def job(
     env: Variables = None,
     data: DataSets = None,
     venv: Venv = None,
+    record: Annotated[str | None, _option("FILE", "Append a line of JSON for each run.")] = None,
     doctor: Annotated[
         bool, typer.Option("--doctor", help="Run no COMMAND, but test the GPUs and the network.")
     ] = False,
@@ -104,7 +112,7 @@ def job(
     """Print a batch script for a site's scheduler, or submit it.
 
     Chooses the queue, and the cores and memory that go with each GPU. Refuses a job that the site
-    would refuse. --stage, --bind, --env, --data and --venv are passed to hpcrun.
+    would refuse. --stage, --bind, --env, --data, --venv and --record are passed to hpcrun.
     """
     with usage_errors():
         result = sifkit.job(
@@ -134,6 +142,9 @@ def job(
             data=data or (),
             venv=venv,
             doctor=doctor,
+            array=array,
+            directives=directive or (),
+            record=record,
         )
     print(result.id or result.script.removesuffix("\n"))
 

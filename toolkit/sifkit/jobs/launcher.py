@@ -39,6 +39,7 @@ def launcher_options(
     env: Sequence[str],
     data: Sequence[str],
     venv: str | None,
+    record: str | None = None,
     stage: bool = False,
 ) -> list[str]:
     given: dict[str, Sequence[str | None]] = {
@@ -48,6 +49,7 @@ def launcher_options(
         "--env": env,
         "--data": data,
         "--venv": [venv],
+        "--record": [record],
     }
     words = []
     for flag, values in given.items():

@@ -10,12 +10,16 @@ from hpcrun.site import UserSite
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean
 from sifkit.jobs import shell
+from sifkit.jobs.array import Array
 from sifkit.jobs.request import Request, clock
 from sifkit.sites import Site
 from sifkit.sites.batch import WORD, Batch, Queue
 
 DEFAULT_SECONDS = 3600
 LONGEST_DEFAULT_WARNING = 300
+LOOP_DEVICES = 256  # The most that a container runtime uses on a node, by default.
+# Schedulers send this as the time-limit warning, since it kills no process. See hpcrun/warning.py.
+HARMLESS_SIGNAL = "URG"
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Job:
 
     @property
     def signal(self) -> str:
+        """The warning that the user's program gets."""
         launcher = self.request.worker_launcher
         return self.request.signal or ((launcher.signal or "TERM") if launcher else "USR1")
 
@@ -78,11 +83,26 @@ class Job:
         return (*self.request.launcher, *self._joined_ranks, image, *self.request.command)
 
     @property
+    def command(self) -> str:
+        """`argv`, as a line of bash."""
+        return (shell.join_with_index if self.request.array else shell.join)(self.argv)
+
+    @property
     def _joined_ranks(self) -> tuple[str, ...]:
         """Tell hpcrun that the tasks on all nodes are ranks of one program."""
         request = self.request
         is_needed = request.nodes > 1 and not request.worker_launcher and bool(request.command)
         return ("--env", "HPC_ONE_PROGRAM=1") if is_needed else ()
+
+
+def check_highest_index(job: Job, array: Array) -> None:
+    """`array` has the indexes that the scheduler will see."""
+    limit, highest = job.batch.max_array_index, array.indexes[-1]
+    if limit and highest > limit:
+        raise SifkitError(
+            f"the site allows array indexes up to {limit}, and this job needs {highest}",
+            hint="use lower indexes, and let your program add an offset to them",
+        )
 
 
 def plan(request: Request, site: Site) -> Job:
@@ -118,7 +138,18 @@ def plan(request: Request, site: Site) -> Job:
             f"the warning would come before the job of {clock(job.seconds)} starts",
             hint="shorten --warn-before or lengthen --time",
         )
+    _warn_of_loop_devices(job)
     return job
+
+
+def _warn_of_loop_devices(job: Job) -> None:
+    needed = job.per_node.tasks * (1 + job.request.launcher.count("--data"))
+    if needed > LOOP_DEVICES * 0.9:  # Other programs on the node may use some.
+        progress.warn(
+            f"if hpcrun cannot share its mounts between the tasks, they need {needed} loop devices"
+            f" on each node, and most sites allow {LOOP_DEVICES}; should a mount fail, use fewer"
+            " tasks, or pack the data sets into one file"
+        )
 
 
 def _node_resources(request: Request, batch: Batch) -> NodeResources:
@@ -178,6 +209,8 @@ def _choose(queues: list[Queue], request: Request, per_node: NodeResources, site
         hint = "ask for less"
         if best.hours and (request.seconds or 0) > best.hours * 3600:
             hint += "; --restarts continues a long run in further jobs"
+        if best.jobs and request.array and _jobs_in_queue(request) > best.jobs:
+            hint += "; each task of an array counts as a job, so submit it in parts"
         raise SifkitError(f"{site} would refuse this job:{''.join(reasons)}", hint=hint)
     if charges_for_unused(best):
         progress.warn(f"{best.name} charges for whole nodes, but this job uses only part of each")
@@ -198,9 +231,18 @@ def _exceeded_limits(queue: Queue, request: Request, per_node: NodeResources) ->
         for asked, limit, unit in limits
         if limit is not None and asked > limit
     ]
-    if request.restarts and queue.jobs == 1:
-        exceeded.append("one job at a time (--restarts needs two)")
+    if queue.jobs and (jobs := _jobs_in_queue(request)) > queue.jobs:
+        allowed = "one job" if queue.jobs == 1 else f"{queue.jobs} jobs"
+        why = ", with the runs that --restarts keeps waiting" if request.restarts else ""
+        exceeded.append(f"{allowed} at a time (not {jobs}{why})")
     return exceeded
+
+
+def _jobs_in_queue(request: Request) -> int:
+    """The most jobs that are submitted at one time. Each running one submits its own restart."""
+    array = request.array or Array((range(1),))
+    tasks = len(array.indexes)
+    return tasks + (min(tasks, array.at_once or tasks) if request.restarts else 0)
 
 
 def _own_account(site: Site) -> str:

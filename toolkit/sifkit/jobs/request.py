@@ -6,6 +6,7 @@ from typing import Self
 
 from hpcrun import launchers
 from sifkit.core.errors import did_you_mean
+from sifkit.jobs.array import Array
 
 CONDITIONS = ("afterok", "afternotok", "afterany", "after")
 CLOCK_FORM = r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])"
@@ -51,6 +52,8 @@ class Request:
     signal: str | None = None  # The warning signal, such as "USR1".
     dependencies: tuple[Dependency, ...] = ()
     restarts: int = 0
+    array: Array | None = None
+    directives: tuple[str, ...] = ()  # The user's own header lines, without the prefix.
     mpi: str | None = None  # The value of srun's --mpi.
     image_mpi: str | None = None  # "openmpi" or "mpich", if the image is here and has an MPI.
 
@@ -58,6 +61,14 @@ class Request:
     def worker_launcher(self) -> launchers.Launcher | None:
         """The launcher, such as torchrun, if the command starts its own workers on each node."""
         return launchers.find(self.command)
+
+
+def parse_directive(text: str) -> str:
+    """Read a header line, with or without a prefix such as `#SBATCH`. Raises ValueError."""
+    line = re.sub(r"^#[A-Z]+ +", "", text.strip())
+    if not (line.startswith("-") and line.isprintable()):
+        raise ValueError(f"{text!r} is not one line that starts with an option, as in --exclusive")
+    return line
 
 
 def parse_duration(text: str) -> int:

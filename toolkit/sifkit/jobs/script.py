@@ -13,14 +13,22 @@ from sifkit.imagefile import open_image
 from sifkit.jobs.plan import Job
 from sifkit.jobs.schedulers import SCHEDULERS, Scheduler
 
+WARNING = "export HPCRUN_WARNING={signal}  # hpcrun turns SIGURG into this, if there is a handler."
+# If sifkit runs in a job, these describe that job, and the new one must not inherit them.
+OWN_VARIABLES = ("SIFKIT_RESTART", "HPC_ARRAY_INDEX", "SLURM_ARRAY_TASK_ID", "HPCRUN_WARNING")
+
 
 def render(job: Job) -> str:
     scheduler = SCHEDULERS[job.batch.scheduler]
     if job.request.mpi and not scheduler.starts_mpi:
         raise SifkitError("only Slurm can start MPI ranks in an image", hint="leave out --mpi")
-    directives = [*scheduler.directives(job), *job.queue.directives]
-    header = [f"{scheduler.prefix} {line}" for line in directives]
-    return "\n".join(["#!/bin/bash", *header, "", scheduler.body(job), ""])
+    directives = [*scheduler.directives(job), *job.queue.directives, *job.request.directives]
+    lines = ["#!/bin/bash", *(f"{scheduler.prefix} {line}" for line in directives), ""]
+    if job.warning_seconds:
+        lines.append(WARNING.format(signal=job.signal))
+    if job.request.array:
+        lines.append(f"export HPC_ARRAY_INDEX={scheduler.array_index(job.request.array)}")
+    return "\n".join([*lines, scheduler.body(job), ""])
 
 
 def submit(job: Job, script: str) -> str:
@@ -62,7 +70,7 @@ def _submit_file(scheduler: Scheduler, job: Job, script: str) -> str:
 def _run(scheduler: Scheduler, *arguments: str, script: str = "") -> str:
     """Run the submit command with the user's umask and environment, which the job inherits."""
     argv = [*scheduler.submit_command, *arguments]
-    unwanted = {"SIFKIT_RESTART", *scheduler.overriding_variables(script)}
+    unwanted = {*OWN_VARIABLES, *scheduler.overriding_variables(script)}
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
     try:
         return process.run(argv, env=environment, stdin=script, umask=process.USERS_UMASK)

@@ -3,13 +3,12 @@
 The script gives each task its rank. hpcrun works out the other variables from that.
 """
 
-from sifkit.jobs import shell
-from sifkit.jobs.plan import Job
+from sifkit.jobs.plan import HARMLESS_SIGNAL, Job
 
 ONE_TASK = """\
 {command} &
 tasks=($!)
-trap 'kill -{signal} $!' {signal}
+trap 'kill -{signal} $!' {trapped}
 """
 
 ONE_NODE = """\
@@ -18,7 +17,7 @@ for rank in {{0..{last}}}; do
     RANK=$rank LOCAL_RANK=$rank {command} &
     tasks+=($!)
 done
-trap 'kill -{signal} "${{tasks[@]}}"' {signal}
+trap 'kill -{signal} "${{tasks[@]}}"' {trapped}
 """
 
 WAIT = """\
@@ -30,15 +29,19 @@ for task in "${tasks[@]}"; do wait "$task" || status=$?; done"""
 def run(job: Job, template: str = ONE_NODE) -> str:
     """Script lines that run the tasks, pass the warning signal on, and exit with their status."""
     if job.tasks == 1:
-        return f"exec {shell.join(job.argv)}"
+        return f"exec {job.command}"
     return f"{supervise(job, template)}\nexit $status"
 
 
 def supervise(job: Job, template: str) -> str:
     """Like `run`, but the lines set `status` and do not exit. `template` starts several tasks."""
+    signal = HARMLESS_SIGNAL if job.warning_seconds else job.signal
+    # A user may also send the warning by hand. SIGTERM must still end the job.
+    trapped = signal if job.signal in (signal, "TERM") else f"{signal} {job.signal}"
     start = (ONE_TASK if job.tasks == 1 else template).format(
-        command=shell.join(job.argv),
-        signal=job.signal,
+        command=job.command,
+        signal=signal,
+        trapped=trapped,
         size=job.tasks,
         last=job.tasks - 1,
         per_node=job.per_node.tasks,

@@ -45,6 +45,7 @@ class Batch(Model):
     queues: Annotated[tuple[Queue, ...], Field(min_length=1)]  # Best first.
     per_gpu: PerGpuResources = PerGpuResources()
     memory_gb_per_core: PositiveInt | None = None  # What a job without GPUs requests by default.
+    max_array_index: PositiveInt | None = None
 
     queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
     gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.

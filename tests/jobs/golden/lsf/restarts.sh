@@ -6,14 +6,17 @@
 #BSUB -R "rusage[mem=8GB]"
 #BSUB -gpu "num=1:mode=exclusive_process"
 #BSUB -W 1:00
-#BSUB -wa USR1
+#BSUB -wa URG
 #BSUB -wt 5
 #BSUB -o env-%J.out
 
+export HPCRUN_WARNING=USR1  # hpcrun turns SIGURG into this, if there is a handler.
 # Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${SIFKIT_RESTART:-0}
 if ((SIFKIT_RESTART < 2)); then
-    SIFKIT_RESTART=$((SIFKIT_RESTART + 1)) bsub -w "exit($LSB_JOBID)" -ti < "$0"
+    task=$( ((LSB_JOBINDEX)) && echo "[$LSB_JOBINDEX]")  # A task of an array submits only itself.
+    SIFKIT_RESTART=$((SIFKIT_RESTART + 1)) \
+        bsub ${task:+-J "env$task"} -w "exit($LSB_JOBID$task)" -ti < "$0"
 fi
 
 exec hpcrun --site dtu env.sif python train.py --epochs 3

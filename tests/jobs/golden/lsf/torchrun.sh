@@ -7,8 +7,9 @@
 #BSUB -R "rusage[mem=8GB]"
 #BSUB -gpu "num=2:mode=exclusive_process"
 #BSUB -W 1:00
-#BSUB -wa TERM
+#BSUB -wa URG
 #BSUB -wt 5
 #BSUB -o env-%J.out
 
+export HPCRUN_WARNING=TERM  # hpcrun turns SIGURG into this, if there is a handler.
 exec hpcrun --site dtu env.sif torchrun train.py

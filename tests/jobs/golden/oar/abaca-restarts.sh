@@ -5,25 +5,28 @@
 #OAR -t besteffort
 #OAR -t idempotent
 #OAR --checkpoint 300
-#OAR --signal 10
+#OAR --signal 23
 #OAR -O env-%jobid%.out
 #OAR -E env-%jobid%.out
 
+export HPCRUN_WARNING=USR1  # hpcrun turns SIGURG into this, if there is a handler.
 # OAR does not count restarts, so the count is kept in a file next to this script.
-export SIFKIT_RESTART=$(cat "$0.restarts" 2>/dev/null || echo 0)
+count=$0.${OAR_ARRAY_INDEX:-1}.restarts
+export SIFKIT_RESTART=$(cat "$count" 2>/dev/null || echo 0)
+export HPCRUN_GRACE=240  # Seconds from the warning to SIGTERM. A killed job never restarts.
 
 hpcrun --site abaca env.sif python train.py --epochs 3 &
 tasks=($!)
-trap 'kill -USR1 $!' USR1
+trap 'kill -URG $!' URG USR1
 while [[ $(jobs -rp) ]]; do wait "${tasks[@]}"; done  # A signal ends `wait` early, so wait again.
 status=0
 for task in "${tasks[@]}"; do wait "$task" || status=$?; done
 
 # OAR resubmits a job that exits with 99 after more than a minute.
 if ((status != 0 && SIFKIT_RESTART < 5)); then
-    echo $((SIFKIT_RESTART + 1)) > "$0.restarts" || exit 1
+    echo $((SIFKIT_RESTART + 1)) > "$count" || exit 1
     sleep $((SECONDS < 62 ? 62 - SECONDS : 0))
     exit 99
 fi
-rm -f "$0.restarts"
+rm -f "$count"
 exit $((status == 99 ? 1 : status))

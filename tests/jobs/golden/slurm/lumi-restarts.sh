@@ -8,18 +8,22 @@
 #SBATCH --cpus-per-task=7
 #SBATCH --mem=480G
 #SBATCH --time=1:00:00
-#SBATCH --signal=USR1@300
+#SBATCH --signal=URG@300
 #SBATCH --output=env-%j.out
 #SBATCH --dependency=afterok:7
 #SBATCH --kill-on-invalid-dep=yes
 #SBATCH --no-requeue
 
+export HPCRUN_WARNING=USR1  # hpcrun turns SIGURG into this, if there is a handler.
 # Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${1:-0}
 if ((SIFKIT_RESTART < 3)); then
-    next=$(sbatch --parsable --dependency="afternotok:$SLURM_JOB_ID" "$0" $((SIFKIT_RESTART + 1)))
+    this=$SLURM_JOB_ID task=$SLURM_ARRAY_TASK_ID  # A task of an array submits only itself.
+    [[ $task ]] && this=${SLURM_ARRAY_JOB_ID}_$task
+    next=$(sbatch --parsable --dependency="afternotok:$this" ${task:+--array=$task} \
+        "$0" $((SIFKIT_RESTART + 1)))
     # If Slurm gives no reason for stopping this run, a user cancelled it: cancel the next too.
-    trap '[[ $(squeue -h -j "$SLURM_JOB_ID" -o %r) != None ]] || scancel "${next%;*}"' TERM
+    trap '[[ $(squeue -h -j "$this" -o %r) != None ]] || scancel "${next%;*}"' TERM
 fi
 
 export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.

@@ -7,8 +7,9 @@
 #SBATCH --gres=gpu:4
 #SBATCH --cpus-per-task=20
 #SBATCH --time=1:00:00
-#SBATCH --signal=USR1@300
+#SBATCH --signal=URG@300
 #SBATCH --output=env-%j.out
 
+export HPCRUN_WARNING=USR1  # hpcrun turns SIGURG into this, if there is a handler.
 export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it.
 srun --mpi=pmi2 hpcrun --site mn5 --doctor env.sif

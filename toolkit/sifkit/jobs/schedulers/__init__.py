@@ -1,6 +1,6 @@
 """The batch schedulers that sifkit writes scripts for.
 
-To add one, write a file in this folder with the functions `directives` and `body`, add a row to
+To add one, write a file in this folder with the functions that `Scheduler` lists, add a row to
 SCHEDULERS, and add its name to `Batch.scheduler` in sites/batch.py so that recipes can use it.
 hpcrun learns about a running job from the scheduler's variables: see site.py, job.py and ranks.py
 in toolkit/hpcrun.
@@ -9,6 +9,7 @@ in toolkit/hpcrun.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sifkit.jobs.array import Array
 from sifkit.jobs.plan import Job
 from sifkit.jobs.schedulers import lsf, oar, slurm
 
@@ -18,6 +19,8 @@ class Scheduler:
     prefix: str  # Starts each line of the script's header.
     directives: Callable[[Job], list[str]]  # The lines of the header, without the prefix.
     body: Callable[[Job], str]  # The rest of the script.
+    array_index: Callable[[Array], str]  # Bash for a task's index, counted as the user wrote it.
+    first_log: Callable[[Job, str], str]  # Given the job's id, the log of its first task.
     submit_command: tuple[str, ...]
     job_id_pattern: str  # Finds the job's id in the output of the submit command.
     needs_script_file: bool = False  # Otherwise the script is passed on standard input.
@@ -31,6 +34,8 @@ SCHEDULERS = {
         prefix="#SBATCH",
         directives=slurm.directives,
         body=slurm.body,
+        array_index=slurm.array_index,
+        first_log=slurm.first_log,
         submit_command=("sbatch", "--parsable"),
         job_id_pattern=r"^(\d+)(?:;\S+)?$",
         starts_mpi=True,
@@ -40,6 +45,8 @@ SCHEDULERS = {
         prefix="#BSUB",
         directives=lsf.directives,
         body=lsf.body,
+        array_index=lsf.array_index,
+        first_log=lsf.first_log,
         submit_command=("bsub",),
         job_id_pattern=r"^Job <(\d+)> is submitted",
     ),
@@ -47,6 +54,8 @@ SCHEDULERS = {
         prefix="#OAR",
         directives=oar.directives,
         body=oar.body,
+        array_index=oar.array_index,
+        first_log=oar.first_log,
         submit_command=("oarsub", "-S"),
         job_id_pattern=r"^OAR_JOB_ID=(\d+)$",
         needs_script_file=True,

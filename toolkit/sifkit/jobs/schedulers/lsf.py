@@ -4,7 +4,8 @@ import math
 
 from sifkit.core.errors import SifkitError
 from sifkit.jobs import tasks
-from sifkit.jobs.plan import Job
+from sifkit.jobs.array import Array
+from sifkit.jobs.plan import HARMLESS_SIGNAL, Job, check_highest_index
 
 CONDITIONS = {"afterok": "done", "afternotok": "exit", "afterany": "ended", "after": "started"}
 
@@ -16,7 +17,9 @@ RESTARTS = """\
 # Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${{SIFKIT_RESTART:-0}}
 if ((SIFKIT_RESTART < {restarts})); then
-    SIFKIT_RESTART=$((SIFKIT_RESTART + 1)) bsub -w "exit($LSB_JOBID)" -ti < "$0"
+    task=$( ((LSB_JOBINDEX)) && echo "[$LSB_JOBINDEX]")  # A task of an array submits only itself.
+    SIFKIT_RESTART=$((SIFKIT_RESTART + 1)) \\
+        bsub ${{task:+-J "{name}$task"}} -w "exit($LSB_JOBID$task)" -ti < "$0"
 fi
 
 """
@@ -34,8 +37,10 @@ def directives(job: Job) -> list[str]:
         for item in request.dependencies
         for number in item.jobs
     )
+    if array := request.array and _counted_from_one(request.array):
+        check_highest_index(job, array)
     options = [
-        ("-J", job.label),
+        ("-J", f'"{job.label}[{array}]{array.limit}"' if array else job.label),
         ("-P", job.account),
         ("-q", job.queue.name),
         ("-n", per_node.cores),
@@ -46,9 +51,9 @@ def directives(job: Job) -> list[str]:
         ),
         ("-gpu", request.gpus_per_node and f'"num={request.gpus_per_node}{mode}"'),
         ("-W", f"{minutes // 60}:{minutes % 60:02}"),
-        ("-wa", warning_minutes and job.signal),
+        ("-wa", warning_minutes and HARMLESS_SIGNAL),
         ("-wt", warning_minutes),
-        ("-o", f"{job.label}-%J.out"),
+        ("-o", f"{job.label}-{'%J_%I' if array else '%J'}.out"),
         ("-w", after and f'"{after}"'),
     ]
     lines = [f"{option} {value}" for option, value in options if value]
@@ -59,8 +64,24 @@ def body(job: Job) -> str:
     request, memory_gb = job.request, job.per_node.memory_gb
     is_modest_default = memory_gb and not request.memory_gb and not request.gpus_per_node
     memory = MEMORY_NOTE.format(gb=memory_gb) if is_modest_default else ""
-    restarts = RESTARTS.format(restarts=request.restarts) if request.restarts else ""
+    restarts = (
+        RESTARTS.format(restarts=request.restarts, name=job.label) if request.restarts else ""
+    )
     return memory + restarts + tasks.run(job)
+
+
+def array_index(array: Array) -> str:
+    return "$LSB_JOBINDEX" if array.indexes[0] else "$((LSB_JOBINDEX - 1))"
+
+
+def first_log(job: Job, job_id: str) -> str:
+    task = f"_{_counted_from_one(job.request.array).indexes[0]}" if job.request.array else ""
+    return f"{job.label}-{job_id}{task}.out"
+
+
+def _counted_from_one(array: Array) -> Array:
+    """LSF has no index 0."""
+    return array if array.indexes[0] else array.shifted(1)
 
 
 def _per_core(memory_gb: int, cores: int) -> str:

@@ -1,11 +1,13 @@
 """Batch scripts for OAR."""
 
-from signal import Signals
-
+from sifkit.core import progress
 from sifkit.core.errors import SifkitError
 from sifkit.jobs import tasks
+from sifkit.jobs.array import Array
 from sifkit.jobs.plan import Job
 from sifkit.jobs.request import Request, clock
+
+SIGURG = 23  # OAR wants the number, which differs on macOS.
 
 SEVERAL_NODES = """\
 nodes=($(uniq "$OAR_NODEFILE"))
@@ -21,28 +23,32 @@ for rank in {{0..{last}}}; do
     tasks+=($!)
 done
 warn="pkill -{signal} -P \\$(pgrep -d, -fx 'bash -s job-$OAR_JOB_ID')"
-trap 'for node in "${{nodes[@]}}"; do oarsh "$node" bash <<< "$warn"; done' {signal}
+trap 'for node in "${{nodes[@]}}"; do oarsh "$node" bash <<< "$warn"; done' {trapped}
 """
 
 RESTARTS = """\
 # OAR does not count restarts, so the count is kept in a file next to this script.
-export SIFKIT_RESTART=$(cat "$0.restarts" 2>/dev/null || echo 0)
+count=$0.${{OAR_ARRAY_INDEX:-1}}.restarts
+export SIFKIT_RESTART=$(cat "$count" 2>/dev/null || echo 0)
+export HPCRUN_GRACE={grace}  # Seconds from the warning to SIGTERM. A killed job never restarts.
 
 {tasks}
 
 # OAR resubmits a job that exits with 99 after more than a minute.
 if ((status != 0 && SIFKIT_RESTART < {restarts})); then
-    echo $((SIFKIT_RESTART + 1)) > "$0.restarts" || exit 1
+    echo $((SIFKIT_RESTART + 1)) > "$count" || exit 1
     sleep $((SECONDS < 62 ? 62 - SECONDS : 0))
     exit 99
 fi
-rm -f "$0.restarts"
+rm -f "$count"
 exit $((status == 99 ? 1 : status))"""
 
 
 def directives(job: Job) -> list[str]:
     request, batch, gpus = job.request, job.batch, job.request.gpus_per_node
     _refuse_unsupported(request)
+    if request.array and request.array.at_once:
+        progress.warn(f"OAR cannot limit an array to {request.array.at_once} running tasks")
     share = f"{batch.gpu_resource}={gpus}" if gpus else f"core={job.per_node.cores}"
     log = f"{job.label}-%jobid%.out"
     options = [
@@ -53,7 +59,8 @@ def directives(job: Job) -> list[str]:
         ("-t", request.restarts and "besteffort"),
         ("-t", request.restarts and "idempotent"),
         ("--checkpoint", job.warning_seconds),
-        ("--signal", job.warning_seconds and Signals[f"SIG{job.signal}"].value),
+        ("--signal", job.warning_seconds and SIGURG),
+        ("--array", request.array and len(request.array.indexes)),
         ("-O", log),
         ("-E", log),
         *(("-a", number) for item in request.dependencies for number in item.jobs),
@@ -64,8 +71,22 @@ def directives(job: Job) -> list[str]:
 def body(job: Job) -> str:
     template = tasks.ONE_NODE if job.request.nodes == 1 else SEVERAL_NODES
     if restarts := job.request.restarts:
-        return RESTARTS.format(tasks=tasks.supervise(job, template), restarts=restarts)
+        grace = job.warning_seconds * 4 // 5
+        return RESTARTS.format(tasks=tasks.supervise(job, template), restarts=restarts, grace=grace)
     return tasks.run(job, template)
+
+
+def array_index(array: Array) -> str:
+    """OAR numbers the tasks 1, 2, 3 and so on."""
+    indexes = " ".join(
+        f"{{{part[0]}..{part[-1]}{f'..{part.step}' if part.step > 1 else ''}}}"
+        for part in array.ranges
+    )
+    return f'$(set -- {indexes}; echo "${{!OAR_ARRAY_INDEX}}")'
+
+
+def first_log(job: Job, job_id: str) -> str:
+    return f"{job.label}-{job_id}.out"  # Each task of an array has an id of its own.
 
 
 def _refuse_unsupported(request: Request) -> None:

@@ -4,11 +4,16 @@ import re
 
 from hpcrun.mpi import SRUN_OPTIONS
 from sifkit.jobs import shell
-from sifkit.jobs.plan import Job
+from sifkit.jobs.array import Array
+from sifkit.jobs.plan import HARMLESS_SIGNAL, Job, check_highest_index
 from sifkit.jobs.request import clock
 
 # The variable SBATCH_<OPTION> overrides a header option. These options have other variables.
-IRREGULAR_VARIABLES = {"time": "SBATCH_TIMELIMIT", "mem": "SBATCH_MEM_PER_NODE"}
+IRREGULAR_VARIABLES = {
+    "time": "SBATCH_TIMELIMIT",
+    "mem": "SBATCH_MEM_PER_NODE",
+    "array": "SBATCH_ARRAY_INX",
+}
 
 # The runs cannot all be submitted at the start. When one succeeds, Slurm cancels the second, and
 # the third would take that as a failure and start.
@@ -16,9 +21,12 @@ RESTARTS = """\
 # Each run submits the next run, which starts only if this one fails or runs out of time.
 export SIFKIT_RESTART=${{1:-0}}
 if ((SIFKIT_RESTART < {restarts})); then
-    next=$(sbatch --parsable --dependency="afternotok:$SLURM_JOB_ID" "$0" $((SIFKIT_RESTART + 1)))
+    this=$SLURM_JOB_ID task=$SLURM_ARRAY_TASK_ID  # A task of an array submits only itself.
+    [[ $task ]] && this=${{SLURM_ARRAY_JOB_ID}}_$task
+    next=$(sbatch --parsable --dependency="afternotok:$this" ${{task:+--array=$task}} \\
+        "$0" $((SIFKIT_RESTART + 1)))
     # If Slurm gives no reason for stopping this run, a user cancelled it: cancel the next too.
-    trap '[[ $(squeue -h -j "$SLURM_JOB_ID" -o %r) != None ]] || scancel "${{next%;*}}"' TERM
+    trap '[[ $(squeue -h -j "$this" -o %r) != None ]] || scancel "${{next%;*}}"' TERM
 fi
 """
 
@@ -27,6 +35,8 @@ def directives(job: Job) -> list[str]:
     request, per_node, gpus = job.request, job.per_node, job.request.gpus_per_node
     after = ",".join(":".join((item.condition, *item.jobs)) for item in request.dependencies)
     gpu_value = f"gpu:{gpus}" if job.batch.gpu_option == "gres" else gpus
+    if array := request.array:
+        check_highest_index(job, array)
     options = {
         "job-name": _quote(job.name),
         "account": job.account,
@@ -37,8 +47,9 @@ def directives(job: Job) -> list[str]:
         "cpus-per-task": per_node.cpus_per_task,
         "mem": per_node.memory_gb and f"{per_node.memory_gb}G",
         "time": clock(job.seconds),
-        "signal": job.warning_seconds and f"{job.signal}@{min(job.warning_seconds, 65535)}",
-        "output": f"{job.label}-%j.out",
+        "signal": job.warning_seconds and f"{HARMLESS_SIGNAL}@{min(job.warning_seconds, 65535)}",
+        "array": array and f"{array}{array.limit}",
+        "output": f"{job.label}-{'%A_%a' if array else '%j'}.out",
         "dependency": after,
         "kill-on-invalid-dep": (after or request.restarts) and "yes",
     }
@@ -48,21 +59,31 @@ def directives(job: Job) -> list[str]:
 
 
 def body(job: Job) -> str:
-    request, argv = job.request, job.argv
+    request, command = job.request, job.command
     lines = [RESTARTS.format(restarts=request.restarts)] if request.restarts else []
     if job.per_node.cpus_per_task:
         lines.append(
             "export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # Slurm 22.05 to 23.02 need it."
         )
+    if any(line.startswith("--export") for line in request.directives):
+        lines.append("export SLURM_EXPORT_ENV=ALL  # The tasks need the variables of this script.")
     # Without a process manager, each task of an MPI program would run as if it were alone.
     mpi = request.mpi
     if not mpi and job.tasks > 1 and not request.worker_launcher:
         mpi = SRUN_OPTIONS.get(request.image_mpi or "", "pmi2")
-    if ":" in argv:  # srun reads ":" as the start of a second program.
-        argv = ("bash", "-c", f"exec {shell.join(argv)}")
-    srun = ["srun", f"--mpi={mpi}"] if mpi else ["srun"]
-    lines.append(shell.join([*srun, *argv]))
+    if ":" in job.argv:  # srun reads ":" as the start of a second program.
+        command = shell.join(["bash", "-c", f"exec {command}"])
+    lines.append(f"srun --mpi={mpi} {command}" if mpi else f"srun {command}")
     return "\n".join(lines)
+
+
+def array_index(array: Array) -> str:
+    return "$SLURM_ARRAY_TASK_ID"
+
+
+def first_log(job: Job, job_id: str) -> str:
+    task = f"_{job.request.array.indexes[0]}" if job.request.array else ""
+    return f"{job.label}-{job_id}{task}.out"
 
 
 def overriding_variables(script: str) -> set[str]:
