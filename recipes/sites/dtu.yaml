@@ -45,6 +45,8 @@ batch:
   per_gpu: {cores: 8, min_cores: 4, memory_gb: 64}
   memory_gb_per_core: 4
   max_array_index: 1000
+  login_host: login9.hpc.dtu.dk
+  transfer_hosts: [transfer.gbar.dtu.dk]
   queues:
     - {name: p1, hours: 72, nodes: 1, gpus: 2, cores: 64, memory_gb: 768}
     - {name: hpc, hours: 72, nodes: 1}
@@ -115,6 +117,14 @@ evidence:
     status: inferred
     date: 2026-12
     note: This is LSF's default. We have not seen the site's MAX_JOB_ARRAY_SIZE.
+  - about: batch.login_host
+    status: documented
+    date: 2026-08-12
+    note: The Pioneer Centre's guide names this host and the transfer host.
+  - about: batch.transfer_hosts
+    status: inferred
+    date: 2026-12
+    note: We assume that the transfer host takes no jobs.
   - about: batch.queues
     status: seen
     date: 2026-12

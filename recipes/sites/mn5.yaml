@@ -70,6 +70,8 @@ batch:
   gpu_option: gres
   per_gpu: {cores: 20, min_cores: 20}
   max_array_index: 1000
+  login_host: alogin1.bsc.es
+  transfer_hosts: [transfer1.bsc.es, transfer2.bsc.es, transfer3.bsc.es, transfer4.bsc.es]
   queues:
     - {name: acc_ehpc, hours: 72, nodes: 100, jobs: 366, gpus: 4, cores: 80}
     - {name: acc_debug, use: debug, hours: 2, nodes: 8, jobs: 1, gpus: 4, cores: 80}
@@ -179,6 +181,12 @@ evidence:
     status: inferred
     date: 2026-12
     note: This is Slurm's default. We have not seen the site's MaxArraySize.
+  - about: batch.transfer_hosts
+    status: seen
+    date: 2026-12
+    note: >-
+      Users' scripts and notes copy to /gpfs through the transfer hosts, and submit on alogin1. They
+      say that a login node ends a process after 300 CPU seconds.
   - about: batch.queues
     status: inferred
     date: 2026-12

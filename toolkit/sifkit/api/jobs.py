@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from hpcrun import contents
@@ -13,7 +15,7 @@ from sifkit.api.arguments import OptionError, StrPath, as_list, require_choice, 
 from sifkit.core.results import BatchJob
 from sifkit.jobs import script
 from sifkit.jobs.array import Array
-from sifkit.jobs.launcher import find_launcher, launcher_options, site_argument
+from sifkit.jobs.launcher import find_launcher, launcher_options, site_argument, warn_if_outdated
 from sifkit.jobs.plan import plan
 from sifkit.jobs.request import Dependency, Request, parse_directive, parse_duration
 from sifkit.sites import load_site
@@ -52,6 +54,8 @@ def job(
     array: str | range | None = None,
     directives: Sequence[str] = (),
     record: StrPath | None = None,
+    on: str | None = None,
+    ssh: str | None = None,
 ) -> BatchJob:
     """Write a batch script for `site`, and submit it if asked to. See `sifkit job --help`."""
     if doctor and command:
@@ -79,9 +83,16 @@ def job(
         array = f"{array.start}-{array.stop - 1}:{array.step}"
     indexes = None if array is None else _parse("--array", Array.parse, str(array))
 
-    recipe, program = load_site(site), os.fspath(launcher or "hpcrun")
+    if on is not None:
+        from sifkit.api import remote
+
+        remote.require_destination(on)
+    elif ssh:
+        raise OptionError("--ssh", "it needs --on")
+
+    recipe, program = load_site(site), os.fspath(launcher or ("./hpcrun" if on else "hpcrun"))
     options = launcher_options(
-        site=site_argument(site, recipe, built_in=bool(launcher)),
+        site=site_argument(site, recipe, built_in=bool(launcher or on)),
         binds=as_list(binds),
         env=as_list(env),
         data=as_list(data),
@@ -92,9 +103,9 @@ def job(
     if doctor:
         options.append("--doctor")
     request = Request(
-        image=os.fspath(image),
+        image=Path(image).name if on else os.fspath(image),
         command=tuple(map(os.fspath, command)),
-        launcher=(find_launcher(program) if submit else program, *options),
+        launcher=(find_launcher(program) if submit and not on else program, *options),
         name=name,
         account=account,
         queue=queue,
@@ -114,13 +125,21 @@ def job(
         mpi=mpi,
         image_mpi=_mpi_of(image),
     )
+    if on and submit:
+        return remote.submit_on(
+            on, request, recipe, Path(image), as_list(data), ssh, add_launcher=not launcher
+        )
     planned = plan(request, recipe)
     text = script.render(planned)
-    return BatchJob(
-        script=text,
-        site=recipe.name,
-        queue=planned.queue.name,
-        id=script.submit(planned, text) if submit else None,
+    if launcher and not on and planned.warning_seconds:
+        warn_if_outdated(program)
+    result = BatchJob(script=text, site=recipe.name, queue=planned.queue.name, id=None)
+    if not submit:
+        return result
+    job_id = script.submit(planned, text)
+    log = script.first_log(planned, job_id)
+    return replace(
+        result, id=job_id, log=log and os.path.abspath(log), follow=log and f"tail -F {log}"
     )
 
 

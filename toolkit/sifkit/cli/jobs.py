@@ -19,6 +19,8 @@ JOB_EXAMPLES = examples(
     "    --time 48h --restarts 3 --submit -- python train.py --resume",
     "sifkit job env.sif --site mn5 --account ehpc01 --debug --gpus-per-node 4 -- torchrun train.py",
     "sifkit job env.sif --site mn5 --account ehpc01 --debug --nodes 2 --gpus-per-node 4 --doctor",
+    "sifkit job env.sif --site mn5 --on me@alogin1.bsc.es:sweep --array 0-99%8 --submit \\",
+    "    -- python train.py --seed {index}",
 )
 
 EXPOSE_EXAMPLES = examples(
@@ -42,7 +44,10 @@ Venv = Annotated[str | None, _option("DIR", "Use a writable environment on top o
 
 @app.command(epilog=JOB_EXAMPLES)
 def job(
-    image: Annotated[str, typer.Argument(metavar="IMAGE", help="The image's path on the cluster.")],
+    image: Annotated[
+        str,
+        typer.Argument(metavar="IMAGE", help="The image's path on the cluster, or here with --on."),
+    ],
     site: Annotated[str, _option("SITE", "A site's name or recipe file.")],
     command: Annotated[
         list[str] | None,
@@ -55,6 +60,13 @@ def job(
         str | None, _option("TIME", "The time limit: H:MM:SS, 90m, 12h or 2d. Default: an hour.")
     ] = None,
     submit: Annotated[bool, typer.Option("--submit", help="Submit it, and print its id.")] = False,
+    on: Annotated[
+        str | None,
+        _option("[USER@]HOST:DIR", "With --submit, send the image and this folder there first."),
+    ] = None,
+    ssh: Annotated[
+        str | None, _option("COMMAND", "The ssh command for --on. Default: $RSYNC_RSH, or ssh.")
+    ] = None,
     name: Annotated[str | None, _option("TEXT", "The job's name. Default: the image's.")] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Use the site's debug queue.")] = False,
     queue: Annotated[str | None, _option("NAME", "Use this partition, QoS or queue.")] = None,
@@ -145,8 +157,14 @@ def job(
             array=array,
             directives=directive or (),
             record=record,
+            on=on,
+            ssh=ssh,
         )
-    print(result.id or result.script.removesuffix("\n"))
+    print(result.id or result.script.removesuffix("\n"), flush=True)
+    if result.follow:
+        progress.note(f"to follow {'the first task' if array else 'its log'}: {result.follow}")
+    elif on and not submit:
+        progress.note("nothing was sent; add --submit to send the files and submit this script")
 
 
 @app.command(epilog=EXPOSE_EXAMPLES)

@@ -120,3 +120,5 @@ class BatchJob:
     site: str
     queue: str | None  # None for the scheduler's default queue.
     id: str | None  # None if the job was not submitted.
+    log: str | None = None  # The log of a submitted job, or of the first task of its array.
+    follow: str | None = None  # A shell command that prints the log as it grows.

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -105,8 +106,8 @@ def check_highest_index(job: Job, array: Array) -> None:
         )
 
 
-def plan(request: Request, site: Site) -> Job:
-    """The job that `site` would accept for `request`."""
+def plan(request: Request, site: Site, accounts: Callable[[], list[str]] | None = None) -> Job:
+    """The job that `site` would accept. `accounts` finds the user's accounts on another machine."""
     if site.batch is None:
         raise SifkitError(
             f"the site {site.name} has no scheduler",
@@ -128,7 +129,7 @@ def plan(request: Request, site: Site) -> Job:
         batch=site.batch,
         queue=queue,
         per_node=per_node,
-        account=request.account or (_own_account(site) if site.batch.needs_account else None),
+        account=request.account or _own_account(site, accounts),
         seconds=request.seconds or int(min(DEFAULT_SECONDS, (queue.hours or math.inf) * 3600)),
     )
     if job.account and not re.fullmatch(WORD, job.account):
@@ -245,11 +246,13 @@ def _jobs_in_queue(request: Request) -> int:
     return tasks + (min(tasks, array.at_once or tasks) if request.restarts else 0)
 
 
-def _own_account(site: Site) -> str:
+def _own_account(site: Site, accounts: Callable[[], list[str]] | None) -> str | None:
     """The account that the environment names, or else the user's only project."""
+    if not (site.batch and site.batch.needs_account):
+        return None
     if account := os.environ.get("SBATCH_ACCOUNT") or os.environ.get("SLURM_JOB_ACCOUNT"):
         return account
-    projects = own_projects(site)
+    projects = accounts() if accounts else own_projects(site)
     if len(projects) == 1:
         return projects[0]
     raise SifkitError(

@@ -9,6 +9,7 @@ from sifkit.core.model import Model
 WORD = r"[A-Za-z0-9][A-Za-z0-9_.@:+-]*"  # Needs no quoting in any scheduler's header.
 
 Word = Annotated[str, Field(pattern=f"^{WORD}$")]
+HostName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Directive = Annotated[str, Field(pattern=r"^-[ -~]+$")]  # A header line without `#SBATCH`.
 
 
@@ -46,6 +47,8 @@ class Batch(Model):
     per_gpu: PerGpuResources = PerGpuResources()
     memory_gb_per_core: PositiveInt | None = None  # What a job without GPUs requests by default.
     max_array_index: PositiveInt | None = None
+    login_host: HostName | None = None  # Where jobs are submitted.
+    transfer_hosts: tuple[HostName, ...] = ()  # These see the same folders, but take no jobs.
 
     queue_option: Literal["partition", "qos"] = "partition"  # Slurm: what a queue's name is.
     gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"  # Slurm.

@@ -12,4 +12,4 @@
 
 export HPCRUN_WARNING=USR1  # hpcrun turns SIGURG into this, if there is a handler.
 export HPC_ARRAY_INDEX=$SLURM_ARRAY_TASK_ID
-srun hpcrun --site lumi --record runs.jsonl env.sif python train.py --seed "$HPC_ARRAY_INDEX" --out 'my runs/'"$HPC_ARRAY_INDEX"
+srun hpcrun --site lumi --record runs env.sif python train.py --seed "$HPC_ARRAY_INDEX" --out 'my runs/'"$HPC_ARRAY_INDEX"

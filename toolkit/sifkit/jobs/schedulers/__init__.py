@@ -28,6 +28,10 @@ class Scheduler:
     # Given a script, the environment variables that would override its header.
     overriding_variables: Callable[[str], set[str]] = lambda script: set()
 
+    @property
+    def program(self) -> str:
+        return self.submit_command[0]
+
 
 SCHEDULERS = {
     "slurm": Scheduler(
@@ -61,3 +65,7 @@ SCHEDULERS = {
         needs_script_file=True,
     ),
 }
+
+
+def scheduler_of(job: Job) -> Scheduler:
+    return SCHEDULERS[job.batch.scheduler]
