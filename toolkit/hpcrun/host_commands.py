@@ -78,7 +78,7 @@ exit $((128 - reply))
 
 
 def provide(launch: Launch, options: Options, environ: "dict[str, str]", root: str) -> None:
-    """`environ` holds the host's variables, and `root` is the runtime's."""
+    """`environ` holds the host's variables, and `root` names the unpacked copy, if any."""
     programs = _programs(launch, options.host_command, environ.get("PATH", os.defpath))
     if not programs or options.dry_run:
         return
@@ -130,6 +130,8 @@ def _programs(launch: Launch, named: "list[str]", path: str) -> "dict[str, str]"
 
 
 def _write_shims(parent: str, names: "list[str]") -> str:
+    if os.statvfs(parent).f_flag & os.ST_NOEXEC:
+        raise PermissionError(13, "programs cannot run from this file system", parent)
     folder = f"{parent}/commands@{os.uname().nodename}@{os.urandom(6).hex()}"
     os.mkdir(folder, 0o700)
     os.symlink(f"/proc/{os.getpid()}", f"{folder}/.helper")  # The helper puts itself here.
@@ -139,6 +141,4 @@ def _write_shims(parent: str, names: "list[str]") -> str:
     os.close(shim)
     for name in names:
         os.symlink(".shim", f"{folder}/{name}")
-    if not os.access(f"{folder}/.shim", os.X_OK):
-        raise PermissionError(13, "programs cannot run from this file system", parent)
     return folder
