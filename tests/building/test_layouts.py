@@ -85,6 +85,16 @@ def test_a_data_folder_may_differ_in_case_from_its_wheel(study, tmp_path, layout
     assert (read(image, "/opt/env/bin/mytool"), left) == expected[layout]
 
 
+@each_layout
+def test_the_folders_of_packages_are_open_for_a_writable_overlay(study, tmp_path, layout):
+    study.data["layout"] = layout
+    study.local_wheel("mytool", "1", files={"mytool/cache/keep": ""})
+    with open_image(study.build(tmp_path / "a.sif")) as image:
+        folder = f"/opt/env/lib/python{PYTHON}/site-packages"
+        modes = [image.files.lookup(folder + path).mode for path in ("", "/mytool/cache")]
+    assert modes == [0o755, {1: 0o755, 2: 0o1777}[layout]]
+
+
 def test_layouts_share_the_segment_of_an_ordinary_wheel(study, tmp_path):
     study.local_wheel("tool", "1", files={"tool-1.data/data/note": str(tmp_path)})
     study.data["layout"] = 1

@@ -11,6 +11,7 @@ from hpcrun.options import Options
 # Bash must not read the user's start-up files, which would put the host's Python first on PATH.
 BASH_FLAGS = ["--norc", "--noprofile"]
 SHELL = f"command -v bash >/dev/null && exec bash {' '.join(BASH_FLAGS)}; exec sh"
+PIP_ELSEWHERE = {"--target", "-t", "--prefix", "--root", "--dry-run"}  # They leave the image alone.
 
 
 def plan_basics(launch: Launch, options: Options, already_bound: "list[str]") -> None:
@@ -32,6 +33,12 @@ def plan_basics(launch: Launch, options: Options, already_bound: "list[str]") ->
     launch.set_defaults(launch.site.recipe["variables"])
     launch.environ["HPCRUN_IMAGE"] = launch.image.path
     launch.command = _command_to_run(options.command)
+    launch.writable_tmpfs = options.writable_tmpfs
+    if not (options.venv or options.writable_tmpfs or options.doctor) and _may_install(options):
+        host.warn(
+            "the image is read-only, so pip cannot add packages to it; to add some, run:"
+            f" hpcrun --venv DIR {launch.image.name} pip install ..."
+        )
 
 
 def _parse_assignment(text: str) -> "tuple[str, str]":
@@ -88,6 +95,17 @@ def _expose_working_folder(launch: Launch) -> None:
             host.warn(f"starting in /, because binding {folder} would hide the image's own files")
         folder = physical if launch.mounts.expose(physical) else "/"
     launch.working_folder = folder
+
+
+def _may_install(options: Options) -> bool:
+    """Whether the command runs the image's `pip install`, or is a shell in which the user may."""
+    if not options.command:
+        return os.isatty(0)
+    text = " ".join(options.command).replace("/opt/env/bin/", "").replace("pip3", "pip")
+    before, found, after = text.partition("pip install")
+    flags = {word.partition("=")[0] for word in after.split()}
+    # A path before `pip` is probably that of the user's own venv.
+    return bool(found) and "/" not in before and not flags & PIP_ELSEWHERE
 
 
 def _command_to_run(command: "list[str]") -> "list[str]":

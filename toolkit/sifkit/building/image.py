@@ -24,8 +24,9 @@ from sifkit.core.version import LAYOUT, VERSION
 from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile import ImageFile
 from sifkit.lockfile import Lock, LockFile
+from sifkit.lockfile.layouts import layout_of
 from sifkit.packages.link_scripts import unrun_scripts
-from sifkit.packages.prefix import ENVIRONMENT
+from sifkit.packages.prefix import ENVIRONMENT, Prefix
 from sifkit.segments import Segment, Tree
 from sifkit.segments.cache import require_free_space
 from sifkit.segments.writer import Action, SegmentEntry
@@ -105,6 +106,8 @@ def assemble(lock: Lock, parts: Sequence[Part], context: BuildContext) -> Assemb
     warnings += [*unrun_scripts(tree, lock.layout), *effects.warnings]
     last = skeleton(lock, tree, python, runtime_files(lock, variables), effects.files)
     tree.add(context.segments.get(last.info, last.inputs, last.write))
+    if layout_of(lock.layout).opens_package_folders:
+        _open_package_folders(tree, Prefix(ENVIRONMENT, lock.python))
     writer = ImageWriter(lock.name, lock.site, tree, documents(lock, variables, tree))
     return Assembly(tree, writer, warnings)
 
@@ -115,6 +118,17 @@ def _remove_base_environment(tree: Tree, python: bases.BasePython | None) -> Non
     if tree.lookup(ENVIRONMENT, follow=False) and not used:
         progress.warn(f"the base's {ENVIRONMENT} is replaced, so its packages are gone")
         tree.apply([SegmentEntry(Action.REMOVE, ENVIRONMENT, tree.root)])
+
+
+def _open_package_folders(tree: Tree, prefix: Prefix) -> None:
+    """A setuid runtime shows these folders as root's, so --writable-tmpfs alone would not help."""
+    site_packages = tree.lookup(prefix.site_packages)
+    pending = list(tree.children(site_packages).values()) if site_packages else []
+    while pending:
+        inode = pending.pop()
+        if inode.kind == InodeKind.DIRECTORY:
+            inode.mode = 0o1777
+            pending += tree.children(inode).values()
 
 
 def _pack(parts: Sequence[Part], title: str, context: BuildContext) -> list[Segment]:

@@ -30,6 +30,8 @@ class Layout:
     numbers_sbom: bool = False
     # The default base has /etc/os-release, a `hostname` command and a script that starts nvcc.
     completes_default_base: bool = False
+    # Any user may add files to the folders of Python packages, once a runtime makes them writable.
+    opens_package_folders: bool = False
 
 
 LAYOUTS = {
@@ -42,6 +44,7 @@ LAYOUTS = {
         ranks_conda_packages=True,
         numbers_sbom=True,
         completes_default_base=True,
+        opens_package_folders=True,
     ),
 }
 
