@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,24 @@ def test_commands_of_a_venv_are_exposed(python_image, hpcrun, tmp_path):
     (tmp_path / "dev/bin/mine").chmod(0o755)
     sifkit("expose", python_image, "env", "--venv", "dev", cwd=tmp_path)
     assert run(tmp_path / "env/bin/mine").stdout == f"{tmp_path}/dev\n"
+
+
+@pytest.mark.parametrize("unpack", ["0", "1"])
+def test_a_venv_made_through_a_shim_runs_in_the_image(
+    python_image, shared_folder, tmp_path, unpack
+):
+    sifkit("expose", python_image, tmp_path / "env")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "other")
+    child = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
+    session = """
+        env/bin/python3 -m venv --without-pip --system-site-packages --prompt other "my venv"
+        . "my venv/bin/activate"; cd /
+        python -c "$1" "import numpy; $2"
+    """
+    env = {"HPCRUN_UNPACK": unpack, "HPCRUN_UNPACK_DIR": shared_folder}
+    result = run("bash", "-ec", session, "bash", child, PREFIX, cwd=tmp_path, env=env)
+    assert result.stdout == f"{tmp_path}/my venv\n"
+    assert (tmp_path / "other/bin/python").is_symlink()
 
 
 def test_exposing_again_replaces_only_what_sifkit_wrote(parallel_image, python_image, tmp_path):

@@ -10,6 +10,7 @@ share/jupyter/kernels/NAME/kernel.json        if the image has ipykernel
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,7 +41,28 @@ while [ "$sifkit_rest" ]; do
     sifkit_folder=${{sifkit_rest%%:*}} sifkit_rest=${{sifkit_rest#*:}}
     [ "$sifkit_folder" -ef {bin} ] || PATH=${{PATH:+$PATH:}}$sifkit_folder
 done
-exec {launch} "${{0##*/}}" "$@"
+
+# A venv's links to the image's Python lead nowhere on the host. Copies of this file replace them.
+case "${{0##*/}} $* " in
+python*" -m venv "* | python*" -m virtualenv "* | "virtualenv "* | "uv venv "*)
+    {launcher} {image} "${{0##*/}}" "$@" || exit
+    [ "$*" = venv ] && set -- .venv  # uv's default.
+    for sifkit_venv; do
+        grep -qs -- {home} "$sifkit_venv/pyvenv.cfg" || continue
+        for sifkit_python in "$sifkit_venv"/bin/python "$sifkit_venv"/bin/python3*; do
+            cp --remove-destination -- "$0" "$sifkit_python" || exit
+        done
+    done
+    exit 0 ;;
+python*)
+    if [ -f "${{0%/*}}/../pyvenv.cfg" ]; then  # Python finds its venv by the name that it gets.
+        sifkit_venv=$(CDPATH= cd -- "${{0%/*}}/.." && pwd)
+        set -- bash -c 'exec -a "$0" "$@"' "$sifkit_venv/bin/${{0##*/}}" {prefix}/bin/python "$@"
+        [ -d /.singularity.d ] && exec "$@"
+        exec {launcher} --bind "$sifkit_venv" {image} "$@"
+    fi ;;
+esac
+exec {launcher} {image} "${{0##*/}}" "$@"
 """
 
 LUA_MODULE = """\
@@ -91,6 +113,7 @@ def expose(
     name = shell.label(name or image.stem)
     with open_image(image) as file:
         commands, has_kernel = _find_commands(file)
+        home = _home_pattern(file)
     if venv:
         commands |= {path.name for path in venv.glob("bin/*") if os.access(path, os.X_OK)}
         has_kernel |= any(venv.glob("lib/python*/site-packages/ipykernel_launcher.py"))
@@ -115,8 +138,15 @@ def expose(
     for path in [hpcrun, shims[0], *documents]:
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(hpcrun, launcher.encode(), mode=0o777)
-    launch = shlex.join([str(hpcrun), *options, str(image)])
-    _write_shims(shims, SHIM.format(mark=MARK, bin=shlex.quote(f"{folder}/bin"), launch=launch))
+    script = SHIM.format(
+        mark=MARK,
+        bin=shlex.quote(f"{folder}/bin"),
+        launcher=shlex.join([str(hpcrun), *options]),
+        image=shlex.quote(str(image)),
+        home=shlex.quote(home),
+        prefix=PREFIX,
+    )
+    _write_shims(shims, script)
     for path, text in documents.items():
         write_atomically(path, text.encode())
     for path in earlier - {*shims, *documents}:
@@ -155,6 +185,13 @@ def _find_commands(file: ImageFile) -> tuple[set[str], bool]:
         if python.startswith("python")
     )
     return commands, has_kernel
+
+
+def _home_pattern(file: ImageFile) -> str:
+    """For grep: the line by which pyvenv.cfg names the image's Python, also in an unpacked copy."""
+    settings = os.fsdecode(file.files.read_bytes(f"{PREFIX}/pyvenv.cfg") or b"")
+    of_the_base = re.search(r"(?m)^home = .*", settings)
+    return f"^{of_the_base.group()}$" if of_the_base else f"^home = .*{PREFIX}/bin$"
 
 
 def _kernel(name: str, launcher: list[str], image: Path) -> str:
