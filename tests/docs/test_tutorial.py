@@ -16,6 +16,7 @@ BLOCK = re.compile(r"((?:^.+\n)+)\n```(\w+)\n((?s:.*?))^```$", re.MULTILINE)
 # A command, which may continue after a backslash, and the lines up to the next command.
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
+SLOW_STEP = re.compile(r"^(.*: \d+%|.* so far|Waiting for .*)\n", re.MULTILINE)
 END_OF_OUTPUT = "--- end of output ---\n"
 
 
@@ -39,7 +40,7 @@ def shape(command, output):
     if command == "ls":
         return sorted(output.split())
     if command.startswith(("sifkit build", "sifkit diff")):
-        output = re.sub(r"^.*: \d+%\n", "", output, flags=re.MULTILINE)  # Only slow steps have it.
+        output = SLOW_STEP.sub("", output)
         return re.sub(r"\d+([.,]\d+)*", "N", SHA256.sub("HASH", output))
     return output
 

@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from sifkit.context import BuildContext
 from sifkit.core import cache_resolvers, process
+from sifkit.net.git import GIT_TIMEOUT, retry_git
 from sifkit.packages.known_sources import known_sources
 from sifkit.spec import Requirements
 
@@ -31,8 +32,9 @@ def run_uv(
     options = ["--config-file", "uv.toml", "--quiet", "--color", "never"]
     if context.downloader.offline:
         options.append("--offline")
+    argv = [find_uv_bin(), *arguments, *options]
     with cache_resolvers.turn("uv"):
-        process.run([find_uv_bin(), *arguments, *options], env=env, cwd=cwd, stdin=stdin)
+        retry_git(lambda: process.run(argv, env=env, cwd=cwd, stdin=stdin))
 
 
 def uv_environment(context: BuildContext) -> dict[str, str]:
@@ -43,7 +45,7 @@ def uv_environment(context: BuildContext) -> dict[str, str]:
         "UV_PYTHON_DOWNLOADS": "never",
         "CUDA_HOME": os.devnull,  # uv may run a setup.py, which must not ask this machine's CUDA.
     }
-    return kept | ours | context.downloader.network.variables
+    return GIT_TIMEOUT | kept | ours | context.downloader.network.variables
 
 
 def index_options(

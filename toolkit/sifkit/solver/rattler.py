@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import rattler
@@ -17,6 +18,8 @@ from sifkit.core import cache, cache_resolvers
 from sifkit.core.coroutines import run_coroutine
 from sifkit.core.errors import FormatError, SifkitError, redact
 from sifkit.lockfile.pins import CondaPin
+from sifkit.net.failures import DISK_HINT
+from sifkit.net.retry import retry
 from sifkit.packages.archive import CondaArchive
 from sifkit.settings import MirrorSettings
 from sifkit.solver.conflict import conda_name
@@ -24,6 +27,8 @@ from sifkit.solver.environment import SolverInputs
 from sifkit.spec.conda_entries import DEFAULT_CHANNEL
 
 SUBDIRS = (rattler.Subdir("linux-64"), rattler.Subdir("noarch"))
+BAD_REPLY = re.compile("timed out|error decoding response|failed to (parse repodata|decode)")
+T = TypeVar("T")
 
 
 class Rattler:
@@ -31,6 +36,7 @@ class Rattler:
         self._inputs = inputs
         self._settings, self._downloader = inputs.context.settings, inputs.context.downloader
         self._logins: dict[tuple[str, str], str] = {}  # By host and path.
+        self._timeout = net.TIMEOUT[1]
 
     def solve(
         self,
@@ -45,7 +51,8 @@ class Rattler:
         with self._reading(urls):
             try:
                 match_specs = [self._match_spec(spec) for spec in specs]
-                records = run_coroutine(self._solve(match_specs, glibc, list(urls), keep, before))
+                solve = partial(self._solve, match_specs, glibc, list(urls), keep, before)
+                records = self._with_retries(solve, urls)
             except SolverError as error:
                 detail = str(error).removeprefix("Cannot solve the request because of: ")
                 raise self._inputs.formatter.conflict("conda", detail, specs) from None
@@ -83,11 +90,33 @@ class Rattler:
         self, urls: Sequence[str], names: set[str]
     ) -> dict[str, list[rattler.RepoDataRecord]]:
         channels = [rattler.Channel(url) for url in urls]
-        found = run_coroutine(self._query(channels, names))
+        found = self._with_retries(lambda: self._query(channels, names), urls)
         by_name: dict[str, list[rattler.RepoDataRecord]] = {}
         for record in (record for records in found for record in records):
             by_name.setdefault(record.name.normalized, []).append(record)
         return by_name
+
+    def _with_retries(self, work: Callable[[], Coroutine[Any, Any, T]], urls: Iterable[str]) -> T:
+        """rattler retries a failed request, but not every reply that stalls or is damaged."""
+
+        def attempt() -> T:
+            try:
+                return run_coroutine(work())
+            except Exception as error:
+                if self._downloader.offline or not BAD_REPLY.search(str(error)):
+                    raise
+                # Our own request finds a login page, or a server that is down.
+                for url in (url for url in urls if url.startswith("http")):
+                    self._downloader.get(f"{url}noarch/repodata_shards.msgpack.zst", {})
+                if "timed out" in str(error):
+                    self._timeout *= 4  # It limits the whole reply, and the network may be slow.
+                del self._gateway
+                raise net.TransientError(
+                    f"cannot read the conda channels: {redact(str(error))}",
+                    hint=net.hint_for(str(error)),
+                ) from None
+
+        return retry(attempt, attempts=3)
 
     async def _query(
         self, channels: list[rattler.Channel], specs: Iterable[str]
@@ -114,10 +143,10 @@ class Rattler:
         except Exception as error:  # rattler's exceptions share no base class.
             if self._downloader.offline:
                 self._downloader.require_network("read the conda channels")
-            not_found = re.search("404|could not find subdir", str(error))
+            not_found = re.search(r"\b404\b|could not find subdir", str(error))
             names = redact(", ".join(urls.values()))
             hint = "check their names" if not_found else net.hint_for(str(error))
-            if len(urls) > 1:
+            if len(urls) > 1 and hint != DISK_HINT:
                 hint += f"; or remove a channel whose packages {DEFAULT_CHANNEL} has too"
             raise SifkitError(
                 f"cannot read the conda channels {names}: {redact(str(error))}", hint=hint
@@ -187,7 +216,9 @@ class Rattler:
     def _gateway(self) -> rattler.Gateway:
         offline = self._downloader.offline
         with self._downloader.network.exported():
-            client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(self._headers)])
+            client = rattler.Client(
+                [RetryMiddleware(), AddHeadersMiddleware(self._headers)], timeout=self._timeout
+            )
         return rattler.Gateway(
             cache_resolvers.folder("conda"),
             rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),

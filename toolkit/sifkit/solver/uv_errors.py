@@ -5,6 +5,7 @@ import re
 from sifkit import net
 from sifkit.core.errors import SifkitError, redact
 from sifkit.lockfile.pins import DEFAULT_INDEX
+from sifkit.net.failures import DISK_FAILURE, DISK_HINT
 from sifkit.packages.fetcher import PackageFetcher
 from sifkit.packages.source.advice import build_failure
 from sifkit.solver.conflict import Unreachable, mentions, name_of
@@ -21,11 +22,14 @@ def explain(output: str, request: PipRequest, inputs: SolverInputs) -> SifkitErr
     entries = (*requirements.pip, *requirements.constraints)
     if downloader.offline and re.search("network was disabled|in the cache", detail):
         downloader.require_network("resolve these pip packages")
+    if re.search(DISK_FAILURE, detail):
+        return SifkitError(f"cannot resolve the pip packages: {detail}", hint=DISK_HINT)
     if label := failed_source(detail, requirements):
         return build_failure(label, detail)
     unknown = re.search(r"(\S+) was not found in the package registry", detail)
+    unknown = unknown or re.search(r"there are no versions of ([\w.-]+)", detail)
     if unknown and not (downloader.offline or requirements.no_index):
-        # uv also says this when an index refuses the login. Our own request raises the real error.
+        # uv also says this if an index wants a login. Our own request raises the real error.
         name = name_of(unknown[1])
         indexes = [requirements.index_url or DEFAULT_INDEX, *requirements.extra_index_urls]
         if name in requirements.package_indexes:

@@ -10,6 +10,7 @@ from sifkit.core import process
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile.pins import PypiPin
 from sifkit.lockfile.repository import git
+from sifkit.net.git import GIT_TIMEOUT, retry_git
 
 
 def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
@@ -19,21 +20,25 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
         raise SifkitError(f"{pin.label} comes from a git repository", hint="install git")
     if not url.startswith("file:"):
         downloader.require_network(f"fetch {pin.label}")
-    variables = dict(downloader.network.variables)
+    variables = {name: os.environ.get(name, ours) for name, ours in GIT_TIMEOUT.items()}
+    variables |= downloader.network.variables
     if url.startswith("http") and (login := downloader.authorization(url)):
         host = "/".join(url.split("/")[:3]).replace("'", "")
         earlier = os.environ.get("GIT_CONFIG_PARAMETERS", "")
         setting = f"'http.{host}/.extraHeader=Authorization: {login}'"
         variables["GIT_CONFIG_PARAMETERS"] = f"{earlier} {setting}".strip()
+
+    def fetch(*arguments: str) -> None:
+        try:
+            retry_git(lambda: git(folder, *arguments, **variables))
+        except process.CommandError as error:
+            message = f"cannot fetch {pin.label} from {url}: {error.output}"
+            raise SifkitError(message, hint=net.hint_for(error.output)) from None
+
     folder.mkdir()
-    try:
-        git(folder, "clone", "--quiet", "--no-checkout", "--", url, ".", **variables)
-        with suppress(process.CommandError):  # A pull request's commit is on no branch.
-            git(folder, "fetch", "--quiet", "origin", commit, **variables)
-    except process.CommandError as error:
-        raise SifkitError(
-            f"cannot fetch {pin.label} from {url}: {error.output}", hint=net.hint_for(error.output)
-        ) from None
+    fetch("clone", "--quiet", "--no-checkout", "--", url, ".")
+    with suppress(SifkitError):  # A pull request's commit is on no branch.
+        fetch("fetch", "--quiet", "origin", commit)
     try:
         git(folder, "checkout", "--quiet", "--detach", commit, **variables)
     except process.CommandError as error:
@@ -42,4 +47,4 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
             hint="if its history was rewritten, lock again with --upgrade",
         ) from None
     if (folder / ".gitmodules").exists():
-        git(folder, "submodule", "--quiet", "update", "--init", "--recursive", **variables)
+        fetch("submodule", "--quiet", "update", "--init", "--recursive")
