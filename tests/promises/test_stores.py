@@ -49,3 +49,12 @@ def test_its_push_to_a_host_is_brought_up_to_date(release, small_image, tmp_path
         assert_keeps_keys(old, sifkit(*push, env={"RSYNC_RSH": server.command()}).stdout)
     assert filecmp.cmp(far / small_image.name, small_image, shallow=False)
     assert names <= set(os.listdir(far))
+
+
+def test_its_pack_is_pushed_and_pulled(release, bucket, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/rows").write_text("1,2\n")
+    release.sifkit("pack", tmp_path / "data", "-o", pack := tmp_path / "data.sqsh")
+    sifkit("push", pack, f"{bucket}/data:v1")
+    sifkit("pull", f"{bucket}/data:v1", "-o", tmp_path)
+    assert filecmp.cmp(tmp_path / "data-v1.sqsh", pack, shallow=False)
