@@ -113,7 +113,8 @@ def test_a_member_clears_what_the_killed_build_of_another_left(project_space):
     assert temporary_files(project_space) == set()
 
 
-def test_builds_of_the_first_release_and_ours_leave_each_other_alone(shared):
+def test_builds_of_the_first_release_and_ours_leave_each_other_alone(shared, monkeypatch):
+    monkeypatch.setattr("hpcrun.turns.WATCH_SECONDS", 0)
     descriptor = os.open(shared / "cache", os.O_RDONLY)
     with cache.scratch(), pytest.raises(BlockingIOError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # This is how it starts to prune.
@@ -126,7 +127,8 @@ def test_builds_of_the_first_release_and_ours_leave_each_other_alone(shared):
     assert len(temporary_files(shared)) == 3
     for path in temporary_files(shared):
         os.utime(path, (time.time() - 25 * 3600,) * 2)
-    assert next_build()
+    write_atomically(shared / "out/env.sif", b"")
+    assert cache_size.prune(0) == 0
     assert temporary_files(shared) == set()
 
 

@@ -76,7 +76,7 @@ def test_a_stopped_process_of_this_host_keeps_its_turn_and_its_files(impatient, 
     assert capfd.readouterr().err == "hpcrun: waiting for another process, which is testing\n"
 
 
-@pytest.mark.parametrize("clock", [-7200, 7200])
+@pytest.mark.parametrize("clock", [-200_000, 200_000])
 def test_another_host_keeps_its_turn_until_it_is_killed_whatever_its_clock(impatient, clock):
     with ThreadPoolExecutor() as pool:
         with paused(OWNER, str(clock), prefix=on_another_host()):
@@ -105,7 +105,7 @@ def test_without_proc_a_dead_owner_is_still_noticed(monkeypatch):
     assert abandoned_work() == [theirs]
 
 
-def test_a_file_that_names_no_owner_is_kept_for_a_day():
+def test_a_file_that_names_no_owner_is_kept_for_a_day(impatient):
     for hours in (23, 25):
         Path(f"work-{hours}").touch()
         os.utime(f"work-{hours}", (time.time() - hours * 3600,) * 2)

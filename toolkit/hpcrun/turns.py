@@ -62,10 +62,10 @@ def abandoned(paths: Iterable[str]) -> List[str]:
         is_running, touched = _is_owner_running(path), _last_touch(path)
         if is_running or touched is None:
             continue
-        age = time.time() - touched
-        if is_running is False or age > NO_OWNER_SECONDS:
+        limit = OLD_SECONDS if OWNER.search(os.path.basename(path)) else NO_OWNER_SECONDS
+        if is_running is False:
             found.append(path)
-        elif age > OLD_SECONDS and OWNER.search(os.path.basename(path)):
+        elif time.time() - touched > limit:
             watched[path] = touched
     if watched:
         time.sleep(WATCH_SECONDS)
