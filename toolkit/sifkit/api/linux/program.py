@@ -7,12 +7,11 @@ from pathlib import Path
 
 import tomli_w
 from packaging.requirements import Requirement
-from uv import find_uv_bin
 
 from sifkit.context import BuildContext
-from sifkit.core import cache, process, progress
+from sifkit.core import cache, cache_resolvers, process, progress
 from sifkit.core.errors import SifkitError
-from sifkit.packages.uv import index_options, uv_environment
+from sifkit.packages.uv import index_options, run_uv, uv_environment
 from sifkit.spec import Requirements
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -33,7 +32,7 @@ def linux_libraries(context: BuildContext) -> Path:
         for library in needed
         if not library.marker or library.marker.evaluate(MARKERS)
     ]
-    folder = cache.folder("resolvers/uv") / f"linux-{cache.key(PYTHON, pins)[:16]}"
+    folder = cache_resolvers.folder("uv") / f"linux-{cache.key(PYTHON, pins)[:16]}"
     if not folder.exists():
         context.downloader.require_network("fetch sifkit's libraries for Linux")
         with progress.task("Fetching sifkit's libraries for Linux"):
@@ -47,18 +46,16 @@ def linux_libraries(context: BuildContext) -> Path:
 
 
 def _install(pins: list[str], target: Path, context: BuildContext) -> None:
-    settings = context.scratch / "uv.toml"
-    settings.write_text(tomli_w.dumps({"pip": index_options(Requirements(), context)}))
+    settings = {"pip": index_options(Requirements(), context)}
+    (context.scratch / "uv.toml").write_text(tomli_w.dumps(settings))
     try:
-        process.run([
-            find_uv_bin(), "pip", "install", *pins,
+        run_uv([
+            "pip", "install", *pins,
             "--target", target,
-            "--config-file", settings,
             "--python", sys.executable,
             "--python-platform", "x86_64-manylinux_2_28",
             "--only-binary", ":all:",
-            "--quiet", "--color", "never",
-        ], env=uv_environment(context), cwd=context.scratch)  # fmt: skip
+        ], context, env=uv_environment(context), cwd=context.scratch)  # fmt: skip
     except process.CommandError as error:
         raise SifkitError(
             f"cannot fetch sifkit's libraries for Linux:\n{error.output}",
