@@ -70,6 +70,14 @@ def mode(request, unpacked_mode):
 
 
 @pytest.fixture
+def root(hpcrun, mode, python_image):
+    """What comes before the image's own paths: nothing in a container."""
+    if "HPCRUN_UNPACK" not in mode:
+        return ""
+    return hpcrun(python_image, "printenv", "HPCRUN_ROOT", env=mode).stdout.strip()
+
+
+@pytest.fixture
 def inside(hpcrun, mode, python_image):
     """The value of a Python expression in a real image, in each mode."""
 

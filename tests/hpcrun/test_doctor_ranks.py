@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hpcrun import doctor_inside
-from tests.hpcrun.support import slurm_step
+from tests.hpcrun.support import ALL_MODES, slurm_step
 
 # Just enough of torch to act as one of eight ranks. Variables choose what goes wrong.
 TORCH = """
@@ -79,10 +79,10 @@ def test_rank_that_waits_too_long_says_where(doctor):
     assert "can reach nid005003" in report
 
 
-def test_image_without_a_framework_passes_with_a_note(hpcrun, python_image):
-    assert (
-        "has no torch, JAX or mpi4py" in hpcrun("--doctor", python_image, env=slurm_step()).stdout
-    )
+@ALL_MODES
+def test_image_without_a_framework_passes_with_a_note(hpcrun, mode, python_image):
+    report = hpcrun("--doctor", python_image, env=slurm_step(**mode)).stdout
+    assert "has no torch, JAX or mpi4py" in report
 
 
 def test_framework_that_misses_the_tasks_gpu_fails(monkeypatch):

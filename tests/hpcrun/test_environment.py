@@ -9,6 +9,7 @@ import certifi
 import pytest
 
 from hpcrun.runtime import Runtime
+from hpcrun.unpack_libraries import search_folder
 from tests.hpcrun.support import ALL_MODES, mocked
 from tests.support.commands import run, sifkit
 
@@ -19,14 +20,15 @@ AWKWARD = [
 NOT_UTF8 = os.fsdecode(b"caf\xe9 \\n'\n")
 
 
-def test_host_packages_do_not_shadow_the_images(inside, tmp_path):
+@ALL_MODES
+def test_host_packages_do_not_shadow_the_images(inside, root, tmp_path):
     user_site = Path.home() / ".local/lib/python3.12/site-packages"
     for folder in (user_site, tmp_path / "modules"):
         folder.mkdir(parents=True)
         (folder / "numpy.py").touch()
     where = "__import__('importlib.util').util.find_spec('numpy').origin"
 
-    assert inside(where, env={"PYTHONPATH": tmp_path / "modules"}).startswith("/opt/env/")
+    assert inside(where, env={"PYTHONPATH": tmp_path / "modules"}).startswith(f"{root}/opt/env/")
     elsewhere = mocked("mkdir /code; touch /code/numpy.py")
     assert inside(where, "--env", "PYTHONPATH=/code", prefix=elsewhere) == "/code/numpy.py"
 
@@ -57,13 +59,15 @@ def test_host_toolchain_stays_outside_and_the_scheduler_gets_in(inside):
     assert inside.messages == ""
 
 
-def test_env_overrides_the_image_and_the_list_of_host_state(inside):
+@ALL_MODES
+def test_env_overrides_the_image_and_the_list_of_host_state(inside, root):
     wanted = {"LD_PRELOAD": "libm.so.6", "PYTHONNOUSERSITE": "", "CC": "clang"}
     flags = [f"--env={name}={value}" for name, value in wanted.items()]
     seen = inside("dict(os.environ)", *flags, "--env", "LD_LIBRARY_PATH=/mine")
 
     assert wanted.items() <= seen.items()
-    assert seen["LD_LIBRARY_PATH"] == "/mine:/.singularity.d/libs"
+    own = search_folder(root) if root else "/.singularity.d/libs"
+    assert seen["LD_LIBRARY_PATH"] == f"/mine:{own}"
 
 
 @ALL_MODES
@@ -99,6 +103,7 @@ def test_foreign_locale_becomes_utf8(inside):
     assert inside(question, env=danish) == ["C.UTF-8", "UTF-8"]
 
 
+@ALL_MODES
 def test_certificates_that_only_the_host_has(inside, tmp_path):
     count = "ssl.create_default_context().cert_store_stats()['x509_ca']"
     assert inside(count, env={"SSL_CERT_FILE": "/etc/pki/only-on-another-host.crt"}) > 50
@@ -111,15 +116,16 @@ def test_certificates_that_only_the_host_has(inside, tmp_path):
 
 
 @pytest.mark.parametrize("command", [[], ["bash", "-i"], ["bash", "-l"]])
-def test_shell_has_the_images_python(hpcrun, python_image, command):
+@ALL_MODES
+def test_shell_has_the_images_python(hpcrun, mode, root, python_image, command):
     home = Path.home()
     (home / "conda").mkdir()
     (home / "conda/python").symlink_to("/bin/sh")
     for name in (".bashrc", ".bash_profile"):
         (home / name).write_text(f"export PATH={home}/conda:$PATH\n")
-    env = {"BASH_ENV": home / ".bashrc"}
+    env = mode | {"BASH_ENV": home / ".bashrc"}
     result = hpcrun(python_image, *command, env=env, input="command -v python\n")
-    assert result.stdout == "/opt/env/bin/python\n"
+    assert result.stdout == f"{root}/opt/env/bin/python\n"
 
 
 @pytest.fixture(scope="session")
@@ -144,6 +150,11 @@ def test_conda_activation_holds_however_the_image_is_started(
         run(runtime, "shell", *flags, image, input=question[-1], env=env),
     ):
         assert result.stdout.startswith("file:///opt/env/etc/xml/catalog")
+
+
+def test_conda_activation_holds_unpacked(hpcrun, unpacked_mode, image_with_activation):
+    check = 'test "${XML_CATALOG_FILES%% *}" = "file://$HPCRUN_ROOT/opt/env/etc/xml/catalog"'
+    hpcrun(image_with_activation, "sh", "-c", check, env=unpacked_mode)
 
 
 @ALL_MODES

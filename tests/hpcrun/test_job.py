@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hpcrun import ranks
 from sifkit.sites import load_site
 from sifkit.sites.launcher import launcher_script
-from tests.hpcrun.support import FOUR_GPUS, mocked, nvidia_node, slurm_step
+from tests.hpcrun.support import ALL_MODES, FOUR_GPUS, mocked, nvidia_node, slurm_step
 from tests.support.commands import run
 
 RANKS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR")
@@ -109,6 +109,7 @@ def test_elements_of_an_lsf_array_get_different_ports(plan):
     assert first.variables["PET_MASTER_PORT"] != second.variables["PET_MASTER_PORT"]
 
 
+@ALL_MODES
 def test_nothing_that_the_user_set_is_overridden(inside):
     mine = {"MASTER_PORT": "1234", "NCCL_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "0"}
     env = slurm_step(6, SLURM_CPUS_PER_TASK=20, **mine)
@@ -172,7 +173,8 @@ def test_cores_nearest_each_gcd(plan, rank, change, cores):
     assert planned.after("-c") == cores
 
 
-def test_pinning_takes_effect_if_the_cores_can_be_had(apptainer, python_image):
+@ALL_MODES
+def test_pinning_takes_effect_if_the_cores_can_be_had(mode, python_image):
     allowed = sorted(os.sched_getaffinity(0))
     last = allowed[-1]
     Path("two.yaml").write_text(
@@ -184,7 +186,7 @@ def test_pinning_takes_effect_if_the_cores_can_be_had(apptainer, python_image):
         code = "import os; print(sorted(os.sched_getaffinity(0)))"
         result = run(
             "sh", "hpcrun", "--site=two", python_image, "python", "-c", code,
-            env=env | {"HPCRUN_RUNTIME": apptainer},
+            env=env | mode,
         )  # fmt: skip
         assert result.stdout == f"{expected}\n"
 

@@ -59,6 +59,7 @@ def test_command_and_image_with_awkward_names(hpcrun, mode, python_image):
     hpcrun(image, "--", f"./{script}", env=mode, status=3)
 
 
+@ALL_MODES
 def test_root_with_fewer_capabilities_needs_no_flags(inside):
     require_root()
     fewer = [require("setpriv"), "--bounding-set", "-sys_resource,-sys_time,-net_raw"]
@@ -84,11 +85,12 @@ def test_ordinary_user_without_fuse_gets_image_and_data(launcher, apptainer, pyt
     assert result.stdout == "65534\nsample\n"
 
 
-def test_shim_that_is_called_inside_its_image_runs_in_place(hpcrun, launcher, python_image):
+@ALL_MODES
+def test_shim_that_is_called_inside_its_image_works(hpcrun, launcher, mode, root, python_image):
     """As when Dask starts a worker by the path of a host-side `python` shim."""
     code = "import sys; print(sys.executable)"
-    result = hpcrun(python_image, launcher, python_image, "python", "-c", code)
-    assert result.stdout == "/opt/env/bin/python\n"
+    result = hpcrun(python_image, launcher, python_image, "python", "-c", code, env=mode)
+    assert result.stdout == f"{root}/opt/env/bin/python\n"
 
 
 def test_dry_run_runs_nothing_inside_its_own_image(hpcrun, launcher, python_image):
@@ -97,27 +99,29 @@ def test_dry_run_runs_nothing_inside_its_own_image(hpcrun, launcher, python_imag
     assert not Path("a b").exists()
 
 
-def test_dry_run_can_be_pasted(hpcrun, runtime, python_image):
-    env = {"HPCRUN_RUNTIME": runtime, "PYTHONHOME": "/apps/python", "SECRET": "hunter\\n2"}
-    code = "import os, sys; print(os.environ['A'], sys.argv[1])"
+@ALL_MODES
+def test_dry_run_can_be_pasted(hpcrun, mode, root, python_image):
+    env = {**mode, "PYTHONHOME": "/apps/python", "SECRET": "hunter\\n2"}
+    code = "import os, sys; print(sys.prefix, os.environ['A'], sys.argv[1])"
     flags = ["--dry-run", "--env", "A=$(id) 'x'"]
     line = hpcrun(*flags, python_image, "python", "-c", code, "$HOME\n;", env=env).stdout
 
-    assert run("sh", "-c", line, env=env).stdout == "$(id) 'x' $HOME\n;\n"
+    assert run("sh", "-c", line, env=env).stdout == f"{root}/opt/env $(id) 'x' $HOME\n;\n"
     assert "hunter" not in line
 
 
-def test_python_36_runs_every_feature(hpcrun, launcher, python_image):
+@ALL_MODES
+def test_python_36_runs_every_feature(hpcrun, launcher, mode, python_image):
     python = require("python3.6", "python36")
     names = [f"hpcrun.{path.stem}" for path in bundle.PACKAGE.glob("[a-z]*.py")]
     imports = f"import sys; sys.path[:0] = sys.argv[1:]; import {', '.join(names)}"
     run(python, "-IBc", imports, bundle.PACKAGE.parent)
-    env = slurm_step(0, LC_ALL="C", HPCRUN_PYTHON=python, PYTHONHOME="/apps/python")
+    env = slurm_step(0, LC_ALL="C", HPCRUN_PYTHON=python, PYTHONHOME="/apps/python", **mode)
     flags = ["--site=lumi", "--record=runs.jsonl", "--venv=dev", "--env=A=blåbær"]
     result = hpcrun(*flags, python_image, "sh", "-c", "echo $A $WORLD_SIZE", env=env)
 
     assert result.stdout == "blåbær 8\n"
-    assert "Python 3.6" in hpcrun("--doctor", python_image, prefix=[python]).stdout
+    assert "Python 3.6" in hpcrun("--doctor", python_image, env=mode, prefix=[python]).stdout
 
 
 def test_plain_launch_loads_only_what_is_agreed(launcher, outline):

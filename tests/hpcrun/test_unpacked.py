@@ -14,8 +14,6 @@ from tests.support.tools import require
 
 QUESTION = """
 import ctypes, json, ssl, subprocess, sys, sysconfig, zoneinfo, numpy
-zoneinfo.ZoneInfo("Europe/Copenhagen")
-assert ssl.create_default_context().cert_store_stats()["x509_ca"] > 50
 mapped = {line.split()[-1] for line in open("/proc/self/maps")}
 print(json.dumps({
     "paths": [
@@ -54,6 +52,19 @@ def test_the_image_uses_its_own_files_and_the_hosts_glibc(unpacked):
     assert result.stderr == ""
 
 
+def test_time_zones_need_none_of_the_hosts_files(unpacked):
+    summer = "datetime.datetime(2026, 7, 1, tzinfo=zoneinfo.ZoneInfo('Europe/Copenhagen'))"
+    code = f"import datetime, zoneinfo; print({summer}.utcoffset())"
+    without = mocked("mount -t tmpfs none /usr/share")
+    assert unpacked("python", "-c", code, prefix=without).stdout == "2:00:00\n"
+
+
+def test_tls_needs_none_of_the_hosts_certificates(unpacked):
+    code = "import ssl; print(ssl.create_default_context().cert_store_stats()['x509_ca'])"
+    without = mocked("mount -t tmpfs none /etc/ssl")
+    assert int(unpacked("python", "-c", code, prefix=without).stdout) > 50
+
+
 def test_a_wheels_library_finds_libstdcxx_outside_python_too(unpacked):
     [library] = Path(unpacked.root).glob("opt/env/lib/*3.12/*/numpy/_core/_multiarray_umath*.so")
     lines = unpacked("ldd", library).stdout.splitlines()
@@ -75,11 +86,6 @@ def test_packages_go_into_a_venv_and_not_into_the_shared_copy(unpacked, hpcrun, 
     ):
         assert result.stdout.startswith(f"{Path.cwd()}/dev {root}/opt/env/")
         assert "has changed" not in result.stderr
-
-
-def test_dry_run_can_be_pasted(unpacked):
-    line = unpacked("python", "-c", "import sys; print(sys.prefix)", flags=["--dry-run"]).stdout
-    assert run("sh", "-c", line).stdout == f"{unpacked.root}/opt/env\n"
 
 
 def test_doctor_starts_the_image(unpacked):

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from tests.hpcrun.support import ALL_MODES
 from tests.support.tools import require
 
 # A build backend that needs no download: its editable wheel points at the checkout.
@@ -23,22 +24,22 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
 PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
-def test_checkout_runs_live_on_top_of_the_image(hpcrun, python_image):
-    """Made under one runtime, and used under the other."""
+@ALL_MODES
+def test_checkout_runs_live_on_top_of_the_image(hpcrun, mode, root, python_image):
+    """Made under Apptainer, and used in each mode."""
     Path("src").mkdir()
     Path("backend.py").write_text(BACKEND)
     Path("pyproject.toml").write_text(PROJECT)
     install = ["pip", "install", "--no-index", "--no-build-isolation", "-e", "."]
     made = hpcrun("--venv", "my env", python_image, *install)
     Path("src/live.py").write_text("import numpy, sys; print(sys.prefix, numpy.__file__, sep=':')")
-    env = {"HPCRUN_RUNTIME": require("singularity", "singularityce")}
-    used = hpcrun("--venv", "my env", python_image, "python", "-m", "live", env=env)
+    used = hpcrun("--venv", "my env", python_image, "python", "-m", "live", env=mode)
     prefix, where = used.stdout.split(":")
 
     assert "made the environment" in made.stderr
     assert prefix == str(Path("my env").absolute())
-    assert where.startswith("/opt/env/")
-    assert used.stderr == ""
+    assert where.startswith(f"{root}/opt/env/")
+    assert used.stderr == (f"hpcrun: my env now uses the image's files in {root}\n" if root else "")
     assert len(list(Path("my env").rglob("*"))) < 100
 
 
@@ -61,11 +62,12 @@ def test_change_of_image_is_noticed(hpcrun, python_image):
     assert "it was made for python3.8, and the image has python3.12" in result.stderr
 
 
-def test_venv_notes_where_its_image_is(hpcrun, python_image):
+@ALL_MODES
+def test_venv_notes_where_its_image_is(hpcrun, mode, python_image):
     note = Path("dev/.hpcrun-image-path")
-    hpcrun("--venv", "dev", python_image, "true")
+    hpcrun("--venv", "dev", python_image, "true", env=mode)
     assert note.read_text() == str(python_image)
 
     Path("moved.sif").symlink_to(python_image)
-    hpcrun("--venv", "dev", "moved.sif", "true")
+    hpcrun("--venv", "dev", "moved.sif", "true", env=mode)
     assert note.read_text() == f"{Path.cwd()}/moved.sif"
