@@ -137,7 +137,8 @@ class Unpacker:
             yield partial(self._extract, segment, batch, root, final_root)
 
     def _run_in_threads(self, tasks: Iterator[Callable[[], None]]) -> None:
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_THREADS)) as pool:
+        # The spare threads keep the cores busy while others wait for Python's lock or the disk.
+        with ThreadPoolExecutor(min(2 * len(os.sched_getaffinity(0)), MAX_THREADS)) as pool:
             try:
                 for future in as_completed([pool.submit(task) for task in tasks]):
                     future.result()
@@ -181,7 +182,7 @@ class Unpacker:
                 if relocation and relocation.apply(descriptor, final_root):
                     segment.relocated.add(path)
                 # Bytecode is valid only while its source has the same time.
-                os.utime(descriptor, (os.fstat(descriptor).st_atime, file.mtime))
+                os.utime(descriptor, (time.time(), file.mtime))
             finally:
                 os.close(descriptor)
 
