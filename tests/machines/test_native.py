@@ -57,20 +57,25 @@ def test_commands_print_and_write_the_same_as_on_linux(on_a_mac, python_image):
     assert written == {path: path.read_bytes() for path in written}
 
 
-def test_images_move_to_and_from_a_bucket_and_to_a_host(on_a_mac, tmp_path_factory, tmp_path):
+def test_images_and_jobs_reach_a_bucket_and_a_host(on_a_mac, tmp_path_factory, tmp_path):
     write_image(Path("env.sif"), {"base": 100_000})
     with (
         s3.minio(tmp_path_factory.mktemp("minio")) as store,
         sshd(tmp_path_factory.mktemp("sshd")) as server,
     ):
+        (bsub := server.folder / "bin/bsub").parent.mkdir()
+        bsub.write_text('#!/bin/sh\necho "Job <7> is submitted to <p1>."\n')
+        bsub.chmod(0o755)
         bucket = f"s3://{store.new_bucket()}"
-        *_, listed = on_a_mac(
+        job, *_, listed = on_a_mac(
+            f"job env.sif --site dtu --on {server.host}:run --submit -- true",
             f"push env.sif {server.host}:{tmp_path}/far/",
             f"push env.sif {bucket}/train:v1",
             f"pull {bucket}/train:v1 --site lumi -o pulled.sif",
             f"ls {bucket}",
             env={**store.environment(store.port), "HOME": tmp_path, "RSYNC_RSH": server.command()},
         )
+    assert job == "7\n"
     assert "train" in listed
     assert filecmp.cmp("env.sif", "pulled.sif", shallow=False)
     assert filecmp.cmp("env.sif", "far/env.sif", shallow=False)
