@@ -1,10 +1,12 @@
 """What sifkit adds by itself works inside the image."""
 
 import platform
+import re
 import ssl
 
 import pytest
 
+from tests.checking.samples import link
 from tests.sources.making import commit, git, publish_backend, tiny_project
 from tests.support.commands import run, sifkit
 from tests.support.s3 import make_certificate
@@ -89,6 +91,16 @@ assert pyzbar.decode((bytes(64), 8, 8)) == []
 print(MPI.COMM_WORLD.allreduce(1))
 """
     assert inside(image, "mpiexec", "-n", "2", "python", "-c", code).split() == ["2", "2"]
+
+
+@pytest.mark.large
+def test_the_package_that_a_check_names_supplies_the_library(project, tmp_path):
+    module = link(tmp_path / "binary", needs=["libaio.so.1"]).read_bytes()
+    project.index.add("fast", "1", files={"_fast.cpython-312-x86_64-linux-gnu.so": module})
+    project.write(pip=["fast"], additions=False)
+    package = re.search(r"supplies; add the conda package (\S+)", project.build().stderr)[1]
+    project.write(pip=["fast"], additions=False, conda=[package])
+    assert "nothing in the image supplies" not in project.build().stderr
 
 
 @pytest.mark.large

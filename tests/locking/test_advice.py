@@ -5,9 +5,10 @@ import re
 import uuid
 
 import pytest
+import yaml
 
 from tests.locking.packages import add_wheels, lock
-from tests.sources.making import publish_backend, tiny_project, write
+from tests.sources.making import commit, git, publish_backend, tiny_project, write
 from tests.support.in_process import sifkit
 
 
@@ -99,6 +100,28 @@ def test_a_project_folder_that_holds_data(project, monkeypatch):
     assert "list data and other large files in a .gitignore" in lock(project)
     write(folder, {".gitignore": "rows.csv"})
     assert ".gitignore" not in lock(project, "--upgrade")
+
+
+@pytest.mark.large
+def test_a_download_of_a_project_that_takes_its_version_from_git(project):
+    pyproject = (
+        '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\n'
+        '[project]\nname = "study"\ndynamic = ["version"]\n[tool.setuptools_scm]'
+    )
+    folder = write(project.folder / "study", {"pyproject.toml": pyproject, "study.py": ""})
+    project.write(pip=["./study"], index_url=None)
+    message = lock(project, status=1)
+    variables = yaml.safe_load(re.search("set `(.*)` under `variables`", message)[1])
+    project.write(pip=["./study"], index_url=None, variables=variables)
+    lock(project)
+    assert project.versions() == {"study": "1.0"}
+
+    assert "use a clone" in message
+    commit(folder)
+    git(folder, "tag", "v2.0")
+    project.write(pip=["./study"], index_url=None)
+    lock(project)
+    assert project.versions() == {"study": "2.0"}
 
 
 def test_hashes_of_other_files(project):

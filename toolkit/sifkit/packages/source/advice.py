@@ -67,6 +67,11 @@ def _what_to_add(errors: str) -> str:
         return "change its build files to run `nvcc` or $CUDA_HOME/bin/nvcc, and not a fixed path"
     if re.search(OUT_OF_MEMORY, errors):
         return "a compiler ran out of memory: set `MAX_JOBS: 1` under the spec's `variables`"
+    if "was unable to detect version" in errors:  # setuptools-scm, which hatch-vcs uses too.
+        return (
+            "it takes its version from git: use a clone of its repository, or set "
+            "`SETUPTOOLS_SCM_PRETEND_VERSION: 1.0` under `variables` in a sifkit.yaml"
+        )
     for pattern, package in PROVIDERS.items():
         if found := re.search(rf"(?<![\w-])({pattern})(?![\w/-])", errors):
             return f"it needs {found[1]}: add {package} to the spec's conda packages"
