@@ -128,3 +128,15 @@ def test_an_old_mpi4py_builds_with_an_old_setuptools(project, apptainer):
     project.build()
     script = "import mpi4py.MPI; print(mpi4py.__version__)"
     assert project.run(apptainer, "python", "-c", script) == "3.1.1\n"
+
+
+@pytest.mark.large
+def test_a_source_that_needs_numpys_distutils(project, apptainer):
+    spec = {"pip": ["lap==0.4.0", "numpy"], "index_url": None}
+    project.write(**spec, python="3.12")
+    assert "ask for Python 3.11 or older" in project.lock(status=1).stderr
+    project.write(**spec)
+    assert "Python 3.11, because" in project.lock().stderr
+    project.write(**spec, python="3.8")
+    project.build()
+    assert project.run(apptainer, "python", "-c", "import lap; print(lap.__version__)") == "0.4.0\n"

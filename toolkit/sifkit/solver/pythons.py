@@ -26,7 +26,9 @@ from sifkit.spec import Requirements
 
 # A package may ask for older dependencies on an older Python. uv's message does not show that.
 WITH_OLDER_DEPENDENCIES = ("3.11", "3.10", "3.9", "3.8")
-REMOVED_IN_3_12 = re.compile(r"ImpImporter|SafeConfigParser|No module named '(imp|distutils)'")
+REMOVED_IN_3_12 = re.compile(
+    r"ImpImporter|SafeConfigParser|No module named '(imp|distutils|numpy\.distutils)'"
+)
 
 
 class PythonChooser:

@@ -72,6 +72,8 @@ def _what_to_add(errors: str) -> str:
             "it takes its version from git: use a clone of its repository, or set "
             "`SETUPTOOLS_SCM_PRETEND_VERSION: 1.0` under `variables` in a sifkit.yaml"
         )
+    if "No module named 'numpy.distutils'" in errors:
+        return "numpy.distutils does not exist from Python 3.12 on: ask for Python 3.11 or older"
     for pattern, package in PROVIDERS.items():
         if found := re.search(rf"(?<![\w-])({pattern})(?![\w/-])", errors):
             return f"it needs {found[1]}: add {package} to the spec's conda packages"

@@ -35,7 +35,10 @@ from sifkit.spec import Requirements
 T = TypeVar("T")
 
 # Modules that old setup.py files import without declaring, and a package that has each.
-REMOVED_MODULES = {"pkg-resources": "setuptools<81"}
+REMOVED_MODULES = {
+    "pkg-resources": "setuptools<81",
+    "distutils": "setuptools<60",  # Later ones replace Python's distutils, and lack parts of it.
+}
 DOCUMENTATION = rf"{UNWANTED.pattern}|(.*/)?share/(doc|info|man|terminfo)/.*"
 # The image lacks the libraries of the Python that stands in for the base's, so none may be linked.
 ONLY_TO_RUN_PYTHON = (
