@@ -124,6 +124,34 @@ def test_a_download_of_a_project_that_takes_its_version_from_git(project):
     assert project.versions() == {"study": "2.0"}
 
 
+def test_a_wheel_for_a_newer_glibc(project):
+    add_wheels(project, "recent", "1", "3.12", platform="manylinux_2_35_x86_64")
+    project.write(python="3.12", pip=["recent"])
+    glibc = re.search(r"needs glibc 2.35: .* `build.glibc` to (\S+)", lock(project, status=1))[1]
+    recipe = project.folder / "newer.yaml"
+    recipe.write_text(f"extends: local\nbuild:\n  glibc: {glibc}")
+    lock(project, "--site", recipe)
+
+
+@pytest.mark.large
+def test_a_clone_without_its_submodules(project, tmp_path):
+    publish_backend(project.index)
+    local = ("-c", "protocol.file.allow=always")
+    commit(write(tmp_path / "part", {"data": ""}))
+    prepare = "open('part/data'); METADATA = {'version': '1'}"
+    origin = tiny_project(
+        tmp_path / "origin", "study", prepare=prepare, table='dynamic = ["version"]'
+    )
+    commit(origin)
+    git(origin, *local, "submodule", "add", tmp_path / "part")
+    commit(origin)
+    git(project.folder, "clone", origin, "study")
+    project.write(pip=["./study"])
+    command = re.search("lacks the files of part; .* `git (.*)`", lock(project, status=1))[1]
+    git(project.folder / "study", *local, *command.split())
+    assert "lacks" not in lock(project)
+
+
 def test_hashes_of_other_files(project):
     wheel = project.index.add("app", "1")
     project.write(pip=[f"app==1 --hash=sha256:{'0' * 64}"])

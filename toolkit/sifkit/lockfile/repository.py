@@ -1,6 +1,7 @@
 """Run git, and ask it which of the user's files it tracks."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,14 @@ def git(folder: Path, *arguments: str | Path, stdin: str = "", **variables: str)
 
 def repository_of(folder: Path) -> Path | None:
     return next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
+
+
+def absent_submodules(folder: Path) -> list[str]:
+    """The submodules in `folder` that are not checked out, as after a plain `git clone`."""
+    with suppress(SifkitError):
+        if repository_of(folder):
+            return re.findall(r"(?m)^-\w+ (.+)", git(folder, "submodule", "status", "--", "."))
+    return []
 
 
 def tracked_files(folder: Path) -> list[str]:

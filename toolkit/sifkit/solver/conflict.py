@@ -136,6 +136,11 @@ def _advice(detail: str, for_a_lock: str | None) -> str:
         return for_a_lock
     if UNKNOWN_NAME.search(detail):
         return "check the spelling, and whether it belongs under conda or under pip"
+    if needed := re.search(r"following platforms?: .*?manylinux_2_(\d+)_x86_64", detail):
+        return (
+            f"its wheel needs glibc 2.{needed[1]}: name a `base` that has it, or set `build.glibc` "
+            "to 2.39 in a recipe that extends the site's"
+        )
     if pythons := pythons_with_wheels(detail):
         return f"ask for Python {pythons[0]}, or loosen the pin that has no wheel"
     return "loosen or remove one of these pins, or ask for another Python"

@@ -12,6 +12,8 @@ import tomli_w
 
 from sifkit.core import cache, progress
 from sifkit.core.errors import FormatError
+from sifkit.core.prose import join
+from sifkit.lockfile.repository import absent_submodules
 from sifkit.packages.source.project import copy_project
 
 LARGE = 200_000_000
@@ -42,6 +44,11 @@ class Snapshots:
         self.originals[archive] = project
         if not archive.exists():
             pyproject = _read_pyproject(project)
+            if absent := absent_submodules(project):
+                progress.warn(
+                    f"{project} lacks the files of {join(absent, most=4)}; if its build needs "
+                    "them, run `git submodule update --init --recursive` there"
+                )
             with cache.scratch() as work, tarfile.open(archive, "w:gz", compresslevel=0) as tar:
                 top = work / "project"
                 copy = copy_project(project, top)
