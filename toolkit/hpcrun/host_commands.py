@@ -106,6 +106,11 @@ def provide(launch: Launch, options: Options, environ: "dict[str, str]", root: s
     launch.path_prefix = ":".join(filter(None, folders))
 
 
+def is_shim(argv: "list[str]") -> bool:
+    """Whether this is the command line of a running shim."""
+    return any("/commands@" in word or is_within(word, MOUNT_POINT) for word in argv[1:2])
+
+
 def _serve(run: Run, requests: int) -> None:
     from hpcrun import host_helper  # The launch does not wait for this.
 
