@@ -175,6 +175,18 @@ def test_signals_reach_the_command_and_nothing_is_left(start, on_host):
 
 
 @ONE_RUNTIME
+def test_the_time_limit_warning_does_not_end_a_command(start, on_host, monkeypatch):
+    on_host("squeue", "print('started', flush=True); input()")
+    monkeypatch.setenv("HPCRUN_WARNING", "USR1")
+    with start("squeue", stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGURG)
+        assert b"so it goes on" in process.stderr.readline()
+        process.communicate(b"\n")
+    assert process.returncode == 0
+
+
+@ONE_RUNTIME
 @pytest.mark.parametrize("ending", ["kill -KILL $!; read never", "exit"])
 def test_the_command_ends_with_its_caller_or_the_run(start, on_host, ending):
     on_host("srun", AWAIT_SIGNALS)

@@ -9,7 +9,7 @@ that HPCRUN_WARNING names to the processes that catch it.
 import os
 import sys
 
-from hpcrun import host, launchers
+from hpcrun import host, host_commands, launchers
 from hpcrun.host import Failure, parse_int
 
 TYPE_CHECKING = False
@@ -72,6 +72,8 @@ def _warn(top: int, name: str) -> None:
 def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterator[int]":
     """The first process with a handler on each branch below `pid`. Its children only inherit it."""
     argv = host.read(f"/proc/{pid}/cmdline").split("\0")
+    if host_commands.is_shim(argv):  # It would pass the signal on, and so end a `squeue`.
+        return
     is_launcher = launchers.find(argv) or launchers.find(argv[1:])
     if not is_launcher and not _status(pid, "Name").startswith(HELPERS):
         if _has_handler(pid, argv, name):
