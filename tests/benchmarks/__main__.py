@@ -1,12 +1,12 @@
 """Print the tables of docs/performance.md. Every ratio compares two timings from this one run.
 
-python -m tests.benchmarks [SECTION...]      default: builds imports startup scaling transfers
+python -m tests.benchmarks [SECTION...]    default: builds imports startup unpack scaling transfers
 """
 
 import sys
 from pathlib import Path
 
-from tests.benchmarks import builds, imports, large_base, scaling, startup, transfer
+from tests.benchmarks import builds, imports, large_base, scaling, startup, transfer, unpack
 
 WORK = Path(__file__).parents[2] / "build/bench"
 
@@ -20,6 +20,7 @@ SECTIONS = {
     "builds": builds.measure,
     "imports": imports.measure,
     "startup": startup.measure,
+    "unpack": unpack.measure,
     "scaling": scaling.measure,
     "transfers": transfers,
     "large-base": large_base.measure,
@@ -27,7 +28,7 @@ SECTIONS = {
 }
 
 missed = False
-for name in sys.argv[1:] or ["builds", "imports", "startup", "scaling", "transfers"]:
+for name in sys.argv[1:] or ["builds", "imports", "startup", "unpack", "scaling", "transfers"]:
     print(f"\n## {name}\n")
     for number, row in enumerate(SECTIONS[name](WORK)):
         print(

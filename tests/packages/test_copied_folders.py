@@ -82,3 +82,10 @@ def test_packing_reads_each_file_once_and_notices_an_edit(project, monkeypatch):
         with pytest.raises(SifkitError, match="data is missing, or has changed since"):
             context.segments.get(part.info, part.inputs, part.write)
         assert not context.segments.has(part.inputs)
+
+
+def test_the_finders_files_count_only_under_the_first_rules(tmp_path):
+    before = [copy_digest(tmp_path, rules) for rules in (1, 2)]
+    (tmp_path / ".DS_Store").touch()
+    assert copy_digest(tmp_path, 1) != before[0]
+    assert copy_digest(tmp_path, 2) == before[1]

@@ -26,9 +26,10 @@ WalkEntry = tuple[str, Path, os.stat_result]
 
 # Git data, caches and sifkit's output. Builds and commits change them, which would make the lock
 # stale.
-GENERATED = re.compile(r"\.git|__pycache__|.*\.sif|\..*\.partial")
-# Version 1 of the rules also skips every NAME.WORD.lock, and keeps all symlinks as they are.
-GENERATED_1 = re.compile(rf"{GENERATED.pattern}|[^.]+(\.[^.]+)+\.lock")
+ALWAYS_SKIPPED = r"\.git|__pycache__|.*\.sif|\..*\.partial"
+GENERATED = re.compile(rf"{ALWAYS_SKIPPED}|\.DS_Store")  # macOS writes it when it shows a folder.
+# Version 1 of the rules skips every NAME.WORD.lock instead, and keeps all symlinks as they are.
+GENERATED_1 = re.compile(rf"{ALWAYS_SKIPPED}|[^.]+(\.[^.]+)+\.lock")
 COPY_RULES: Final = 2
 WORTH_REMEMBERING = 1 << 22  # Fewer bytes than this are simply read again.
 SETTLED_SECONDS = 2  # Lustre and NFS may keep times in whole seconds.
