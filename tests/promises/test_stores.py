@@ -52,9 +52,9 @@ def test_its_push_to_a_host_is_brought_up_to_date(release, small_image, tmp_path
 
 
 def test_its_pack_is_pushed_and_pulled(release, bucket, tmp_path):
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data/rows").write_text("1,2\n")
-    release.sifkit("pack", tmp_path / "data", "-o", pack := tmp_path / "data.sqsh")
+    (tmp_path / "table").mkdir()
+    (tmp_path / "table/rows").write_text("1,2\n")
+    release.sifkit("pack", tmp_path / "table", "-o", pack := tmp_path / "data.sqsh")
     sifkit("push", pack, f"{bucket}/data:v1")
     sifkit("pull", f"{bucket}/data:v1", "-o", tmp_path)
     assert filecmp.cmp(tmp_path / "data-v1.sqsh", pack, shallow=False)
