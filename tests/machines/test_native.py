@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -81,11 +82,13 @@ def test_images_and_jobs_reach_a_bucket_and_a_host(on_a_mac, tmp_path_factory, t
     assert filecmp.cmp("env.sif", "far/env.sif", shallow=False)
 
 
-def test_apples_rsync_is_refused_before_connecting(tmp_path):
+def test_apples_rsync_is_refused_with_advice(tmp_path):
     (tmp_path / "rsync").write_text('#!/bin/sh\necho "rsync: unrecognized option" >&2; exit 1\n')
     (tmp_path / "rsync").chmod(0o755)
     image = write_image(tmp_path / "env.sif", {"base": 1000})
-    result = in_process.sifkit("push", image, "localhost:far/", env={"PATH": tmp_path}, status=1)
+    with sshd(tmp_path) as server:
+        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "RSYNC_RSH": server.command()}
+        result = in_process.sifkit("push", image, f"{server.host}:far/", env=env, status=1)
     assert "brew install rsync" in result.stderr
 
 
