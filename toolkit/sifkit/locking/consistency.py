@@ -119,8 +119,13 @@ def _unmet_conda(lock: Lock) -> set[str]:
 
 def _unmet_pip(lock: Lock) -> Iterator[str]:
     """The spec's pip entries that have no pin, or a pin of a version that they do not allow."""
-    pins, from_conda = {p.name: p for p in lock.pypi}, {name_of(p.name) for p in lock.conda}
+    pins, from_conda = (
+        {name_of(p.name): p for p in lock.pypi},
+        {name_of(p.name) for p in lock.conda},
+    )
     minor = int(lock.python.rstrip("t").partition(".")[2])
+    if not any(pin.path for pin in lock.pypi):  # A project's folder may be listed without a name.
+        yield from (e for e in lock.requirements.pip if e.startswith("file:") and " ; " not in e)
     for wanted in filter(None, map(parse_requirement, lock.requirements.pip)):
         name, marker = name_of(wanted.name), str(wanted.marker or "")
         if DEPENDS_ON_MACHINE.search(marker) or not holds_for(marker, minor):

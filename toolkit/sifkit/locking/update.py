@@ -59,7 +59,9 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
     mention_dropped_parameters(secret_urls)
     with progress.task(f"Locking {spec.path} for {site.name}"):
         lock = resolve(spec, target, old or _lock_of_image(spec, options), options, secret_urls)
-    lock = with_file_list(lock.model_copy(update={"spec": public, "files": files}), spec.folder)
+    messages = {key: tuple(map(redact, getattr(lock, key))) for key in ("notes", "warnings")}
+    lock = lock.model_copy(update={"spec": public, "files": files, **messages})
+    lock = with_file_list(lock, spec.folder)
     written = LockFile(consistency.with_contents(lock), path, spec.folder, secret_urls)
     written.write()
     return written
