@@ -40,6 +40,8 @@ def test_its_lock_on_a_sites_own_image_stays_current(release, checkout, tmp_path
     name = lock["target"]["build"]["images"][0]["without_torch"]
     contents = fixed_locks.image_base(inputs)
     lock |= {key: contents[key] for key in ("system", "conda")} | {"pypi": [], "toolchain": []}
+    lock |= {"spec": {"name": "study"}, "files": []}  # The spec must ask for no more than that.
+    (checkout / "sifkit.yaml").write_text("name: study\n")
     lock["base"] = contents["base"] | {"source": name}
     path.write_text(f"# A sifkit lock.\n{tomli_w.dumps(lock)}")
 
