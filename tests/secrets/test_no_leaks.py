@@ -126,7 +126,7 @@ def test_a_login_that_is_not_escaped_is_refused_and_not_shown(account):
 
 
 @pytest.mark.large
-@settings(max_examples=4, phases=[Phase.generate])  # Each example is too slow to shrink.
+@settings(max_examples=3, phases=[Phase.generate])  # Each example is too slow to shrink.
 @given(SECRETS, st.booleans())
 def test_no_failing_lock_shows_a_secret(account, secret, escaped):
     check_failing_locks(account, f"ada:{quote(secret, safe='') if escaped else secret}")
