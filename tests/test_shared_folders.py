@@ -182,6 +182,18 @@ def test_two_locks_at_once_with_uv_and_rattler(shared, flock):
 
 
 @pytest.mark.large
+def test_programs_install_in_a_home_without_flock(shared):
+    home = shared / "home"
+    env = {"HOME": home, "XDG_CACHE_HOME": home / ".cache", "FLOCK_FOLDER": home, "TMPDIR": shared}
+    code = (
+        "from pathlib import Path; from sifkit.packages.programs import install_programs\n"
+        "install_programs(['libzlib'], Path.home() / 'runtime')"
+    )
+    run(sys.executable, "-c", code, env=env | flock_variables("missing", shared))
+    assert (home / "runtime/lib/libz.so.1").exists()
+
+
+@pytest.mark.large
 def test_two_members_build_with_one_cache(project_space):
     with Index(project_space / "www") as index:
         index.add("app", "1")

@@ -13,7 +13,7 @@ from sifkit.core import cache, waiting
 
 def folder(name: str) -> Path:
     """This user's folder. In a shared cache, all users but the first have their number in it."""
-    parent = _parent(cache.folder("resolvers"))
+    parent = with_flock(cache.folder("resolvers"))
     plain, numbered = parent / name, parent / f"{name}-{os.geteuid()}"
     if not numbered.exists():
         plain.mkdir(exist_ok=True)
@@ -33,8 +33,8 @@ def turn(name: str) -> AbstractContextManager[None]:
     return waiting.turn(path, f"using {path}")
 
 
-def _parent(usual: Path) -> Path:
-    """Both programs stop if flock fails, so their caches then move to a temporary folder."""
+def with_flock(usual: Path) -> Path:
+    """Where to put a cache: in `usual`, or in a temporary folder if flock fails there."""
     if not _has_flock(usual):
         for temporary in (tempfile.gettempdir(), "/tmp"):
             if _has_flock(Path(temporary)):
