@@ -102,6 +102,9 @@ def test_a_tree_is_dirty_if_its_code_is_not_that_of_the_commit(commit, monkeypat
         (f"login|hf_{'a' * 30}", "login|***"),
         ("-H|Authorization: token abc|-H|Accept: */*", "-H|Authorization: ***|-H|Accept: */*"),
         ("-c|curl -H 'X-Api-Key: a b' -u ada:abc x", "-c|curl -H 'X-Api-Key: ***' -u ada:*** x"),
+        (f"wandb|login|{'0a' * 20}|DB_PASS=abc", "wandb|login|***|DB_PASS=***"),
+        (f"-c|wandb login --relogin {'0a' * 20}; go", "-c|wandb login --relogin ***; go"),
+        (f"sk-proj-a_b-{'Ab1' * 9}_c", "***"),
         ("-u|ada:a b|--db.password|-a-", "-u|ada:***|--db.password|***"),
         (
             "postgres://u:pw/x@h/db|--db=mysql://u:12/x y@h",
@@ -122,6 +125,8 @@ def test_secrets_are_left_out(command, recorded):
         "--tokenizer|gpt2|--monkey=1",
         "--eos-token|</s>|--sort-key|loss|--pad_token=<pad>|data.textKey=body",
         "-c|run --eos-token '</s>' --use-token --lr 1; echo the token is ready",
+        "--run|hf_bert_base_uncased_tuned|--hf_pretrained_model_name=sk-learn-baseline-number-12",
+        "--split-key|train|--rng-key|3|--no-auth|data.csv",
         "python|-u|train.py|--use-token|--lr|1",
         "docker://ubuntu:24.04@sha256:abc|git+https://example.org:8443/a@main",
     ],

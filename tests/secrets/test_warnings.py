@@ -43,5 +43,6 @@ def test_harmless_values_get_no_warning(project, monkeypatch):
         "TOKENIZERS_PARALLELISM": "false",
     }
     files = {"train.yaml": "sort_key: loss\nkey: value\napi_key: ${oc.env:KEY}\nmax_tokens: 4096"}
+    files["more.yaml"] = "id-token: write\nfirst_stage_key: image\nrun: hf_bert_base_uncased_tuned"
     index = "https://ada:${PASSWORD}@localhost/simple"
     assert warnings(project, files, variables=variables, index_url=index) == []

@@ -7,17 +7,24 @@ HIDDEN = "***"
 # How a secret's name ends: `--hf-token` and `apiKey` match, but `--max-tokens` does not.
 SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie"
-    r"|(\b|api|access|secret)key|\bauth)$"
+    r"|(\b|api|access|secret)key|\bauth|\b(db|mysql|smtp|ftp|proxy) (pass|pwd))$"
 )
-# A language model's tokens, and the keys of tables.
+# A language model's tokens, the keys of tables, and switches.
 HARMLESS_NAME = re.compile(
     r"\b((eos|bos|eot|pad|padding|unk|sep|cls|mask|stop|start|end|first|last|next|special|per|max"
     r"|placeholder|initializer|image|video|audio|blank) ?token"
     r"|(sort|group|by|primary|foreign|partition|index|cache|config|state|dict|metric|monitor|loss"
     r"|score|reward|input|output|source|target|label|text|prompt|response|answer|caption|image"
-    r"|audio|data|feature|column|batch|layer|obs|obsm|id|public|gpg) ?key)$"
+    r"|audio|data|feature|column|batch|layer|obs|obsm|id|public|gpg"
+    r"|split|join|merge|stage|cond|p?rng) ?key"
+    r"|no (auth|token))$"
 )
-KNOWN_TOKEN = r"\b(?:(?:hf_|gh[opsu]_|github_pat_|glpat-|sk-|pypi-)[\w-]{20,}|AKIA[0-9A-Z]{16})"
+# A token has a long run of letters and digits, unlike a name such as hf_bert_base_uncased_tuned.
+KNOWN_TOKEN = (
+    r"\b(?:(?:hf_|gh[opsu]_|github_pat_|sk-|pypi-)(?=[\w-]*[A-Za-z0-9]{20})[\w-]+"
+    r"|glpat-[\w-]{20,}|AKIA[0-9A-Z]{16})"
+)
+WANDB_KEY = r"[\w-]{40,}"  # It looks like a commit, so it is hidden only after `login`.
 # The first group of each is kept, and the rest is hidden.
 PATTERNS = (
     r"(://)[^/\s]+(?=@(?!sha256:))",
@@ -26,6 +33,7 @@ PATTERNS = (
     r"(https?://[^/\s]+/t/)[^/\s]+",  # A conda channel's token.
     r"""(https?://[^\s?]+\?)[^\s"']+""",
     r"""((?<!\S)(?:-u|--user)[ =]["']?[^\s:]+:)[^\s"']+""",  # As for curl.
+    rf"(\blogin +(?:--relogin +)?){WANDB_KEY}",
     f"(){KNOWN_TOKEN}",
 )
 # A name before its value: `--name value`, `name=value`, `"name": value` or `Name: value`.
@@ -46,7 +54,8 @@ def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]
     for before, word in zip(["", *command], command):
         follows_flag = re.fullmatch(r"-[\w.-]+", before) and not word.startswith("--")
         name, equals, _ = word.partition("=")
-        if follows_flag and is_secret_name(before):
+        is_wandb_key = before in ("login", "--relogin") and re.fullmatch(WANDB_KEY, word)
+        if is_wandb_key or (follows_flag and is_secret_name(before)):
             word = HIDDEN
         elif before in ("-u", "--user") and re.match(r"[^\s:/]+:(?!//)", word):
             word = f"{word.partition(':')[0]}:{HIDDEN}"

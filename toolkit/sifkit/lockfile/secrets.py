@@ -24,7 +24,7 @@ SECRET_TEXT = re.compile(
 )
 SETTING = re.compile(r"""(?m)^[ \t]*+(?:export )?([\w.-]++) *+[=:] *+["']?([^\s"']*)""")
 # A value that is a path, a switch, or too short, is no secret whatever its name is.
-HARMLESS_VALUE = re.compile(r"(?is)[/~$<{].*|\./.*|true|false|none|null|.{0,3}")
+HARMLESS_VALUE = re.compile(r"(?is)[/~$<{].*|\./.*|true|false|none|null|write|read|.{0,3}")
 
 
 def warn_about_secrets(spec: Spec, requirements: Requirements, folder: Path) -> None:
