@@ -55,6 +55,7 @@ variables:
 # variables      Set during its build. The *_FORCE_BUILD ones stop it from downloading a wheel that
 #                the lock does not know.
 # dependencies   Its dependencies, so that locking need not install torch to run its setup.py.
+# build_limits   For a range of its versions, the newest build tools that still accept its files.
 # conda          Its name on conda-forge, which has builds for conda's pytorch.
 # wheel          Its release wheels for pip's torch, with their kernels and the glibc they need.
 packages:
@@ -84,6 +85,8 @@ packages:
     wheel:
       <<: *release-wheel
       url: "https://github.com/state-spaces/mamba/releases/download/v{version}/mamba_ssm-{version}+cu{cuda}torch{torch}cxx11abi{abi}-{python}-{python}-linux_x86_64.whl"
+  gym:  # One of its requirements, "opencv-python>=3.", is not valid today.
+    build_limits: {">=0.19,<0.22": [setuptools<66, wheel<0.39]}
   mmcv: {core_hours: 1, conda: mmcv}
   torch-scatter: {core_hours: 0.2, conda: pytorch_scatter}
   torch-sparse: {core_hours: 0.5, conda: pytorch_sparse}

@@ -140,3 +140,13 @@ def test_a_source_that_needs_numpys_distutils(project, apptainer):
     project.write(**spec, python="3.8")
     project.build()
     assert project.run(apptainer, "python", "-c", "import lap; print(lap.__version__)") == "0.4.0\n"
+
+
+@pytest.mark.large
+def test_a_source_that_is_known_to_need_old_tools_gets_them(project, apptainer):
+    pip = ["gym==0.21.0", "numpy<2", "cloudpickle"]
+    project.write(python="3.9", pip=pip, no_deps=True, index_url=None)  # As from another lock.
+    project.build()
+    assert (
+        project.run(apptainer, "python", "-c", "import gym; print(gym.__version__)") == "0.21.0\n"
+    )

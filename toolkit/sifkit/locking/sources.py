@@ -66,7 +66,7 @@ def _plan(
     if known.base_compiler and _runs_in_base(known.base_compiler, environment):
         build = build.model_copy(update={"in_base": True})
     try:
-        from_image, requires = pin_build_requirements(pin.name, facts, solver, environment)
+        from_image, requires = pin_build_requirements(pin, facts, solver, environment)
     except Conflict as conflict:
         problem = f"cannot lock the build requirements of {pin.label}"
         if solver.inputs.requirements.build_constraints:

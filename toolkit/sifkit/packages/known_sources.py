@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Literal
 
 import yaml
+from packaging.specifiers import SpecifierSet
 
 from sifkit.core.model import Model
 
@@ -24,8 +25,13 @@ class KnownSource(Model):
     oldest_gpu: str = "0"
     variables: Mapping[str, str] = {}
     dependencies: tuple[str, ...] | None = None
+    build_limits: Mapping[str, tuple[str, ...]] = {}
     conda: str | None = None
     wheel: ReleaseWheel | None = None
+
+    def limits_for(self, version: str) -> list[str]:
+        ranges = (text for text in self.build_limits if SpecifierSet(text).contains(version))
+        return [limit for text in ranges for limit in self.build_limits[text]]
 
 
 class KnownSources(Model):

@@ -30,14 +30,15 @@ class PinnedRequirements(NamedTuple):
 
 
 def pin_build_requirements(
-    name: str, facts: SourceFacts, solver: Solver, environment: Environment
+    source: PypiPin, facts: SourceFacts, solver: Solver, environment: Environment
 ) -> PinnedRequirements:
     """The spec's limits apply too, except those that the source's own requirements contradict."""
-    known, in_image = known_sources(), _shared_with_image(environment)
+    name, known, in_image = source.name, known_sources(), _shared_with_image(environment)
     asked = [str(requirement) for requirement in _requirements_of(facts, environment.python)]
     later = [tool for entry in asked for tool in known.backends.get(name_of(entry), ())]
     names = set(map(name_of, asked + later))
     limits = [*_limits_in_spec(solver.inputs.requirements, environment, names - in_image.keys())]
+    limits += known.package(name).limits_for(source.version)
     if "pkg_resources" in facts.may_import:
         limits.append("setuptools<81")  # The last that has this module.
     while True:
