@@ -8,6 +8,7 @@ from hpcrun import host
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterator
+    from socket import socket
 
 CHECK_INTERVAL = 0.02  # Seconds.
 
@@ -65,3 +66,11 @@ def descendants(parent: int) -> "Iterator[int]":
 def in_container(parent: int) -> "Iterator[int]":
     """The descendants of a process that run in a container."""
     return (pid for pid in descendants(parent) if os.path.isdir(f"/proc/{pid}/root/.singularity.d"))
+
+
+def peer(connection: "socket") -> "tuple[int, int]":
+    """The process and the user at the other end of a Unix socket."""
+    from _socket import SO_PEERCRED, SOL_SOCKET
+
+    pid, user, _ = memoryview(connection.getsockopt(SOL_SOCKET, SO_PEERCRED, 12)).cast("I")
+    return pid, user

@@ -17,6 +17,9 @@ DEFAULT_BINDS = ["/dev", "/proc", "/sys", "/tmp", "/var/tmp"]
 GPU_LIBRARIES = "/.singularity.d/libs"  # Where `--nv` puts the libraries of the host's driver.
 # The runtime evaluates its variables as shell code, which leaves these characters unchanged.
 PLAIN_PATH = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@:")
+
+# These move the runtime's folder. With them, SingularityCE cannot find its own instances.
+CONFIG_VARIABLES = ("APPTAINER_CONFIGDIR", "SINGULARITY_CONFIGDIR")
 # The settings of the kernel that restrict user namespaces, each with the value that does so.
 NAMESPACE_SWITCHES = {
     "/proc/sys/user/max_user_namespaces": "0",
@@ -175,7 +178,8 @@ class Runtime:
             # The runtime's `--env` evaluates values as shell code, differently in each version.
             # `env` does not, and it also exits with 127 if the command does not exist.
             words = ["/usr/bin/env", *words]
-        flags = self.flags() + _launch_flags(launch)
+        # With --pwd, a missing folder is an error.
+        flags = [*self.container_flags(launch), "--pwd", launch.working_folder]
         return [self.program, "--quiet", "exec", *flags, launch.image_path, *words], environ
 
     def _prepend_path(self, environ: "dict[str, str]", folders: str) -> None:
@@ -183,6 +187,10 @@ class Runtime:
         names = ["APPTAINERENV_PREPEND_PATH", "SINGULARITYENV_PREPEND_PATH"]
         given = [environ[name] for name in names[self.flavour != "apptainer" :] if name in environ]
         environ.update(dict.fromkeys(names, ":".join(filter(None, [folders, *given[:1]]))))
+
+    def container_flags(self, launch: Launch) -> "list[str]":
+        """The flags that decide what the container holds."""
+        return self.flags() + _launch_flags(launch)
 
     def flags(self) -> "list[str]":
         """The flags that the runtime needs to start at all on this machine."""
@@ -202,6 +210,7 @@ def _launch_flags(launch: Launch) -> "list[str]":
     flags += ["--pwd", launch.working_folder]  # With --pwd, a missing folder is an error.
     if launch.writable_tmpfs:
         flags += ["--writable-tmpfs"]
+
     if os.path.exists("/dev/nvidiactl"):  # Never --rocm, which would replace the image's libraries.
         flags += ["--nv"]
     # Sorted, so that a folder is mounted before the paths inside it.
