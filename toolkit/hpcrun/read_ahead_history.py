@@ -10,8 +10,8 @@ from hpcrun.launch import Launch
 
 VERSION = 1
 MAX_FILES, MAX_FILE_SIZE, MAX_AGE = 16, 1 << 22, 30 * 24 * 3600
-MAX_BYTES = 1 << 30  # The most that is read ahead at each of the two levels.
-MIN_GROWTH = 0.02  # A history with a smaller share of new parts is not written again.
+MAX_BYTES = 2 << 30  # The most that is read ahead at each of the two levels.
+MIN_GROWTH = 0.005  # A history with a smaller share of new parts is not written again.
 IMAGE_PART, LIBRARY_PART = 1 << 20, 1 << 17
 
 

@@ -1,11 +1,11 @@
-"""Read libraries through the command's own mount, so that they are decompressed before it asks.
+"""Read files through the command's own mount, so that they are decompressed before it asks.
 
 We stay outside the container. /proc shows its files, and which pages of them the command has used.
 """
 
 import mmap
 import os
-import time
+import queue
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Iterator
@@ -27,25 +27,16 @@ class LibraryReader:
 
     def __init__(self, runtime_pid: int, used: Parts) -> None:
         self._runtime_pid, self._used = runtime_pid, used
-        self._from_earlier_runs = used.in_order()
+        self.to_read: "queue.Queue[tuple[str, list[int]]]" = queue.Queue()
+        for path, parts in groupby(used.in_order(), key=lambda part: part[0]):
+            self.to_read.put((path, [number for _, number in parts]))
 
-    def decompress(self) -> None:
-        if not self._from_earlier_runs:
-            return
-        root = self._open_root()
-        try:
-            self._read_parts(root)
-        finally:
-            os.close(root)  # While it is open, the runtime cannot unmount the image.
-
-    def _read_parts(self, root: int) -> None:
-        for path, parts in groupby(self._from_earlier_runs, key=lambda part: part[0]):
-            with suppress(OSError):  # The image may have been rebuilt without this file.
-                descriptor = os.open(f"./{path}", os.O_RDONLY | os.O_NONBLOCK, dir_fd=root)
-                with open(descriptor, "rb", buffering=0):
-                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
-                    for _, number in parts:
-                        os.pread(descriptor, LIBRARY_PART, number * LIBRARY_PART)
+    def decompress_forever(self, root: str) -> None:
+        while True:
+            path, numbers = self.to_read.get()
+            with suppress(OSError, ValueError):  # The image may have been rebuilt without it.
+                _read_parts(root + path, numbers)
+            self.to_read.task_done()
 
     def watch(self) -> None:
         for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
@@ -53,13 +44,18 @@ class LibraryReader:
                 for path, number in _mapped_parts(pid):
                     self._used.add(path, number)
 
-    def _open_root(self) -> int:
-        """Wait until the container has started, and open its root folder."""
-        while True:
-            for pid in in_container(self._runtime_pid):
-                with suppress(OSError):
-                    return os.open(f"/proc/{pid}/root", os.O_RDONLY)
-            time.sleep(0.05)
+
+def _read_parts(path: str, numbers: "list[int]") -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        for number in numbers:
+            os.pread(descriptor, LIBRARY_PART, number * LIBRARY_PART)
+    finally:
+        os.close(descriptor)
+    package, is_bytecode, name = path.partition("/__pycache__/")
+    if is_bytecode:  # Python will compare its date with that of the source.
+        os.stat(f"{package}/{name.partition('.')[0]}.py")
 
 
 def _mapped_parts(pid: int) -> "Iterator[tuple[str, int]]":

@@ -1,0 +1,80 @@
+"""Learn which of the image's Python modules the command opens, with inotify.
+
+An image has too many folders to watch them all. So we watch a package's subfolders only once
+the command has opened something in that package. What that misses, the next run learns.
+"""
+
+import ctypes
+import glob
+import os
+import struct
+from contextlib import suppress
+from queue import Queue
+
+from hpcrun import host
+from hpcrun.mounts import PREFIXES
+from hpcrun.read_ahead_history import Parts
+
+EVENT = struct.Struct("iIII")  # Of <sys/inotify.h>. A name follows it.
+IN_OPEN, IN_ONLYDIR, IN_ISDIR = 0x20, 1 << 24, 1 << 30
+MAX_WATCHES = 4000  # Linux allows each user at least 8,192.
+MAX_GUESSES = 100  # For each folder.
+BYTECODE = "__pycache__"
+
+
+class ModuleWatcher:
+    """Adds the first part of each opened file to `used`. `root` leads into the container.
+
+    When the command opens a module that is new to us, the other modules of that folder go into
+    `to_read`. They are probably needed too, and they share compressed blocks.
+    """
+
+    def __init__(self, root: str, used: Parts, to_read: "Queue[tuple[str, list[int]]]") -> None:
+        self._root, self._used, self._to_read = root, used, to_read
+        self._libc = ctypes.CDLL(None)
+        self._descriptor = self._libc.inotify_init()
+        self._folders: "dict[int, str]" = {}  # By the number of the watch.
+        self._entered: "set[str]" = set()
+        self._guessed: "set[str]" = set()
+
+    def watch_forever(self) -> None:
+        for prefix in PREFIXES:
+            for library in glob.glob(f"{self._root}{prefix}/lib/python3.*"):
+                if not os.path.islink(library):
+                    self._enter(library[len(self._root) :])
+                    self._enter(f"{library[len(self._root) :]}/site-packages")
+        while True:
+            events, start = os.read(self._descriptor, 1 << 16), 0
+            while start < len(events):
+                watch, mask, _, length = EVENT.unpack_from(events, start)
+                start += EVENT.size + length
+                if mask & IN_OPEN:
+                    name = os.fsdecode(events[start - length : start].rstrip(b"\0"))
+                    self._opened(self._folders[watch], "" if mask & IN_ISDIR else name)
+
+    def _opened(self, folder: str, file_name: str) -> None:
+        package, is_bytecode, _ = folder.partition(f"/{BYTECODE}")
+        self._enter(package)
+        is_new = file_name and self._used.add(f"{folder}/{file_name}", 0)
+        if is_new and is_bytecode and folder not in self._guessed:
+            self._guessed.add(folder)
+            for name in host.list_folder(self._root + folder)[:MAX_GUESSES]:
+                self._to_read.put((f"{folder}/{name}", [0]))
+
+    def _enter(self, package: str) -> None:
+        if package in self._entered:
+            return
+        self._entered.add(package)
+        self._watch(package)
+        with suppress(OSError):
+            for entry in os.scandir(self._root + package):
+                is_package = entry.name.isidentifier() and entry.name != BYTECODE
+                if is_package and entry.is_dir(follow_symlinks=False):
+                    self._watch(f"{package}/{entry.name}")
+
+    def _watch(self, package: str) -> None:
+        for folder in (package, f"{package}/{BYTECODE}"):
+            if len(self._folders) < MAX_WATCHES:
+                path = os.fsencode(self._root + folder)
+                watch = self._libc.inotify_add_watch(self._descriptor, path, IN_OPEN | IN_ONLYDIR)
+                self._folders[watch] = folder  # After a failure, no event has this number.
