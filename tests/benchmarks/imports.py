@@ -1,65 +1,58 @@
-"""What importing costs from an image and from a folder. These use the images of `builds`."""
+"""What importing costs on a local disk. These use the images of `builds`."""
 
 import re
 import shutil
-import subprocess
-import time
-from collections import Counter
 
 from sifkit.core.progress import human_size
+from tests.benchmarks.builds import judge
 from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
 from tests.support.commands import run
 from tests.support.tools import require
 
-IMPORTS = ["-c", "import torch, sklearn, pandas, transformers"]
-READS = ("read", "pread64", "readv", "preadv", "mmap", "splice")
+IMPORTS = {
+    "llm": ["-c", "import torch, sklearn, pandas, transformers"],
+    "science": ["-c", "import sklearn, pandas, matplotlib.pyplot"],
+}
+# Without this capability, root gets a user namespace and squashfuse, as an ordinary user does.
+WITH_SQUASHFUSE = ["setpriv", "--bounding-set", "-sys_admin"]
 
 
 def measure(work):
-    yield "Imported from", "Seconds", "Beside the folder", "Lookups and opens", "Reads"
-    ours, theirs, tree = work / "llm/env.sif", work / "llm/cotainr.sif", work / "llm/tree"
-    if not tree.exists():
-        run(require("unsquashfs", "apptainer"), "-o", 32768, "-d", tree, ours, "opt/env")
-    env, kernel = cluster_like()
-    fuse, log = [kernel[0], "exec", "--userns"], work / "trace"
-    trace = [require("strace"), "-f", "-y", "-o", log, "-e", "trace=%file,%desc"]
-    plain = [tree / "opt/env/bin/python", *IMPORTS]
-    run(*trace, *plain, env=env)
-    from_folder = operations(log, tree)
-    import_through(trace, ours, work / "mount", env)
+    yield "Imported from", "Seconds", "Beside the folder", "Must", "Aim", "Met"
+    source, cache, (env, bare) = work / "llm", work / "read-ahead", cluster_like()
+    shutil.rmtree(cache, ignore_errors=True)
+    ours = [write_launcher(work), source / "env.sif", "python"]
     ways = {
-        "A plain folder": (plain, from_folder),
-        "sifkit's image, kernel mount": ([*kernel, ours, "python", *IMPORTS], ("", "")),
-        "sifkit's image, squashfuse": ([*fuse, ours, "python", *IMPORTS], operations(log, ours)),
-        "cotainr's image, kernel mount": ([*kernel, theirs, "python", *IMPORTS], ("", "")),
-        "cotainr's image, squashfuse": ([*fuse, theirs, "python", *IMPORTS], ("", "")),
+        "A plain folder": [source / unpack(source)],
+        "hpcrun": ours,
+        "hpcrun, squashfuse": [*WITH_SQUASHFUSE, *ours],
+        "hpcrun, no read-ahead": ["env", "HPCRUN_READ_AHEAD=0", *ours],
+        "cotainr's image": [*bare, source / "cotainr.sif", "python"],
     }
-    times = medians([argv for argv, _ in ways.values()], 3, env)
-    for (label, (_, counts)), seconds in zip(ways.items(), times, strict=True):
-        yield label, f"{seconds:.1f}", f"{seconds / times[0]:.2f}x", *counts
-    shutil.rmtree(tree)
+    commands = [[*argv, *IMPORTS["llm"]] for argv in ways.values()]
+    times = medians(commands, 3, {**env, "XDG_CACHE_HOME": cache})
+    for label, seconds in zip(ways, times, strict=True):
+        ratio = seconds / times[0]
+        verdict = ("1.7x", "1.2x", judge(ratio <= 1.7, ratio <= 1.2))
+        yield (
+            label,
+            f"{seconds:.1f}",
+            f"{ratio:.2f}x",
+            *(verdict if label == "hpcrun" else [""] * 3),
+        )
 
 
-def import_through(trace, image, mount, env):
-    """Trace squashfuse alone: one strace for it and its client would wait for itself."""
-    mount.mkdir(exist_ok=True)
-    serve = [require("squashfuse_ll", "apptainer"), "-f", "-o", "offset=32768", image, mount]
-    with subprocess.Popen([*trace, *serve]) as server:
-        while not mount.is_mount():
-            assert server.poll() is None
-            time.sleep(0.1)
-        try:
-            run(mount / "opt/env/bin/python", *IMPORTS, env=env)
-        finally:
-            run("umount", "--lazy", mount)
+def write_launcher(work):
+    run(SIFKIT, "launcher", "-o", work / "hpcrun")
+    return work / "hpcrun"
 
 
-def operations(log, place):
-    """The system calls that name `place`, by path or by descriptor: the others, and the reads."""
-    with log.open(errors="replace") as lines:
-        calls = [re.match(r"\d+ +(\w+)\(", line) for line in lines if str(place) in line]
-    reads = Counter(call[1] in READS for call in calls if call)
-    return f"{reads[False]:,}", f"{reads[True]:,}"
+def unpack(source):
+    """Make a plain folder of the environment in `source`, and return its Python's relative path."""
+    if not (source / "tree").exists():
+        unsquashfs = require("unsquashfs", "apptainer")
+        run(unsquashfs, "-o", 32768, "-d", source / "tree", source / "env.sif", "opt/env")
+    return "tree/opt/env/bin/python"
 
 
 def compare_packers(work):

@@ -1,53 +1,161 @@
-"""Start-up on a slow shared file system. This uses the *llm* image of `builds`."""
+"""Start-up on a model of a slow shared file system. This uses the images of `builds`."""
 
 import shutil
+import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 
 from sifkit.core.progress import human_size
-from tests.benchmarks.imports import IMPORTS
+from tests.benchmarks.builds import judge
+from tests.benchmarks.imports import IMPORTS, WITH_SQUASHFUSE, unpack, write_launcher
 from tests.benchmarks.slow_mount import slow_mount
-from tests.benchmarks.timing import SIFKIT, cluster_like
+from tests.benchmarks.timing import cluster_like
+from tests.hpcrun.support import slurm_step
 from tests.support.commands import run
-from tests.support.tools import require
+from tests.support.released import RELEASES, Release, once
 
-DELAYS = {"0.5 ms": 0.0005, "2 ms": 0.002}
+FOLDER, COTAINR, RELEASED = "A plain folder", "cotainr's image", "hpcrun 0.1.0"
+FIRST, LATER = "hpcrun, first run", "hpcrun"
+FUSE, UNSHARED = "hpcrun, squashfuse", "hpcrun, a mount for each rank"
+# For each delay in milliseconds: how many times as fast as a folder *llm* must start, and the aim.
+TARGETS = {0.5: (3, 4.5), 2: (8, 12)}
+RANKS, RANKS_DELAY = 8, 0.5
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    requests: list[int]
+    to_inflate: int  # The compressed bytes that the kernel's mounts have read.
+
+
+class Bench:
+    """The ways to import one environment's packages through the slow view."""
+
+    def __init__(self, work, name):
+        self.name, self.source, self.view = name, work / name, work / "slow"
+        self.cache, (env, bare) = work / "read-ahead", cluster_like()
+        self.env = {**env, "XDG_CACHE_HOME": self.cache}
+        image = [self.view / "env.sif", "python"]
+        ours = [write_launcher(work), *image]
+        self.ways = {
+            FOLDER: [self.view / unpack(self.source)],
+            COTAINR: [*bare, self.view / "cotainr.sif", "python"],
+            RELEASED: [released_launcher(work), *image],
+            FIRST: ours,
+            LATER: ours,
+            FUSE: [*WITH_SQUASHFUSE, *ours],
+            UNSHARED: ["HPCRUN_SHARE_MOUNT=0", *ours],
+        }
+
+    def time(self, way, delay, ranks=1):
+        """One run on a new mount. Several ranks get the variables that srun would give them."""
+        if way == FIRST:
+            shutil.rmtree(self.cache, ignore_errors=True)
+        job = {"per_node": ranks, "nodes": 1, "SLURM_JOB_ID": time.time_ns() // 10**6}
+
+        def start(rank):
+            env = self.env | (slurm_step(rank, **job) if ranks > 1 else {})
+            variables = [f"{name}={value}" for name, value in env.items()]
+            run("env", "-i", *variables, *self.ways[way], *IMPORTS[self.name])
+
+        with slow_mount(self.source, self.view, delay / 1000) as view:
+            before, started = read_from_loop_devices(), time.perf_counter()
+            with ThreadPoolExecutor(ranks) as pool:
+                list(pool.map(start, range(ranks)))
+            seconds = time.perf_counter() - started
+            return Run(seconds, view.requests, read_from_loop_devices() - before)
+
+    def median(self, way, delay):
+        runs = [self.time(way, delay) for _ in range(3 if way == LATER else 1)]
+        middle = statistics.median(one.seconds for one in runs)
+        return next(one for one in runs if one.seconds == middle)
 
 
 def measure(work):
-    yield "Delay", "Imported from", "Seconds", "Beside the folder", "Requests", "Data read"
-    source, view, cache = work / "llm", work / "slow", work / "read-ahead"
-    tree = source / "tree"
-    if not tree.exists():
-        unsquashfs = require("unsquashfs", "apptainer")
-        run(unsquashfs, "-o", 32768, "-d", tree, source / "env.sif", "opt/env")
-    run(SIFKIT, "launcher", "-o", work / "hpcrun")
-    image = [work / "hpcrun", view / "env.sif", "python"]
-    ways = {
-        "A plain folder": [view / "tree/opt/env/bin/python"],
-        "The image, no read-ahead": ["HPCRUN_READ_AHEAD=0", *image],
-        "The image, first run": image,
-        "The image, later run": image,
-    }
-    env = {**cluster_like()[0], "XDG_CACHE_HOME": cache}
-    for command in list(ways.values())[:2]:  # The disk behind the view should not be measured.
-        time_imports(command, env, source, view, 0)
-    for delay_label, delay in DELAYS.items():
-        shutil.rmtree(cache, ignore_errors=True)
-        times = []
-        for label, command in ways.items():
-            seconds, requests = time_imports(command, env, source, view, delay)
-            times.append(seconds)
-            yield (
-                delay_label, label, f"{seconds:.1f}", f"{times[0] / seconds:.1f}x faster",
-                f"{len(requests):,}", human_size(sum(requests)),
-            )  # fmt: skip
-    shutil.rmtree(tree)
+    yield (
+        "Imports", "Delay", "Ranks", "Imported from", "Seconds", "Requests", "Data read",
+        "Result", "Must", "Aim", "Met",
+    )  # fmt: skip
+    for name in IMPORTS:
+        bench, results = Bench(work, name), {}
+        for way in (FOLDER, COTAINR, FIRST):  # The disk behind the view should not be measured.
+            bench.time(way, 0)
+        for delay in TARGETS:
+            runs = results[delay] = {}
+            for way in (FOLDER, COTAINR, RELEASED, FIRST, LATER, FUSE):
+                runs[way] = bench.median(way, delay)
+                targets = {FIRST: (1, 1.3), LATER: TARGETS[delay]} if name == "llm" else {}
+                result = speed(runs, way, RELEASED if way == FIRST else FOLDER, targets.get(way))
+                yield row(name, delay, 1, way, runs[way], result)
+        if name == "llm":
+            plot(results, work / "startup.svg")
+            yield from many_ranks(bench, results[RANKS_DELAY][LATER])
+        shutil.rmtree(bench.source / "tree")
 
 
-def time_imports(command, env, source, view, delay):
-    """Return the seconds and the requests of one run on a new mount."""
-    variables = [f"{name}={value}" for name, value in env.items()]
-    with slow_mount(source, view, delay) as mounted:
-        start = time.perf_counter()
-        run("env", "-i", *variables, *command, *IMPORTS)
-        return time.perf_counter() - start, mounted.requests
+def many_ranks(bench, one_rank):
+    runs = {}
+    for way in (FOLDER, UNSHARED, LATER, FUSE):
+        runs[way] = bench.time(way, RANKS_DELAY, RANKS)
+        yield row(bench.name, RANKS_DELAY, RANKS, way, runs[way], speed(runs, way, FOLDER))
+    for way in (UNSHARED, LATER):
+        ratio = runs[way].to_inflate / one_rank.to_inflate
+        verdict = ("1.5x", "1.1x", judge(ratio <= 1.5, ratio <= 1.1)) if way == LATER else [""] * 3
+        yield (
+            f"*{bench.name}*", f"{RANKS_DELAY} ms", str(RANKS), f"{way}: bytes to inflate", "", "",
+            human_size(runs[way].to_inflate), f"{ratio:.2f}x those of one rank", *verdict,
+        )  # fmt: skip
+
+
+def speed(runs, way, beside, targets=None):
+    """The cells Result, Must, Aim and Met."""
+    ratio = runs[beside].seconds / runs[way].seconds
+    other = "the folder" if beside == FOLDER else beside
+    result = "" if way == beside else f"{ratio:.2f}x as fast as {other}"
+    if not targets:
+        return result, "", "", ""
+    must, aim = targets
+    return result, f"{must}x", f"{aim}x", judge(ratio >= must, ratio >= aim)
+
+
+def row(name, delay, ranks, way, one, result):
+    return (
+        f"*{name}*", f"{delay} ms", str(ranks), way, f"{one.seconds:.1f}",
+        f"{len(one.requests):,}", human_size(sum(one.requests)), *result,
+    )  # fmt: skip
+
+
+def read_from_loop_devices():
+    statistics_files = Path("/sys/block").glob("loop*/stat")
+    return sum(int(path.read_text().split()[2]) * 512 for path in statistics_files)
+
+
+def released_launcher(work):
+    release = Release(RELEASES[0], work / "released", work / "released/cache")
+    once(release.folder, release.install)
+    release.sifkit("launcher", "-o", release.folder / "hpcrun")
+    return release.folder / "hpcrun"
+
+
+def plot(results, path):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    colours = {FOLDER: "#404040", COTAINR: "#b8b8b8", FIRST: "#90b8e8", LATER: "#1565c0"}
+    for way, colour in colours.items():
+        seconds = [runs[way].seconds for runs in results.values()]
+        label = f"{way}: {' and '.join(f'{one:.0f} s' for one in seconds)}"
+        axes.plot(list(results), seconds, marker="o", label=label, color=colour)
+    axes.set_xticks(list(results))
+    axes.set_xlabel("Delay of each file system request, in milliseconds")
+    axes.set_ylabel("Seconds for the llm imports")
+    axes.set_ylim(bottom=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper left")
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
