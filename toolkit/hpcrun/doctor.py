@@ -7,7 +7,18 @@ import shutil
 from collections import Counter
 from typing import Dict, Iterator, Optional, Tuple, Union
 
-from hpcrun import doctor_ranks, fit, gpus, host, programs, recipes, runtime, stage, venv
+from hpcrun import (
+    doctor_ranks,
+    fit,
+    gpus,
+    host,
+    programs,
+    recipes,
+    runtime,
+    shared_mount,
+    stage,
+    venv,
+)
 from hpcrun.copies import parent_folder
 from hpcrun.findings import DIFFERS, FAILS, NOTE, OK, Finding, as_text
 from hpcrun.host import Failure
@@ -124,7 +135,7 @@ def _runtime(found: runtime.Runtime, environ: Dict[str, str]) -> Iterator[Findin
 
 
 def _loop_settings(found: runtime.Runtime) -> str:
-    """Each task takes a loop device for the image and one for each data set, unless shared."""
+    """A mount takes a loop device for the image and one for each data set."""
     path = re.search(r"(?m)^\w+_CONF_FILE=(.+)", programs.output_of([found.program, "buildcfg"]))
     text = host.read(path.group(1)) if path else ""
     if not text:
@@ -242,3 +253,12 @@ def _start(
         command, how = (["python", "-c", ""], "unpacks") if found.root else (["true"], "mounts")
         status, output = programs.run_program(*found.command_line(launch, command), timeout=600)
         yield (FAILS, "start", output) if status else (OK, "start", f"it {how} and runs")
+        if launch.get("HPCRUN_SHARE_MOUNT") == "1" and isinstance(found, runtime.Runtime):
+            yield _sharing(launch, found)
+
+
+def _sharing(launch: Launch, found: runtime.Runtime) -> Finding:
+    problem = shared_mount.try_to_use(launch, found)
+    if problem:
+        return NOTE, "sharing", f"each task mounts the image for itself: {problem}"
+    return OK, "sharing", "the tasks on a node share one mount"

@@ -207,7 +207,6 @@ class Runtime:
 def _launch_flags(launch: Launch) -> "list[str]":
     # Without --home, the runtime would ignore $HOME and use the password file.
     flags = ["--home", launch.home] if launch.home else ["--no-home"]
-    flags += ["--pwd", launch.working_folder]  # With --pwd, a missing folder is an error.
     if launch.writable_tmpfs:
         flags += ["--writable-tmpfs"]
 

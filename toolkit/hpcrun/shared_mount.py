@@ -3,6 +3,9 @@
 The first task to arrive starts a *keeper* process, which starts an instance of the runtime. Each
 task asks the keeper for the instance's name through a socket, and runs its own command in that
 instance. The keeper stops the instance when all those tasks have ended.
+
+Users must ask for this with HPCRUN_SHARE_MOUNT=1. A runtime that joins an instance does not pass
+signals on to the command: it dies of them, so a task cannot catch a warning of the time limit.
 """
 
 import os
@@ -34,21 +37,19 @@ class NotShared(Exception):
     """The message says why this task must mount the image for itself."""
 
 
-def use_in_job(launch: Launch, runtime: Runtime) -> None:
-    """Share the mount if this node has other tasks. If that fails, leave `launch` as it is."""
-    task = Task(launch.site.scheduler, launch.variables())
-    if task.local_size > 1:
-        try:
-            use(launch, runtime, f"{launch.site.job}.{task.step}")
-        except NotShared:
-            return
+def try_to_use(launch: Launch, runtime: Runtime) -> str:
+    """Point `launch` at an instance that lasts as long as this process. If not, return why not."""
+    try:
+        _use(launch, runtime)
+    except NotShared as reason:
+        return str(reason)
+    return ""
 
 
-def use(launch: Launch, runtime: Runtime, step: str) -> None:
-    """Point `launch` at the instance of this step. It lasts at least as long as this process."""
+def _use(launch: Launch, runtime: Runtime) -> None:
     _check_settings(launch, runtime)
     try:
-        answer = _ask_keeper(_address(launch, runtime, step), launch, runtime)
+        answer = _ask_keeper(_address(launch, runtime), launch, runtime)
     except OSError as error:
         raise NotShared(f"cannot reach the process that keeps the mount: {error}") from None
     if not answer.startswith("instance://"):
@@ -59,23 +60,23 @@ def use(launch: Launch, runtime: Runtime, step: str) -> None:
 
 
 def _check_settings(launch: Launch, runtime: Runtime) -> None:
-    if launch.get("HPCRUN_SHARE_MOUNT") == "0":
-        raise NotShared("HPCRUN_SHARE_MOUNT is 0")
     if runtime.mount_method() == "extract":
         raise NotShared("the runtime cannot mount images")
-    if "--writable-tmpfs" in runtime.container_flags(launch):
+    if launch.writable_tmpfs:
         raise NotShared("each task has its own --writable-tmpfs")
     for name in (prefix + name for prefix in PREFIXES for name in PRIVATE_SETTINGS.split()):
         if launch.environ.get(name):
             raise NotShared(f"{name} is set")
 
 
-def _address(launch: Launch, runtime: Runtime, step: str) -> str:
+def _address(launch: Launch, runtime: Runtime) -> str:
     """A socket name that is the same only for tasks that would get identical containers.
 
     Tasks of different steps never share, because the end of a step kills all of its processes.
     """
+    site = launch.site
     facts = [
+        site.job and (site.job, Task(site.scheduler, launch.environ).step),
         os.uname().nodename,
         [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid")],
         runtime.program,
@@ -87,7 +88,7 @@ def _address(launch: Launch, runtime: Runtime, step: str) -> str:
     text = ascii(facts).encode()
     checksum = f"{zlib.crc32(text):08x}{zlib.crc32(text[::-1]):08x}"
     # The first byte makes the name abstract: it is no file, and it vanishes with the keeper.
-    return f"\0hpcrun-{os.geteuid()}-{step}-{launch.image.fingerprint}-{checksum}"
+    return f"\0hpcrun-{os.geteuid()}-{launch.image.fingerprint}-{checksum}"
 
 
 def _ask_keeper(address: str, launch: Launch, runtime: Runtime) -> str:

@@ -92,8 +92,10 @@ class Instance:
 
     def _start(self) -> None:
         flavour, user = self._runtime.flavour, pwd.getpwuid(os.geteuid())
+        # SingularityCE ignores $HOME here.
+        home = (flavour == "apptainer" and self._launch.environ.get("HOME")) or user.pw_dir
         self._folders = [
-            f"{user.pw_dir}/.{flavour}/instances/{kind}/{os.uname().nodename}/{user.pw_name}"
+            f"{home}/.{flavour}/instances/{kind}/{os.uname().nodename}/{user.pw_name}"
             for kind in ("app" if flavour == "apptainer" else "sing", "logs")
         ]
         # The instance detaches itself. This makes it our child all the same, so we can end it.

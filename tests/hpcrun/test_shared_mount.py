@@ -1,0 +1,221 @@
+"""The tasks on a node share one mount, and nothing else."""
+
+import json
+import os
+import pwd
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from hpcrun import background
+from tests.benchmarks.imports import WITH_SQUASHFUSE
+from tests.hpcrun.support import slurm_step
+from tests.support.commands import run
+from tests.support.slurm import start_cluster, wait_until
+from tests.support.tools import require, require_root
+
+PROGRAM = """
+import json, os, sys
+for line in sys.stdin:
+    print(json.dumps(eval(line)), flush=True)
+"""
+MOUNTS = "os.readlink('/proc/self/ns/mnt')"
+NEW_FILES = "__import__('decimal').Decimal(2).is_finite()"
+
+
+class Rank:
+    """A Python in the image that evaluates one line at a time."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def evaluate(self, expression):
+        print(expression, file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def finish(self):
+        """Return what it wrote to standard error."""
+        output, messages = self.process.communicate()
+        assert (output, self.process.returncode) == ("", 0)
+        return messages
+
+
+@pytest.fixture(params=["apptainer", "singularityce", "squashfuse"])
+def way(request):
+    """The words that start hpcrun with each runtime and each kind of mount."""
+    name = request.param.replace("squashfuse", "apptainer")
+    prefix = WITH_SQUASHFUSE if request.param == "squashfuse" else []
+    return [*prefix, "env", f"HPCRUN_RUNTIME={require('singularity', name)}"]
+
+
+@pytest.fixture
+def start(launcher, apptainer, python_image):
+    """Start one task of a step. Afterwards, no process or file of the step may be left."""
+    require_root()
+    with ExitStack() as stack:
+
+        def call(rank, *flags, way=(), pass_fds=(), **variables):
+            step = slurm_step(rank, nodes=1, HPCRUN_RUNTIME=apptainer, HPCRUN_READ_AHEAD=0)
+            step["HPCRUN_SHARE_MOUNT"] = 1
+            env = {name: str(value) for name, value in (os.environ | step | variables).items()}
+            process = subprocess.Popen(
+                [*way, launcher, *flags, python_image, "python", "-c", PROGRAM],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                env=env, text=True, pass_fds=pass_fds,
+            )  # fmt: skip
+            return Rank(stack.enter_context(process))
+
+        yield call
+    wait_until(lambda: not own_processes(), "the end of the keeper", 60)
+
+
+def own_processes():
+    """The other processes that have this test's home folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"HOME={Path.home()}".encode() in (process / "environ").read_bytes().split(b"\0"):
+                found.append(int(process.name))
+    return found
+
+
+def keeper():
+    """The keeper, and the processes of its instance."""
+    for pid in own_processes():
+        below = list(background.descendants(pid))
+        with suppress(OSError):
+            if below and f"-{pid}]" in Path(f"/proc/{below[0]}/cmdline").read_text():
+                return pid, below
+    raise AssertionError("found no keeper")
+
+
+def instance_files(keeper_pid):
+    home = Path(pwd.getpwuid(os.geteuid()).pw_dir)
+    folders = [Path.home() / ".apptainer/instances", home / ".singularity/instances"]
+    names = [f"*/*/*/hpcrun-mount-{keeper_pid}{suffix}" for suffix in ("", ".*")]
+    return [path for folder in folders for name in names for path in folder.glob(name)]
+
+
+def wait_for_the_end(pids):
+    wait_until(lambda: not any(map(background.has_a_live_thread, pids)), "the instance's end", 60)
+
+
+def test_tasks_share_the_mount_and_keep_the_rest(start, way):
+    core = max(os.sched_getaffinity(0))
+    with open("extra", "w") as extra:
+        descriptor = extra.fileno()
+        first = start(0, way=way, CUDA_VISIBLE_DEVICES=0)
+        pinned = ["taskset", "-c", str(core), *way]
+        second = start(1, way=pinned, pass_fds=[descriptor], CUDA_VISIBLE_DEVICES=1)
+    assert first.evaluate(MOUNTS) == second.evaluate(MOUNTS)
+    for number, rank in enumerate((first, second)):
+        assert rank.evaluate("os.environ['CUDA_VISIBLE_DEVICES']") == str(number)
+        assert rank.evaluate("os.getppid()") in (
+            rank.process.pid, *background.descendants(rank.process.pid),
+        )  # fmt: skip
+        assert rank.evaluate("int(os.readlink('/proc/self')) == os.getpid()")
+        assert rank.evaluate("open('/proc/self/cgroup').read()") == (
+            Path("/proc/self/cgroup").read_text()
+        )
+        assert rank.evaluate("os.getcwd()") == os.getcwd()
+    assert first.evaluate("len(os.sched_getaffinity(0))") == len(os.sched_getaffinity(0))
+    assert second.evaluate("list(os.sched_getaffinity(0))") == [core]
+    assert second.evaluate(f"os.readlink('/proc/self/fd/{descriptor}')").endswith("/extra")
+    # MPI's shared memory needs this permission, which separate user namespaces do not give.
+    assert second.evaluate(f"open('/proc/{first.evaluate('os.getpid()')}/environ').read(1)")
+
+    pid, instance = keeper()
+    wait_until(lambda: not instance_files(pid), "the removal of the instance's files", 60)
+    os.kill(first.evaluate("os.getpid()"), signal.SIGKILL)
+    first.process.wait()
+    os.kill(pid, signal.SIGTERM)
+    late = start(2, way=way)
+    assert late.evaluate(MOUNTS) == second.evaluate(MOUNTS)
+    assert second.evaluate(NEW_FILES)
+    assert second.finish() == late.finish() == ""
+    wait_for_the_end([pid, *instance])
+    assert not instance_files(pid)
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables"),
+    [
+        ([], {"HPCRUN_SHARE_MOUNT": 0}),
+        ([], {"SLURM_STEP_ID": 1}),
+        ([], {"APPTAINER_UNSHARE_IPC": 1}),
+        (["--bind", "/usr/share:/extra"], {}),
+    ],
+)
+def test_task_that_differs_gets_its_own_mount(start, flags, variables):
+    first, second = start(0), start(1, *flags, **variables)
+    assert first.evaluate(MOUNTS) != second.evaluate(MOUNTS)
+
+
+def test_each_task_has_its_own_writable_tmpfs(start):
+    first, second = start(0, "--writable-tmpfs"), start(1, "--writable-tmpfs")
+    assert first.evaluate(MOUNTS) != second.evaluate(MOUNTS)
+
+
+@pytest.mark.parametrize("refused", ['*" instance start "*', '*" instance://"*'])
+def test_tasks_start_as_usual_if_the_runtime_refuses(start, runtime, refused):
+    real, log = runtime.resolve(), Path("refusals").absolute()
+    script = Path(real.name).absolute()
+    script.write_text(
+        f'#!/bin/sh\ncase " $* " in {refused}) echo no | tee -a {log} >&2; exit 255;; esac\n'
+        f'PATH=$PATH:{real.parent} exec {real} "$@"\n'
+    )
+    script.chmod(0o755)
+    first, second = start(0, HPCRUN_RUNTIME=script), start(1, HPCRUN_RUNTIME=script)
+    assert first.evaluate(MOUNTS) != second.evaluate(MOUNTS)
+    assert first.finish() == second.finish() == ""
+    assert log.read_text() == "no\n"
+
+
+def test_tasks_outlive_a_killed_instance(start, runtime):
+    first = start(0, HPCRUN_RUNTIME=runtime)
+    mounts, (_, instance) = first.evaluate(MOUNTS), keeper()
+    os.kill(instance[0], signal.SIGKILL)
+    wait_for_the_end(instance)
+    assert start(1, HPCRUN_RUNTIME=runtime).evaluate(MOUNTS) != mounts
+    assert first.evaluate(NEW_FILES)
+
+
+def test_data_set_is_mounted_once(start):
+    run(require("mksquashfs", "apptainer"), Path.home(), "set.sqsh", "-quiet")
+    ranks = [start(number, "--data", "set.sqsh:/data") for number in (0, 1)]
+    mount = "[line for line in open('/proc/mounts') if ' /data ' in line]"
+    [[first], [second]] = [rank.evaluate(mount) for rank in ranks]
+    assert first == second
+    assert first.startswith("/dev/loop")
+
+
+def test_doctor_tries_it(hpcrun, runtime, python_image):
+    report = hpcrun(
+        "--doctor", python_image, env={"HPCRUN_RUNTIME": runtime, "HPCRUN_SHARE_MOUNT": 1}
+    ).stdout
+    assert "the tasks on a node share one mount" in report
+    wait_until(lambda: not own_processes(), "the end of the keeper", 60)
+
+
+IN_STEP = """
+import os, time
+open(f"ready-{os.environ['RANK']}", "w").close()
+while len(os.listdir()) < 4:
+    time.sleep(0.1)
+os.write(1, f"{os.environ['SLURMD_NODENAME']} {os.readlink('/proc/self/ns/mnt')}\\n".encode())
+"""
+
+
+@pytest.mark.large
+def test_each_node_of_a_slurm_step_has_one_mount(launcher, way, python_image):
+    srun = ["srun", "--nodes=2", "--ntasks-per-node=2", *way, "HPCRUN_SHARE_MOUNT=1", launcher]
+    with start_cluster() as cluster:
+        before = set(own_processes())
+        output = cluster.run(*srun, python_image, "python", "-c", IN_STEP, cwd=Path.cwd())
+        lines = output.splitlines()
+        assert len(lines) == 4
+        assert len(set(lines)) == len({line.split()[1] for line in lines}) == 2
+        wait_until(lambda: set(own_processes()) <= before, "the end of the step's processes", 60)
