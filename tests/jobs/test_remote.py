@@ -185,3 +185,16 @@ def test_which_files_count_as_code(monkeypatch):
     os.truncate("new.py", code.MOST_BYTES)
     with pytest.raises(SifkitError, match=r"too much to send as code.* new.py \(200.0 MB\)"):
         code.code_files(Path.cwd())
+
+
+def test_a_file_that_holds_a_secret_is_sent_only_if_git_tracks_it(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(code.progress, "warn", warnings.append)
+    for name in ("id_ed25519", "fixture.pem", "../key"):
+        Path(name).write_text("-----BEGIN OPENSSH PRIVATE KEY-----")
+    Path("link.pem").symlink_to("../key")
+    Path("prod.env").write_text("WANDB_API_KEY=0123456789")
+    Path("train.yaml").write_text("pad_token: none")
+    subprocess.check_call("git init -q && git add fixture.pem", shell=True)
+    assert code.code_files(Path.cwd()) == [Path("fixture.pem"), Path("train.yaml")]
+    assert [text.split()[0] for text in warnings] == ["id_ed25519", "link.pem", "prod.env"]
