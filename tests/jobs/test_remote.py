@@ -104,12 +104,27 @@ def test_only_what_changed_is_sent_and_nothing_is_lost(server):
     job = submit(server, "dtu", far)
     assert [(far / file).stat().st_ino for file in ("env.sif", "tools/same.sh")] == inodes
     assert (far / "-edited\n.py").read_text() == "new"
-    assert (far / ".sifkit-replaced/-edited\n.py").read_text() == "old"
+    assert [path.read_text() for path in far.glob(".sifkit-replaced/*/-edited*")] == ["old"]
     assert (far / "result").exists()
     assert os.access(far / "tools/same.sh", os.X_OK)
     assert run(far / "hpcrun", "--version").stdout.startswith("hpcrun ")
     assert (far / "submitted").read_text() == job.script
     assert (job.id, job.log) == ("7", f"{far}/env-7.out")
+
+
+def test_the_results_of_a_local_run_destroy_none_on_the_cluster(server):
+    install(server.folder / "bin/bsub", 'echo "Job <7> is submitted to <p1>."')
+    far = server.folder / "run"
+    far.mkdir()
+    for name in ("checkpoint", "runs.jsonl"):
+        Path(name).write_text("trial")
+    for result in ("first", "second"):
+        for name in ("checkpoint", "runs.jsonl"):
+            (far / name).write_text(result)
+        submit(server, "dtu", record="runs.jsonl")
+    kept = sorted(far.glob(".sifkit-replaced/*/checkpoint"))
+    assert [path.read_text() for path in kept] == ["first", "second"]
+    assert (far / "runs.jsonl").read_text() == "second"
 
 
 def test_a_transfer_host_gets_the_files_and_the_login_host_the_job(server):

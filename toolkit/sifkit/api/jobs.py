@@ -91,13 +91,14 @@ def job(
         raise OptionError("--ssh", "it needs --on")
 
     recipe, program = load_site(site), os.fspath(launcher or ("./hpcrun" if on else "hpcrun"))
+    record = os.fspath(record) if record else None
     options = launcher_options(
         site=site_argument(site, recipe, built_in=bool(launcher or on)),
         binds=as_list(binds),
         env=as_list(env),
         data=as_list(data),
         venv=os.fspath(venv) if venv else None,
-        record=os.fspath(record) if record else None,
+        record=record,
         stage=stage,
     )
     if doctor:
@@ -127,7 +128,14 @@ def job(
     )
     if on and submit:
         return remote.submit_on(
-            on, request, recipe, Path(image), as_list(data), ssh, add_launcher=not launcher
+            on,
+            request,
+            recipe,
+            Path(image),
+            as_list(data),
+            ssh,
+            record=record,
+            add_launcher=not launcher,
         )
     planned = plan(request, recipe)
     text = script.render(planned)

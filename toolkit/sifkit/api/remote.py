@@ -64,13 +64,15 @@ def submit_on(
     data: Sequence[str],
     ssh: str | None,
     *,
+    record: str | None,
     add_launcher: bool,
 ) -> BatchJob:
     """Send the image, the working folder and those data sets that are in it, and submit."""
     with open_image(image):
         pass  # Whatever can fail here should fail before the login.
-    data_files = _local_data_files(data, request)
-    code = code_files(Path.cwd(), without=[image, *data_files])
+    data_files = _local_files([text.partition(":")[0] for text in data], request)
+    records = _local_files([record] if record else [], request)  # The cluster has its own.
+    code = code_files(Path.cwd(), without=[image, *data_files, *records])
     ssh = ssh or os.environ.get("RSYNC_RSH") or "ssh"
     with _open_cluster(site, destination, ssh) as cluster:
         job = plan(request, site, cluster.accounts)
@@ -89,9 +91,9 @@ def submit_on(
     )
 
 
-def _local_data_files(data: Sequence[str], request: Request) -> list[Path]:
-    """The files of the `--data` options that are in the working folder."""
-    names = {text.partition(":")[0] for text in data}
+def _local_files(given: Sequence[str], request: Request) -> list[Path]:
+    """Those of the files named in options that are in the working folder."""
+    names = set(given)
     if request.array:
         indexes = request.array.indexes
         names = {name.replace("{index}", str(index)) for name in names for index in indexes}

@@ -1,6 +1,7 @@
 """Send many small files, such as the user's code, to a folder on a host."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sifkit.core import process, progress
@@ -14,13 +15,14 @@ REPLACED = ".sifkit-replaced"
 def send_files(host: Host, files: Sequence[Path], folder: str) -> None:
     """Copy those of `files`, which are relative to the working folder, that differ on the host.
 
-    Nothing there is deleted. The last version of each replaced file is kept in REPLACED.
+    Nothing there is deleted. Each replaced file is kept in REPLACED, since it may be a result.
     """
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}"
     argv = [
         *rsync_command(host, folder),
         "--files-from=-", "--from0", "--checksum", "--copy-links", "--perms",
         "--no-implied-dirs",  # Keep the modes of the folders there, and links to other disks.
-        "--backup", f"--backup-dir={REPLACED}",
+        "--backup", f"--backup-dir={REPLACED}/{now}",
         ".", f"{host.name}:{folder}/",
     ]  # fmt: skip
 
