@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sifkit as api
+from hpcrun.record_code import git_state
 from sifkit.core.errors import SifkitError
 from sifkit.jobs import code
 from tests.hpcrun.support import outline_image
@@ -154,6 +155,21 @@ def test_the_account_is_the_users_project_on_the_cluster(server):
     with pytest.raises(SifkitError) as refusal:
         submit(server, "../site.yaml")
     assert refusal.value.hint == "add --account p1 or p2"
+
+
+def test_the_record_can_name_the_commit_that_was_sent(server):
+    install(server.folder / "bin/bsub", 'echo "Job <7> is submitted to <p1>."')
+    far = server.folder / "run"
+    Path("train.py").touch()
+    commit = "git init -q && git add train.py && git -c user.name=a -c user.email=a@b commit -qm 1"
+    head = run("sh", "-c", f"{commit} && git rev-parse HEAD").stdout.strip()
+    submit(server, "dtu")
+    assert git_state(str(far)) == {"commit": head, "dirty": False}
+    (far / "train.py").write_text("edited there")
+    assert git_state(str(far)) == {"commit": head, "dirty": True}
+    Path("train.py").write_text("edited here")
+    submit(server, "dtu")
+    assert git_state(str(far)) == {"commit": head, "dirty": True}
 
 
 def test_each_tasks_data_set_is_sent(server):

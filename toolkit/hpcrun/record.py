@@ -38,8 +38,7 @@ def append(launch: Launch, options: Options) -> None:
         "driver": gpus.driver(),
         "command": command,
         "folder": folder,
-        "commit": record_code.git_commit(real_folder),
-        "dirty": record_code.is_dirty(real_folder),
+        **record_code.git_state(real_folder),
         "scripts": record_code.script_hashes(command),
         "built_in": built_in,
     }

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+from contextlib import suppress
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from hpcrun import host
@@ -12,8 +13,29 @@ from hpcrun.image import Image
 from hpcrun.squashfs import Damaged, File, Folder, Squashfs
 
 GIT_SECONDS = 10
+ORIGIN = ".sifkit-origin.json"  # `sifkit job --on` sends this in place of `.git`.
 LOCAL_PIN = re.compile(r"(?m)^\[\[(pypi|files)\]\]\n((?:.+\n)+)")
 Modules = Iterator[Tuple[str, File]]  # Each with the path that it may have in the user's folder.
+
+
+def git_state(folder: str) -> Dict[str, Any]:
+    """The record's `commit` and `dirty`, for a git tree or for code that was sent from one."""
+    path = os.path.join(folder, ORIGIN)
+    if os.path.exists(path) and repository(folder) != folder:
+        with suppress(OSError, ValueError, KeyError):
+            origin, sent = json.loads(host.read(path)), os.path.getmtime(path)
+            files = (os.path.join(folder, name) for name in origin["files"])
+            if origin["version"] == 1 and origin["commit"]:
+                is_edited = any(not os.path.exists(f) or os.path.getmtime(f) > sent for f in files)
+                return {"commit": origin["commit"], "dirty": is_edited or origin["dirty"]}
+        return {"commit": None, "dirty": None}
+    return {"commit": git_commit(folder), "dirty": is_dirty(folder)}
+
+
+def origin_text(folder: str, files: List[str]) -> str:
+    """The content of ORIGIN, for a copy of these files of `folder`."""
+    python_files = [name for name in files if name.endswith(".py")]
+    return json.dumps({"version": 1, **git_state(folder), "files": python_files})
 
 
 def repository(folder: str) -> Optional[str]:

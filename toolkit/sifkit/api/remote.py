@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from hpcrun.record_code import ORIGIN, origin_text
 from hpcrun.site import matches
 from sifkit.api.arguments import OptionError
 from sifkit.core import progress
@@ -34,9 +35,9 @@ echo "sifkit: $PWD"
 """
 
 # A running job may be reading the old file, so the new one is renamed into place.
-WRITE_PROGRAM = """
+WRITE_FILE = """
 printf %s "$text" > "$path.$$"
-chmod +x "$path.$$"
+chmod "$mode" "$path.$$"
 mv -f "$path.$$" "$path"
 """
 
@@ -80,7 +81,7 @@ def submit_on(
         cluster.require_scheduler(job)
         cluster.send(image, data_files, code)
         if add_launcher:  # An hpcrun that is there already may be older, or lack the recipe.
-            cluster.write_program("hpcrun", launcher_script([site]))
+            cluster.write("hpcrun", launcher_script([site]), "+x")
         job_id = cluster.submit(job, text)
     log = follow = None
     if name := script.first_log(job, job_id):
@@ -145,11 +146,12 @@ class _Cluster:
         for path in data:
             send(self.files, path, f"{self.folder}/{path}")
         send_files(self.files, code, self.folder)
+        self.write(ORIGIN, origin_text(os.getcwd(), list(map(str, code))), "+r")
 
     def submit(self, job: Job, text: str) -> str:
         """Return the job's id. This is never tried twice, since that could submit two jobs."""
         scheduler, name = scheduler_of(job), script.file_name(job)
-        self.write_program(name, text)
+        self.write(name, text, "+x")
         program, *options = scheduler.submit_command
         source = f"./{name}" if scheduler.needs_script_file else f"< ./{name}"
         command = (
@@ -164,8 +166,8 @@ class _Cluster:
             raise script.refusal(job, reply)
         return script.read_id(job, reply)
 
-    def write_program(self, name: str, text: str) -> None:
-        self.files.run(WRITE_PROGRAM, path=f"{self.folder}/{name}", text=text)
+    def write(self, name: str, text: str, mode: str) -> None:
+        self.files.run(WRITE_FILE, path=f"{self.folder}/{name}", text=text, mode=mode)
 
     def _run(self, command: str, program: str = "") -> tuple[bool, str]:
         """Run `command` in a login shell. Return whether it succeeded, and its output."""
