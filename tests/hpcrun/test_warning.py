@@ -69,6 +69,32 @@ def test_only_a_trap_for_the_signal_counts_in_bash(warned, unpacked_mode, traps,
         assert expected in line
 
 
+def test_a_signal_arrives_once_whether_hpcrun_or_every_process_gets_it(
+    launcher, python_image, unpacked_mode
+):
+    echo = (
+        "import os, signal\n"
+        "for n in (1, 15): signal.signal(n, lambda n, _: os.write(1, b'%d\\n' % n))\n"
+        "os.write(1, b'ready\\n'); input()"
+    )
+    with subprocess.Popen(
+        [launcher, python_image, "python", "-c", echo],
+        env={**os.environ, **unpacked_mode, "HPCRUN_WARNING": "USR1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout.readline() == b"ready\n"
+        for send in (os.killpg, os.kill, os.killpg):
+            send(process.pid, signal.SIGHUP)
+            assert process.stdout.readline() == b"1\n"
+            # hpcrun takes the lower number first, so a second SIGHUP would come before this.
+            os.kill(process.pid, signal.SIGTERM)
+            assert process.stdout.readline() == b"15\n"
+        assert process.communicate(b"\n")[0] == b""
+    assert process.returncode == 0
+
+
 def test_death_by_a_signal_is_passed_on(hpcrun, python_image):
     env = {"HPCRUN_WARNING": "USR1"}
     hpcrun(python_image, "sh", "-c", "kill -TERM $$", env=env, status=-signal.SIGTERM)

@@ -8,6 +8,7 @@ that HPCRUN_WARNING names to the processes that catch it.
 
 import os
 import sys
+import time
 
 from hpcrun import host, host_commands, launchers
 from hpcrun.host import Failure, parse_int
@@ -24,6 +25,7 @@ WARNINGS = {"USR1": signal.SIGUSR1, "USR2": signal.SIGUSR2, "TERM": signal.SIGTE
 PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, *WARNINGS.values())
 # These catch the signal only to stop, or to pass it on to processes that may have no handler.
 HELPERS = ("squashfuse", "fuse-overlayfs", "orterun", "prterun", "mpiexec", "hydra_pmi_proxy")
+SENDING_SECONDS = 0.1  # A scheduler signals the processes of a job one after another.
 
 
 def supervise(environ: "dict[str, str]") -> None:
@@ -37,6 +39,7 @@ def supervise(environ: "dict[str, str]") -> None:
     if not child:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return
+    bystander = _Bystander()
     while True:
         number = signal.sigwait(awaited)
         if number == signal.SIGCHLD:
@@ -46,13 +49,45 @@ def supervise(environ: "dict[str, str]") -> None:
         elif number == signal.SIGALRM:
             host.say("the job is about to end, so the command is stopped")
             os.kill(child, signal.SIGTERM)
-        elif number == signal.SIGURG or number == WARNINGS[name] != signal.SIGTERM:
+        elif number in PASSED_ON and bystander.got(number) and os.getpgid(child) == os.getpgrp():
+            continue  # The command got it too. A second one could interrupt its handler.
+        elif number == signal.SIGURG or (number == WARNINGS[name] and name != "TERM"):
             _warn(child, name)
             if grace:
                 signal.alarm(grace)
                 grace = 0  # OAR repeats its warning.
         else:
             os.kill(child, number)
+
+
+class _Bystander:
+    """An idle child that shows whether a signal went to all processes, or only to this one.
+
+    It inherits the blocked signals, so any that it gets stay pending. It ends when its input does.
+    """
+
+    def __init__(self) -> None:
+        self._start()
+
+    def got(self, number: int) -> bool:
+        time.sleep(SENDING_SECONDS)
+        if not _lists_signal(self._pid, "ShdPnd", number):
+            return False
+        os.close(self._input)  # Only a new process has no pending signal.
+        os.waitpid(self._pid, 0)
+        self._start()
+        return True
+
+    def _start(self) -> None:
+        reader, self._input = os.pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                os.dup2(reader, 0)
+                os.execve("/bin/cat", ["cat"], {})  # So that `pkill -f hpcrun` does not match it.
+            finally:
+                os._exit(0)
+        os.close(reader)
 
 
 def _warn(top: int, name: str) -> None:
@@ -86,10 +121,9 @@ def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterato
 
 
 def _has_handler(pid: int, argv: "list[str]", name: str) -> bool:
-    caught = int(_status(pid, "SigCgt") or "0", 16)
-    if not caught >> (WARNINGS[name] - 1) & 1:
+    if not _lists_signal(pid, "SigCgt", WARNINGS[name]):
         return False
-    if not caught >> (signal.SIGVTALRM - 1) & 1:
+    if not _lists_signal(pid, "SigCgt", signal.SIGVTALRM):
         return True
     # The container runtime catches every signal, and so does bash once it has a trap for EXIT.
     if os.path.basename(argv[0]) not in ("bash", "sh"):
@@ -97,6 +131,10 @@ def _has_handler(pid: int, argv: "list[str]", name: str) -> bool:
     script = f"/proc/{pid}/fd/255"  # Where bash keeps its script open.
     text = host.read(script) if os.path.isfile(script) else " ".join(argv)
     return any(name in line.partition("trap ")[2] for line in text.splitlines())
+
+
+def _lists_signal(pid: int, field: str, number: int) -> bool:
+    return bool(int(_status(pid, field) or "0", 16) >> (number - 1) & 1)
 
 
 def _status(pid: int, field: str) -> str:
