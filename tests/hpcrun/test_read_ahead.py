@@ -100,6 +100,9 @@ def test_second_run_reads_what_the_first_one_used(session, runtime, python_image
         wait_until(history_files)
         library = first.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
         wait_until(lambda: library in dict(saved("libraries")))
+        wait_until(
+            lambda: any("/numpy/_core/__pycache__/" in path for path, _ in saved("libraries"))
+        )
         last_part = (numpy["size"] - 1) // read_ahead_history.IMAGE_PART
         whole = [[numpy["sha256"][:16], number] for number in range(last_part + 1)]
         wait_until(lambda: all(part in saved("image") for part in whole))
@@ -112,6 +115,24 @@ def test_second_run_reads_what_the_first_one_used(session, runtime, python_image
         if len(os.sched_getaffinity(0)) > 1:
             wait_until(lambda: is_cached(f"/proc/{second.pid}/root{library}"))
         assert second.evaluate("'numpy' in sys.modules") == "False"
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a spare core")
+def test_modules_are_guessed_and_then_remembered(session):
+    with session() as first:
+        wait_until(history_files)
+        opened = first.evaluate(
+            "os.path.dirname(os.__file__) + '/xmlrpc/__pycache__/client.cpython-312.pyc'"
+        )
+        neighbour = opened.replace("client", "server")
+        wait_until(
+            lambda: (
+                first.evaluate(f"open({opened!r}).close()")
+                and neighbour in dict(saved("libraries"))
+            )
+        )
+    with session() as second:
+        wait_until(lambda: is_cached(f"/proc/{second.pid}/root{neighbour}"))
 
 
 def test_command_shares_nothing_with_it(session, runtime, launcher):
@@ -192,8 +213,8 @@ def test_amount_and_number_of_files_are_limited():
     for number in range(20):
         save(history(f"{number}.py"), 0)
     assert len(history_files()) == 16
-    save(history(), *range(10_000))
-    assert history().count() * read_ahead_history.LIBRARY_PART == 1 << 30
+    save(history(), *range(20_000))
+    assert history().count() * read_ahead_history.LIBRARY_PART == 2 << 30
 
 
 def test_many_writers_leave_one_whole_file():

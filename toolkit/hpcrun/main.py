@@ -114,6 +114,10 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import read_ahead
 
         read_ahead.start(launch, runtime)
+    if launch.get("HPCRUN_SHARE_MOUNT") == "1" and isinstance(runtime, Runtime):
+        from hpcrun import shared_mount
+
+        shared_mount.try_to_use(launch, runtime)
     if launch.cores:
         from hpcrun import placement
 
