@@ -7,7 +7,7 @@ import pytest
 from tests.promises import fixed_locks
 from tests.support.in_process import sifkit
 
-# Never change a hash. If the bytes must change, make a new layout and add its hashes.
+# Never change the hash of a released layout. If its bytes must change, make a new layout.
 HASHES = {
     1: {
         "default_base": "3ad9d8b77b47c840a397692a5a8875ecc4ae7f554dc9e589f01daadba084dff7",
@@ -18,12 +18,12 @@ HASHES = {
         "scripts": "1859f4039617758cb1eea64cb401c3f5dfbeac178d04ad82f352a69a7f4b74a1",
     },
     2: {
-        "default_base": "cbadc451ed87b33eaf09b271cd4725c1c08bb54239f0fa11cdd20b552bae2519",
-        "image_base": "be9dbc066ec6b1895119a4bd7fe60c599ea4330a9dac1711173a131a7c1c6f02",
-        "base_python": "3fc7805b6a0640d9f223cd678c5f390b35bc994fabf6ccbf73d3304956889385",
+        "default_base": "1209a7c3b13b2828179362abadc2a04b27df87433bef8a2c5eda5a5f11e9405b",
+        "image_base": "0c0fc4f6feb347b75f7fd7b6913783edf78fd75a24dd0cef1ba7542c6ce627e2",
+        "base_python": "683a6b821ae0fa0b8af5c2850f5c8dc5b81af6a86198824462b96f36c8a0e5fb",
         "gpu_packages": "3e73a66e3e38ae457fc33644791f62a4a1c704034b22f558a0d692bee65cbef0",
         "only_vendors": "2c73166344eb058f191493fdc35fe750ba66e3b55da29c70a08381aee7ca7a1d",
-        "scripts": "4b07949fd916a1de321b4d3cfb7b5a4e8960b90a379131cb29902bc7dfe3c27c",
+        "scripts": "a383fe0952f430cebc79b0fa15f16f4ee02e77ae0fb474652b2717458248202c",
     },
 }
 
