@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from sifkit import verify
 from sifkit.building.dataset import pack_folder
 from sifkit.core.errors import SifkitError
+from sifkit.core.files import sha256_file
 from sifkit.store import ssh
 from sifkit.store.catalog import list_images
 from sifkit.store.pull import pull
@@ -62,6 +64,17 @@ def test_a_flipped_bit_is_refused_and_the_tag_stays(store, pack, place):
     with pytest.raises(SifkitError, match=r"is damaged|the index of"):
         ssh.push(pack, "localhost:", ssh="false")
     assert pull(address).read_bytes() == good
+
+
+def test_verify_checks_a_pack(pack):
+    identity = verify(pack, expect=sha256_file(pack)).identity
+    assert verify(pack, expect=identity).identity == identity
+    flip_byte(pack, 150_000)
+    with pytest.raises(SifkitError, match="block 2"):
+        verify(pack)
+    os.truncate(pack, pack.stat().st_size - 1)
+    with pytest.raises(SifkitError, match="has no index"):
+        verify(pack)
 
 
 def test_a_pack_without_an_index_is_taken_unless_it_is_cut_short(store, folder):

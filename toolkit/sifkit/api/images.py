@@ -41,11 +41,13 @@ def check(image: StrPath, *, site: str | None = None) -> "Checked":
 def verify(image: StrPath, *, expect: str | None = None) -> Verified:
     """Check every byte of an image against its index, and raise SifkitError if it is damaged.
 
-    `expect` is the identity, or the SHA-256 of the file, that the image must have.
+    `expect` is the identity, or the SHA-256 of the file, that the image must have. `image` may
+    also be a packed data set.
     """
     from sifkit.imagefile.verify import describe, find_faults, require_hash
+    from sifkit.store.integrity import open_artifact
 
-    with open_image(Path(image)) as file:
+    with open_artifact(Path(image)) as file:
         if faults := find_faults(file):
             raise describe(file, faults)
         if expect is not None:

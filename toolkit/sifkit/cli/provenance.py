@@ -70,7 +70,10 @@ def _print_source(image: Path, *, as_lock: bool) -> None:
 
 @app.command(epilog=examples("sifkit verify env.sif", 'sifkit verify env.sif --expect "$IDENTITY"'))
 def verify(
-    image: Image,
+    image: Annotated[
+        Path,
+        typer.Argument(metavar="IMAGE", help="An image that sifkit built, or a packed data set."),
+    ],
     expect: Annotated[
         str | None,
         typer.Option(metavar="HASH", help="The identity or file hash that it must have."),

@@ -6,6 +6,7 @@ Programs that mount the file ignore what follows the file system. The packs of r
 those of mksquashfs, have no index.
 """
 
+import hashlib
 import json
 import os
 import struct
@@ -58,6 +59,8 @@ def is_data_set(file: BinaryIO) -> bool:
 class DataSetFile:
     """An open squashfs file that is not cut short."""
 
+    is_signed = False
+
     def __init__(self, file: BinaryIO, name: object) -> None:
         self.file, self.name = file, name
         self.size = file.seek(0, os.SEEK_END)
@@ -86,6 +89,19 @@ class DataSetFile:
             Extent(name=f"block {n}", offset=at, size=min(index.block_size, end - at), sha256=hash_)
             for n, (at, hash_) in enumerate(zip(starts, index.sha256, strict=True), start=1)
         )
+
+    @property
+    def identity(self) -> str:
+        """The hash of the blocks' hashes, which covers the whole file system."""
+        if not self.extents:
+            raise FormatError(
+                f"{self.name} has no index, so its content cannot be checked",
+                hint="if it should have one, it is cut short; otherwise make it with `sifkit pack`",
+            )
+        return hashlib.sha256("".join(block.sha256 for block in self.extents).encode()).hexdigest()
+
+    def sha256(self) -> str:
+        return sha256_range(self.file.fileno(), 0, self.size)
 
     def _read(self, offset: int, size: int) -> bytes:
         self.file.seek(offset)

@@ -13,13 +13,14 @@ from sifkit.core.errors import FormatError, SifkitError
 from sifkit.core.files import sha256_range
 from sifkit.core.version import LAYOUT
 from sifkit.formats import sif
-from sifkit.imagefile.dataset import DataSetFile
+from sifkit.imagefile.dataset import REPAIR, DataSetFile
 from sifkit.imagefile.index import INDEX_OBJECT, SUPERBLOCK, TABLES, Extent, to_json
 from sifkit.imagefile.reader import ImageFile
 from sifkit.imagefile.segment_info import SKELETON, pinned_segments
 
 HEADER, INDEX = "the SIF header", "the index"
 ADDED_LATER = "that was added after the build"
+REPAIR_IMAGE = "copy or pull it again; `sifkit reproduce -o` can rebuild a damaged package"
 # Hashes of different data agree in about 4 of their 64 digits. If this many digits agree, the
 # data is intact and the hash in the index is damaged.
 ALMOST_EQUAL = 48
@@ -32,8 +33,12 @@ class Fault(NamedTuple):
     detail: str
 
 
-def find_faults(image: ImageFile, known: Mapping[Extent, str] | None = None) -> list[Fault]:
+def find_faults(
+    image: ImageFile | DataSetFile, known: Mapping[Extent, str] | None = None
+) -> list[Fault]:
     """`known` has the hashes of the extents that were already read, so they are not read again."""
+    if isinstance(image, DataSetFile):
+        return [*check_extents(image, image.extents, known or {})]
     with suppress(FormatError):
         if image.lock.layout > LAYOUT:
             progress.warn(f"only sifkit {image.lock.sifkit} can check its header and index too")
@@ -49,13 +54,11 @@ def describe(
     image: ImageFile | DataSetFile, faults: list[Fault], hint: str | None = None
 ) -> SifkitError:
     lines = "".join(f"\n  {part}: {detail}" for part, detail in faults)
-    return FormatError(
-        f"{image.name} is damaged:{lines}",
-        hint=hint or "copy or pull it again; `sifkit reproduce -o` can rebuild a damaged package",
-    )
+    usual = REPAIR if isinstance(image, DataSetFile) else REPAIR_IMAGE
+    return FormatError(f"{image.name} is damaged:{lines}", hint=hint or usual)
 
 
-def require_hash(image: ImageFile, expected: str) -> None:
+def require_hash(image: ImageFile | DataSetFile, expected: str) -> None:
     """`expected` may be either the identity or the hash of the file."""
     wanted = expected.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", wanted):

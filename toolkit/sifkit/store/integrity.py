@@ -26,8 +26,8 @@ def read_artifact(file: BinaryIO, name: object) -> Artifact:
 def open_artifact(path: Path) -> Iterator[Artifact]:
     if path.is_dir():
         raise SifkitError(
-            f"cannot push {path}: it is a folder",
-            hint=f"pack it with `sifkit pack {path} -o data{DATA_SET_SUFFIX}`, and push that file",
+            f"cannot read {path}: it is a folder",
+            hint=f"name an image, or a data set from `sifkit pack {path} -o data{DATA_SET_SUFFIX}`",
         )
     if not path.is_file():
         why = "it is not a file" if path.exists() else "no such file"
@@ -69,9 +69,7 @@ class RunningHashes:
 
 def find_damage(image: Artifact, hashes: RunningHashes) -> list[verify.Fault]:
     """An image that sifkit did not build has no index to check. An added overlay is no damage."""
-    if isinstance(image, DataSetFile):
-        return [*verify.check_extents(image, image.extents, hashes.of_extents)]
-    if not (image.find(INDEX_OBJECT) or image.find(LOCK_OBJECT)):
+    if isinstance(image, ImageFile) and not (image.find(INDEX_OBJECT) or image.find(LOCK_OBJECT)):
         return []
     faults = verify.find_faults(image, hashes.of_extents)
     return [fault for fault in faults if not fault.detail.endswith(verify.ADDED_LATER)]
