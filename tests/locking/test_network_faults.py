@@ -1,5 +1,6 @@
 """What uv, rattler and git meet on a bad network: passing faults are retried, others are named."""
 
+import socket
 import threading
 import time
 import uuid
@@ -11,7 +12,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.process import CommandError
 from sifkit.lockfile.pins import PypiPin
 from sifkit.net import Downloader
-from sifkit.net.git import GIT_TIMEOUT
+from sifkit.net.git import GIT_TIMEOUT, SSH, git_timeouts
 from sifkit.packages.source.git import check_out
 from tests.locking.packages import lock
 from tests.sources.making import commit, git, tiny_project
@@ -98,6 +99,22 @@ def test_a_clone_is_retried(remote, misbehave, fault, tmp_path, monkeypatch, cap
     fetch(*remote, tmp_path / "clone")
     assert (tmp_path / "clone/pyproject.toml").is_file()
     assert "Trying again" in capsys.readouterr().err
+
+
+def test_a_silent_ssh_server_is_given_up(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sifkit.net.git.SSH", SSH.replace("Timeout=45", "Timeout=1"))
+    monkeypatch.setattr("sifkit.net.retry.FIRST_WAIT", 0)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"ssh://git@127.0.0.1:{silent.getsockname()[1]}/remote.git"
+        with pytest.raises(SifkitError, match="timed out"):
+            fetch(url, "0" * 40, tmp_path / "clone")
+    assert "Trying again" in capsys.readouterr().err
+
+
+def test_the_users_own_ssh_command_stays(tmp_path, monkeypatch):
+    (settings := tmp_path / "gitconfig").write_text("[core]\nsshCommand = ssh -i key\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    assert "GIT_SSH_COMMAND" not in git_timeouts()
 
 
 def test_a_clone_by_uv_is_retried(project, remote, misbehave):

@@ -10,7 +10,7 @@ from sifkit.core import process
 from sifkit.core.errors import SifkitError
 from sifkit.lockfile.pins import PypiPin
 from sifkit.lockfile.repository import git
-from sifkit.net.git import GIT_TIMEOUT, retry_git
+from sifkit.net.git import git_timeouts, retry_git
 
 
 def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
@@ -20,8 +20,7 @@ def check_out(pin: PypiPin, folder: Path, downloader: net.Downloader) -> None:
         raise SifkitError(f"{pin.label} comes from a git repository", hint="install git")
     if not url.startswith("file:"):
         downloader.require_network(f"fetch {pin.label}")
-    variables = {name: os.environ.get(name, ours) for name, ours in GIT_TIMEOUT.items()}
-    variables |= downloader.network.variables
+    variables = git_timeouts() | downloader.network.variables
     if url.startswith("http") and (login := downloader.authorization(url)):
         host = "/".join(url.split("/")[:3]).replace("'", "")
         earlier = os.environ.get("GIT_CONFIG_PARAMETERS", "")
