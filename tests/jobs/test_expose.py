@@ -140,6 +140,13 @@ def test_exposing_again_replaces_only_what_sifkit_wrote(parallel_image, python_i
     assert os.listdir(tmp_path / "share/jupyter/kernels") == []
 
 
+def test_a_link_that_a_killed_run_left_is_no_obstacle(python_image, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / f"bin/.{os.getpid()}.partial").touch()  # Process numbers repeat on other hosts.
+    expose(python_image, tmp_path, launcher="")
+    assert (tmp_path / "bin/python").samefile(tmp_path / "bin/python3")
+
+
 def test_symlinks_serve_where_there_are_no_hard_links(python_image, hpcrun, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "Operation not permitted")

@@ -23,7 +23,7 @@ def atomic_output(
     """
     require_regular_file(path)
     _remove_leftovers(path)
-    partial = path.with_name(f".sifkit-{turns.new_name()}.partial")
+    partial = partial_beside(path)
     try:
         file = open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
@@ -38,6 +38,11 @@ def atomic_output(
                 partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def partial_beside(path: Path) -> Path:
+    """A new temporary name. If this process is killed, the next writer in the folder removes it."""
+    return path.with_name(f".sifkit-{turns.new_name()}.partial")
 
 
 def _remove_leftovers(path: Path) -> None:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import write_atomically
+from sifkit.core.files import partial_beside, write_atomically
 from sifkit.formats.squashfs import InodeKind
 from sifkit.imagefile import ImageFile, open_image
 from sifkit.jobs import shell
@@ -227,7 +227,7 @@ def _write_shims(paths: Sequence[Path], text: str) -> None:
     """Write one script under all these names. Each name is replaced atomically, as jobs may run."""
     first, *others = paths
     write_atomically(first, os.fsencode(text), mode=0o777)
-    link = first.with_name(f".{os.getpid()}.partial")
+    link = partial_beside(first)
     for path in others:
         try:
             link.hardlink_to(first)
