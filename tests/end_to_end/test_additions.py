@@ -88,7 +88,7 @@ def test_libraries_that_are_opened_by_name_are_found(build, inside):
 from pyzbar import pyzbar
 from mpi4py import MPI
 assert pyzbar.decode((bytes(64), 8, 8)) == []
-print(MPI.COMM_WORLD.allreduce(1))
+print(f'{MPI.COMM_WORLD.allreduce(1)} ', end='')  # One write, as the ranks share the output.
 """
     assert inside(image, "mpiexec", "-n", "2", "python", "-c", code).split() == ["2", "2"]
 
