@@ -12,7 +12,7 @@ from hpcrun.background import CHECK_INTERVAL, is_running
 from hpcrun.launch import Launch
 from hpcrun.runtime import Runtime
 
-START_DELAY = 0.3  # Seconds. A command that ends sooner has nothing to gain.
+START_DELAY = 0.2  # Seconds. A command that ends sooner has nothing to gain.
 
 
 def start(launch: Launch, runtime: Runtime) -> None:

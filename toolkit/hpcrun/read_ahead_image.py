@@ -31,11 +31,15 @@ class ImageReader:
 
         self._page_counts: "dict[tuple[str, int], int]" = {}
         self._to_fetch: "queue.Queue[tuple[int, int]]" = queue.Queue()
+        is_visible = os.fstat(self._descriptor).st_uid == os.geteuid() or os.access(path, os.W_OK)
+        pages = cached_pages(self._descriptor) if is_visible else b""
         for part in used.in_order():
-            if part in self._ranges:
-                self._to_fetch.put(self._ranges[part])
-            else:  # The image was rebuilt without this package.
+            if part not in self._ranges:  # The image was rebuilt without this package.
                 used.remove(*part)
+                continue
+            start, end = self._ranges[part]
+            if not pages or 0 in pages[start // mmap.PAGESIZE : end // mmap.PAGESIZE + 1]:
+                self._to_fetch.put((start, end))
 
     def fetch_forever(self) -> None:
         """Really read the data: some cluster file systems ignore `posix_fadvise`."""

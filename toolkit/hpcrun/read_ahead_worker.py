@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 
 from hpcrun.background import CHECK_INTERVAL, in_container
 from hpcrun.launch import Launch
@@ -24,17 +25,20 @@ if TYPE_CHECKING:
 FETCH_THREADS = MAX_DECOMPRESS_THREADS = 4
 # In seconds. The start-up is over when the command has used nothing new for QUIET_TIME.
 QUIET_TIME, MAX_TIME, SAVE_INTERVAL, WATCH_INTERVAL = 15, 180, 0.5, 0.1
-WATCH_SHARE = 0.1  # The largest share of its time that a thread may spend on watching.
+MAX_PAUSE = 2  # Seconds between two looks, even if a look had to wait for the file system.
+# The largest share of its time that a thread may spend on watching. A later run has less to learn.
+FIRST_WATCH_SHARE, LATER_WATCH_SHARE = 0.1, 0.02
 
 
 def run(launch: Launch, runtime_pid: int) -> None:
     sys.setswitchinterval(0.0005)  # After each read, a thread waits this long for a busy one.
     history = History(launch)
+    share = LATER_WATCH_SHARE if history.count() else FIRST_WATCH_SHARE
+    in_thread(_work_in_container, runtime_pid, history.libraries, share)
     image = ImageReader(launch.image_path, launch.image.index, history.image)
     for _ in range(FETCH_THREADS):
         in_thread(image.fetch_forever)
-    in_thread(_repeat, image.watch)
-    in_thread(_work_in_container, runtime_pid, history.libraries)
+    in_thread(_repeat, image.watch, share)
 
     started = last_change = time.monotonic()
     count = 0
@@ -47,22 +51,28 @@ def run(launch: Launch, runtime_pid: int) -> None:
                 history.save()
 
 
-def _work_in_container(runtime_pid: int, used: Parts) -> None:
-    libraries, root = LibraryReader(runtime_pid, used), _container_root(runtime_pid)
-    spare_cores = min(len(os.sched_getaffinity(0)) - 1, MAX_DECOMPRESS_THREADS)
-    for _ in range(spare_cores):
+def _work_in_container(runtime_pid: int, used: Parts, share: float) -> None:
+    libraries, command = LibraryReader(runtime_pid, used), _wait_for_command(runtime_pid)
+    root = f"/proc/{command}/root"
+    # The last process to leave the container's mounts must free their page cache. If that is this
+    # one, a short command returns sooner. An open folder would keep the runtime from unmounting.
+    with suppress(OSError):
+        os.open(f"/proc/{command}/ns/mnt", os.O_RDONLY)
+    cores = len(os.sched_getaffinity(0))
+    # One thread can wait for data while another decompresses. With one core, neither would help.
+    readers = min(cores, MAX_DECOMPRESS_THREADS) if cores > 1 else 0
+    for _ in range(readers):
         in_thread(libraries.decompress_forever, root)
     in_thread(ModuleWatcher(root, used, libraries.to_read).watch_forever)
-    if spare_cores:  # Watching would slow the reading down, and the mappings will still be there.
+    if readers:  # Watching would slow the reading down, and the mappings will still be there.
         libraries.to_read.join()
-    _repeat(libraries.watch)
+    _repeat(libraries.watch, share)
 
 
-def _container_root(runtime_pid: int) -> str:
-    """Wait until the command runs. Unlike an open folder, this path does not keep the mount."""
+def _wait_for_command(runtime_pid: int) -> int:
     while True:
         for pid in in_container(runtime_pid):
-            return f"/proc/{pid}/root"
+            return pid
         time.sleep(CHECK_INTERVAL)
 
 
@@ -72,8 +82,8 @@ def in_thread(function: "Callable[..., None]", *arguments: object) -> threading.
     return thread
 
 
-def _repeat(watch: "Callable[[], None]") -> None:
+def _repeat(watch: "Callable[[], None]", share: float) -> None:
     while True:
         started = time.monotonic()
         watch()
-        time.sleep(max(WATCH_INTERVAL, (time.monotonic() - started) / WATCH_SHARE))
+        time.sleep(min(max(WATCH_INTERVAL, (time.monotonic() - started) / share), MAX_PAUSE))
