@@ -208,5 +208,8 @@ def test_two_members_build_with_one_cache(project_space):
     assert all(path.stat().st_mode & 0o060 == 0o060 for path in entries)
     assert {path.stat().st_gid for path in entries} == {PROJECT_GROUP}
     assert {path.stat().st_uid for path in project_space.glob("cache/segments/*")} == {60001}
+    assert {path.stat().st_mode & 0o077 for path in project_space.glob("cache/resolvers/*")} == {0}
+    run(*command, "cache", "info")
     run(*command, "cache", "prune", "--all")
-    assert [entry.path.name for entry in cache_size.entries()] == ["uv"]  # The first member's.
+    left = {entry.path.name for entry in cache_size.entries()}
+    assert left == {"conda", "uv"}  # The first member's.

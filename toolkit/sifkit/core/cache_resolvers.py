@@ -12,7 +12,15 @@ from sifkit.core import cache, waiting
 
 
 def folder(name: str) -> Path:
-    """This user's folder. In a shared cache, all users but the first have their number in it."""
+    """This user's folder. It is private, because both programs store addresses with tokens."""
+    path = _own_folder(name)
+    with suppress(OSError):  # Not every file system has modes.
+        path.chmod(path.stat().st_mode & ~0o077)
+    return path
+
+
+def _own_folder(name: str) -> Path:
+    """In a shared cache, all users but the first have their number in the folder's name."""
     parent = with_flock(cache.folder("resolvers"))
     plain, numbered = parent / name, parent / f"{name}-{os.geteuid()}"
     if not numbered.exists():
