@@ -88,6 +88,7 @@ def account(project, tmp_path, monkeypatch):
     sifkit("lock", project.spec)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setattr("sifkit.net.retry.FIRST_WAIT", 0)
     project.host = project.index.root.removeprefix("http://")
     return project
 
@@ -126,13 +127,50 @@ def test_a_login_that_is_not_escaped_is_refused_and_not_shown(account):
 
 
 @pytest.mark.large
+@settings(max_examples=1, phases=[Phase.generate])
+@given(secret=SECRETS)
+def test_no_refused_login_from_a_file_or_variable_is_shown(account, secret):
+    project, home, sent = account, Path.home(), []
+    secret += f"/{MARK}#@:{MARK}"
+
+    def note_and_refuse(handler):
+        sent.append(handler.headers["Authorization"])
+        handler.send_response(401)
+        handler.send_header("WWW-Authenticate", 'Basic realm="a"')
+        handler.send_header("Content-Length", 0)
+        handler.end_headers()
+        return True
+
+    def lock(file, text, keys, env):
+        file.write_text(text)
+        project.spec.write_text(json.dumps({"name": "env", "minimal_base": True} | keys))
+        sent.clear()
+        run("lock", project.spec, status=1, env=env)
+        assert any(MARK.encode() in b64decode(login.split()[1]) for login in sent if login)
+        file.unlink()
+
+    project.index.intercept = note_and_refuse
+    word, host = re.sub(r"""[\s"'\\]""", "", secret), project.host.partition(":")[0]
+    netrc = f"machine {host} login ada password {word}\n"
+    keys = {"pip": ["more"], "index_url": project.index.url}
+    lock(home / "netrc", netrc, keys, {"NETRC": home / "netrc"})
+
+    index = f"[[index]]\nname = 'own'\nurl = '{project.index.url}'\ndefault = true"
+    login = {"UV_INDEX_OWN_USERNAME": "ada", "UV_INDEX_OWN_PASSWORD": secret}
+    lock(project.folder / "uv.toml", index, {"pip": ["more"]}, login)
+
+    docker = json.dumps({"auths": {project.host: {"username": "ada", "password": secret}}})
+    lock(home / "config.json", docker, {"base": f"{project.host}/image"}, {"DOCKER_CONFIG": home})
+
+
+@pytest.mark.large
 @settings(max_examples=3, phases=[Phase.generate])  # Each example is too slow to shrink.
 @given(SECRETS, st.booleans())
 def test_no_failing_lock_shows_a_secret(account, secret, escaped):
     check_failing_locks(account, f"ada:{quote(secret, safe='') if escaped else secret}")
 
 
-@settings(max_examples=1)
+@settings(max_examples=1, phases=[Phase.generate])
 @given(secret=SECRETS)
 def test_nothing_that_succeeds_keeps_a_secret(account, secret):
     secret += f"/{MARK}#?@:%'é{MARK}"
@@ -164,7 +202,10 @@ def test_nothing_that_succeeds_keeps_a_secret(account, secret):
 
     assert_no_secret(result.stdout + result.stderr, "run")
     assert {"app", "direct"} <= project.versions().keys()
-    for path in (record, project.lock_path()):
+    env = {"HF_TOKEN": secret, "PASSWORD": escaped}
+    run("job", image, "--site", "dtu", "--time", "1:00:00", "--", "train", env=env)
+    run("expose", image, exposed := project.folder / "exposed", env=env)
+    for path in (record, project.lock_path(), *filter(Path.is_file, exposed.rglob("*"))):
         assert_no_secret(path.read_bytes(), path)
     with open_image(image) as opened:
         for extent in opened.index.documents:
