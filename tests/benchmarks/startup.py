@@ -19,7 +19,7 @@ from tests.support.released import RELEASES, Release, once
 FOLDER, COTAINR, RELEASED = "A plain folder", "cotainr's image", "hpcrun 0.1.0"
 FIRST, LATER = "hpcrun, first run", "hpcrun"
 FUSE = "hpcrun, squashfuse"
-SHARED, SHARED_FUSE = "hpcrun, HPCRUN_SHARE_MOUNT=1", "hpcrun, HPCRUN_SHARE_MOUNT=1, squashfuse"
+UNSHARED = "hpcrun, a mount for each rank"
 # For each delay in milliseconds: how many times as fast as a folder *llm* must start, and the aim.
 TARGETS = {0.5: (3, 4.5), 2: (8, 12)}
 RANKS, RANKS_DELAY = 8, 0.5
@@ -48,8 +48,7 @@ class Bench:
             FIRST: ours,
             LATER: ours,
             FUSE: [*WITH_SQUASHFUSE, *ours],
-            SHARED: ["HPCRUN_SHARE_MOUNT=1", *ours],
-            SHARED_FUSE: ["HPCRUN_SHARE_MOUNT=1", *WITH_SQUASHFUSE, *ours],
+            UNSHARED: ["HPCRUN_SHARE_MOUNT=0", *ours],
         }
 
     def time(self, way, delay, ranks=1):
@@ -100,12 +99,12 @@ def measure(work):
 
 def many_ranks(bench, one_rank):
     runs = {}
-    for way in (FOLDER, LATER, SHARED, SHARED_FUSE):
+    for way in (FOLDER, UNSHARED, LATER, FUSE):
         runs[way] = bench.time(way, RANKS_DELAY, RANKS)
         yield row(bench.name, RANKS_DELAY, RANKS, way, runs[way], speed(runs, way, FOLDER))
-    for way in (LATER, SHARED):
+    for way in (UNSHARED, LATER):
         ratio = runs[way].to_inflate / one_rank.to_inflate
-        verdict = ("1.5x", "1.1x", judge(ratio <= 1.5, ratio <= 1.1)) if way == SHARED else [""] * 3
+        verdict = ("1.5x", "1.1x", judge(ratio <= 1.5, ratio <= 1.1)) if way == LATER else [""] * 3
         yield (
             f"*{bench.name}*", f"{RANKS_DELAY} ms", str(RANKS), f"{way}: bytes to inflate", "", "",
             human_size(runs[way].to_inflate), f"{ratio:.2f}x those of one rank", *verdict,

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shlex
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
@@ -18,7 +19,7 @@ from tests.support.slurm import start_cluster, wait_until
 from tests.support.tools import require, require_root
 
 PROGRAM = """
-import json, os, sys
+import json, os, signal, sys
 for line in sys.stdin:
     print(json.dumps(eval(line)), flush=True)
 """
@@ -59,7 +60,6 @@ def start(launcher, apptainer, python_image):
 
         def call(rank, *flags, way=(), pass_fds=(), **variables):
             step = slurm_step(rank, nodes=1, HPCRUN_RUNTIME=apptainer, HPCRUN_READ_AHEAD=0)
-            step["HPCRUN_SHARE_MOUNT"] = 1
             env = {name: str(value) for name, value in (os.environ | step | variables).items()}
             process = subprocess.Popen(
                 [*way, launcher, *flags, python_image, "python", "-c", PROGRAM],
@@ -104,18 +104,17 @@ def wait_for_the_end(pids):
 
 
 def test_tasks_share_the_mount_and_keep_the_rest(start, way):
-    core = max(os.sched_getaffinity(0))
+    core, oldest_python = max(os.sched_getaffinity(0)), require("python3.6", "python36")
     with open("extra", "w") as extra:
         descriptor = extra.fileno()
-        first = start(0, way=way, CUDA_VISIBLE_DEVICES=0)
+        first = start(0, way=way, CUDA_VISIBLE_DEVICES=0, HPCRUN_PYTHON=oldest_python)
+        first.evaluate("0")  # So the keeper runs in that Python too.
         pinned = ["taskset", "-c", str(core), *way]
         second = start(1, way=pinned, pass_fds=[descriptor], CUDA_VISIBLE_DEVICES=1)
     assert first.evaluate(MOUNTS) == second.evaluate(MOUNTS)
     for number, rank in enumerate((first, second)):
         assert rank.evaluate("os.environ['CUDA_VISIBLE_DEVICES']") == str(number)
-        assert rank.evaluate("os.getppid()") in (
-            rank.process.pid, *background.descendants(rank.process.pid),
-        )  # fmt: skip
+        assert rank.evaluate("os.getppid()") == rank.process.pid
         assert rank.evaluate("int(os.readlink('/proc/self')) == os.getpid()")
         assert rank.evaluate("open('/proc/self/cgroup').read()") == (
             Path("/proc/self/cgroup").read_text()
@@ -129,8 +128,9 @@ def test_tasks_share_the_mount_and_keep_the_rest(start, way):
 
     pid, instance = keeper()
     wait_until(lambda: not instance_files(pid), "the removal of the instance's files", 60)
-    os.kill(first.evaluate("os.getpid()"), signal.SIGKILL)
-    first.process.wait()
+    command = first.evaluate("os.getpid()")
+    first.process.kill()
+    wait_for_the_end([command])
     os.kill(pid, signal.SIGTERM)
     late = start(2, way=way)
     assert late.evaluate(MOUNTS) == second.evaluate(MOUNTS)
@@ -138,6 +138,28 @@ def test_tasks_share_the_mount_and_keep_the_rest(start, way):
     assert second.finish() == late.finish() == ""
     wait_for_the_end([pid, *instance])
     assert not instance_files(pid)
+
+
+def test_command_starts_in_the_same_state_and_gets_its_signals(start, way):
+    state = (
+        "[line for line in open('/proc/self/status') if line.startswith(('SigB', 'SigI'))],"
+        " sorted(os.listdir('/proc/self/fd')), os.environ['ODD']"
+    )
+    shared, alone = (start(0, way=way, ODD="a\\n\udcff", HPCRUN_SHARE_MOUNT=on) for on in (1, 0))
+    assert shared.evaluate(state) == alone.evaluate(state)
+    assert shared.evaluate("os.getppid()") == shared.process.pid
+    for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGHUP):
+        shared.evaluate(f"len(signal.pthread_sigmask(signal.SIG_BLOCK, [{number}]))")
+        shared.process.send_signal(number)
+        assert shared.evaluate(f"signal.sigtimedwait([{number}], 60).si_signo") == number
+    shared.process.send_signal(signal.SIGUSR2)
+    assert shared.process.wait(60) == -signal.SIGUSR2
+
+
+def test_exit_status_is_that_of_the_command(hpcrun, python_image):
+    hpcrun(python_image, "sh", "-c", "exit 7", env=slurm_step(), status=7)
+    result = hpcrun(python_image, "absent", env=slurm_step(), status=127)
+    assert "hpcrun: error: cannot run absent: No such file" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -193,29 +215,44 @@ def test_data_set_is_mounted_once(start):
 
 
 def test_doctor_tries_it(hpcrun, runtime, python_image):
-    report = hpcrun(
-        "--doctor", python_image, env={"HPCRUN_RUNTIME": runtime, "HPCRUN_SHARE_MOUNT": 1}
-    ).stdout
+    report = hpcrun("--doctor", python_image, env={"HPCRUN_RUNTIME": runtime}).stdout
     assert "the tasks on a node share one mount" in report
     wait_until(lambda: not own_processes(), "the end of the keeper", 60)
 
 
 IN_STEP = """
-import os, time
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
 open(f"ready-{os.environ['RANK']}", "w").close()
-while len(os.listdir()) < 4:
-    time.sleep(0.1)
+signal.sigwait([signal.SIGUSR1])
+import decimal
 os.write(1, f"{os.environ['SLURMD_NODENAME']} {os.readlink('/proc/self/ns/mnt')}\\n".encode())
+open(f"warned-{os.environ['RANK']}", "w").close()
+signal.sigwait([signal.SIGTERM])
+import fractions
+open(f"cancelled-{os.environ['RANK']}", "w").close()
 """
 
 
 @pytest.mark.large
-def test_each_node_of_a_slurm_step_has_one_mount(launcher, way, python_image):
-    srun = ["srun", "--nodes=2", "--ntasks-per-node=2", *way, "HPCRUN_SHARE_MOUNT=1", launcher]
+def test_slurm_signals_and_ends_a_step(launcher, way, python_image):
+    def arrived(kind):
+        wait_until(lambda: len(list(Path().glob(f"{kind}-?"))) == 4, f"four {kind} tasks", 60)
+
+    command = shlex.join(map(str, ["srun", *way, launcher, python_image, "python", "-c", IN_STEP]))
+    sbatch = ["sbatch", "--parsable", "--nodes=2", "--ntasks-per-node=2", "--output=log"]
     with start_cluster() as cluster:
         before = set(own_processes())
-        output = cluster.run(*srun, python_image, "python", "-c", IN_STEP, cwd=Path.cwd())
-        lines = output.splitlines()
-        assert len(lines) == 4
+        job = cluster.run(*sbatch, "--job-name=shared", "--wrap", command, cwd=Path.cwd()).strip()
+        arrived("ready")
+        _, instance = keeper()
+        cluster.run("scancel", "--signal=USR1", f"{job}.0")
+        arrived("warned")
+        wait_until(lambda: Path("log").read_text().count("mnt:") == 4, "the tasks' output", 60)
+        lines = Path("log").read_text().splitlines()
         assert len(set(lines)) == len({line.split()[1] for line in lines}) == 2
+        cluster.run("scancel", "--signal=TERM", f"{job}.0")
+        arrived("cancelled")
+        cluster.finish("shared")
+        wait_for_the_end(instance)
         wait_until(lambda: set(own_processes()) <= before, "the end of the step's processes", 60)

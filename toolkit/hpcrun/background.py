@@ -1,16 +1,22 @@
 """Start a process that works beside the command, and let it watch other processes."""
 
 import os
+import sys
 import time
 
 from hpcrun import host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Callable, Container, Iterator
     from socket import socket
+    from typing import NoReturn
+else:
+    import _signal as signal  # `signal` imports `enum`, which is slow.
 
 CHECK_INTERVAL = 0.02  # Seconds.
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def start(work: "Callable[[], None]", keep: "Container[int]" = ()) -> None:
@@ -74,3 +80,24 @@ def peer(connection: "socket") -> "tuple[int, int]":
 
     pid, user, _ = memoryview(connection.getsockopt(SOL_SOCKET, SO_PEERCRED, 12)).cast("I")
     return pid, user
+
+
+def adopt_orphans(adopt: bool) -> None:
+    """Whether a descendant whose parent exits becomes a child of this process."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (adopt, 0, 0, 0)))
+
+
+def exit_like(status: int) -> "NoReturn":
+    """End as the child did, so that the scheduler reports the same status or signal."""
+    if os.WIFSIGNALED(status):
+        import resource
+
+        number = os.WTERMSIG(status)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Keep the child's core file.
+        if number != signal.SIGKILL:
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    sys.exit(os.WEXITSTATUS(status))

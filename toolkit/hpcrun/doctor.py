@@ -253,12 +253,13 @@ def _start(
         command, how = (["python", "-c", ""], "unpacks") if found.root else (["true"], "mounts")
         status, output = programs.run_program(*found.command_line(launch, command), timeout=600)
         yield (FAILS, "start", output) if status else (OK, "start", f"it {how} and runs")
-        if launch.get("HPCRUN_SHARE_MOUNT") == "1" and isinstance(found, runtime.Runtime):
+        if not status and isinstance(found, runtime.Runtime):
             yield _sharing(launch, found)
 
 
 def _sharing(launch: Launch, found: runtime.Runtime) -> Finding:
-    problem = shared_mount.try_to_use(launch, found)
-    if problem:
+    try:
+        shared_mount.require_instance(launch, found)
+    except shared_mount.NotShared as problem:
         return NOTE, "sharing", f"each task mounts the image for itself: {problem}"
     return OK, "sharing", "the tasks on a node share one mount"

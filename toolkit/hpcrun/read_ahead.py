@@ -16,7 +16,7 @@ START_DELAY = 0.2  # Seconds. A command that ends sooner has nothing to gain.
 
 
 def start(launch: Launch, runtime: Runtime) -> None:
-    """Call this just before the runtime replaces this process."""
+    """The command must be started as a descendant of this process, which ends when it does."""
     if runtime.mount_method() != "extract":  # Otherwise the runtime reads the whole image anyway.
         runtime_pid = os.getpid()
         background.start(lambda: _work_until_exit(launch, runtime_pid))

@@ -3,9 +3,6 @@
 The first task to arrive starts a *keeper* process, which starts an instance of the runtime. Each
 task asks the keeper for the instance's name through a socket, and runs its own command in that
 instance. The keeper stops the instance when all those tasks have ended.
-
-Users must ask for this with HPCRUN_SHARE_MOUNT=1. A runtime that joins an instance does not pass
-signals on to the command: it dies of them, so a task cannot catch a warning of the time limit.
 """
 
 import os
@@ -15,7 +12,7 @@ import zlib
 from hpcrun import background
 from hpcrun.launch import Launch
 from hpcrun.ranks import Task
-from hpcrun.runtime import CONFIG_VARIABLES, Runtime
+from hpcrun.runtime import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,16 +34,16 @@ class NotShared(Exception):
     """The message says why this task must mount the image for itself."""
 
 
-def try_to_use(launch: Launch, runtime: Runtime) -> str:
-    """Point `launch` at an instance that lasts as long as this process. If not, return why not."""
+def find_instance(launch: Launch, runtime: Runtime) -> str:
+    """Like `require_instance`, but return "" if the task must mount the image for itself."""
     try:
-        _use(launch, runtime)
-    except NotShared as reason:
-        return str(reason)
-    return ""
+        return require_instance(launch, runtime)
+    except NotShared:
+        return ""
 
 
-def _use(launch: Launch, runtime: Runtime) -> None:
+def require_instance(launch: Launch, runtime: Runtime) -> str:
+    """The address of this node's instance, which lasts at least as long as this process."""
     _check_settings(launch, runtime)
     try:
         answer = _ask_keeper(_address(launch, runtime), launch, runtime)
@@ -54,12 +51,14 @@ def _use(launch: Launch, runtime: Runtime) -> None:
         raise NotShared(f"cannot reach the process that keeps the mount: {error}") from None
     if not answer.startswith("instance://"):
         raise NotShared(answer or "the process that keeps the mount has ended")
-    launch.image_path = answer
-    for name in CONFIG_VARIABLES:
-        launch.environ.pop(name, None)
+    return answer
 
 
 def _check_settings(launch: Launch, runtime: Runtime) -> None:
+    if launch.get("HPCRUN_SHARE_MOUNT") == "0":
+        raise NotShared("HPCRUN_SHARE_MOUNT is 0")
+    if not launch.image.facts():
+        raise NotShared("sifkit did not build the image")
     if runtime.mount_method() == "extract":
         raise NotShared("the runtime cannot mount images")
     if launch.writable_tmpfs:

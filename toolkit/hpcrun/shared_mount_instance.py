@@ -7,7 +7,6 @@ own cgroup. The file exists only while tasks are joining: Slurm kills us without
 """
 
 import base64
-import ctypes
 import json
 import os
 import pwd
@@ -20,6 +19,7 @@ from hpcrun import background, host
 from hpcrun.launch import Launch
 from hpcrun.programs import run_program
 from hpcrun.runtime import CONFIG_VARIABLES, Runtime
+from hpcrun.shared_mount_parent import image_python
 
 PREFIX = "hpcrun-mount-"
 SHARED_NAMESPACES = ("mount", "user")
@@ -29,10 +29,13 @@ INSTANCE_FLAGS = [
 ]  # fmt: skip
 # With these, the runtime would move the instance out of the job's cgroup.
 SYSTEMD_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
-# Succeeds if the shell has the host's process numbers, and so sees the process "$1".
-TRIAL = 'read -r pid rest </proc/self/stat && [ "$pid" = $$ ] && [ -d "/proc/$1" ]'
+# Succeeds if Python has what a task needs to start, and sees the host's processes by their numbers.
+TRIAL = """
+import ctypes, os, sys
+ctypes.CDLL(None).execvpe
+assert os.readlink('/proc/self') == str(os.getpid()) and os.path.isdir('/proc/' + sys.argv[1])
+"""
 START_SECONDS, STOP_SECONDS = 60, 5
-PR_SET_CHILD_SUBREAPER = 36
 
 
 class Instance:
@@ -98,14 +101,15 @@ class Instance:
             f"{home}/.{flavour}/instances/{kind}/{os.uname().nodename}/{user.pw_name}"
             for kind in ("app" if flavour == "apptainer" else "sing", "logs")
         ]
-        # The instance detaches itself. This makes it our child all the same, so we can end it.
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        background.adopt_orphans(
+            True
+        )  # The instance detaches itself, and we must be able to end it.
         os.chdir(self._launch.working_folder)  # The runtime's variables may hold relative paths.
         flags = self._runtime.container_flags(self._launch)
         self._run("instance", "start", *flags, *INSTANCE_FLAGS, self._launch.image_path, self._name)
         self._read_description()
         self._write_description()
-        trial = ["/bin/sh", "-c", TRIAL, "sh", str(os.getpid())]
+        trial = [*image_python(self._launch), TRIAL, str(os.getpid())]
         self._run("exec", *self._runtime.flags(), "--pwd", "/", self._address, *trial)
         os.chdir("/")
 
