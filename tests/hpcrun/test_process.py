@@ -143,7 +143,7 @@ def test_plain_launch_loads_only_what_is_agreed(launcher, outline):
 
     gpu = outline_image(Path("gpu.sif"), gpu=[{"package": "torch", "targets": ["sm_90"]}])
     in_a_job = loaded(launcher, "--site=mn5", gpu, "python", **slurm_step())
-    assert foreign(in_a_job - bare) <= {"zlib", "_json", "grp"}
+    assert foreign(in_a_job - bare) <= {"zlib", "_json", "grp", "_socket"}
 
 
 @pytest.mark.parametrize(

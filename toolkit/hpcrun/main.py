@@ -109,20 +109,36 @@ def _launch(site: UserSite, options: Options, environ: "dict[str, str]") -> "NoR
         from hpcrun import dry_run
 
         _print_and_exit(dry_run.shell_command(launch, runtime, environ))
-    may_read_ahead = image.index and launch.get("HPCRUN_READ_AHEAD") != "0"
-    if may_read_ahead and isinstance(runtime, Runtime) and host.is_first_on_node():
-        from hpcrun import read_ahead
-
-        read_ahead.start(launch, runtime)
-    if launch.get("HPCRUN_SHARE_MOUNT") == "1" and isinstance(runtime, Runtime):
-        from hpcrun import shared_mount
-
-        shared_mount.try_to_use(launch, runtime)
+    if isinstance(runtime, Runtime):
+        _speed_up(launch, runtime)
     if launch.cores:
         from hpcrun import placement
 
         placement.pin(launch.cores)
     _exec(*runtime.command_line(launch, launch.command))
+
+
+def _speed_up(launch: Launch, runtime: Runtime) -> None:
+    """Share the mount with the node's other tasks, and read ahead."""
+
+    def start_reading_ahead() -> None:
+        if (
+            launch.image.index
+            and launch.get("HPCRUN_READ_AHEAD") != "0"
+            and host.is_first_on_node()
+        ):
+            from hpcrun import read_ahead
+
+            read_ahead.start(launch, runtime)
+
+    if launch.site.job and host.parse_int(launch.get("LOCAL_WORLD_SIZE")) > 1:
+        from hpcrun import shared_mount, shared_mount_parent
+
+        instance = shared_mount.find_instance(launch, runtime)
+        if instance:
+            shared_mount_parent.supervise(launch, instance, after_start=start_reading_ahead)
+            return
+    start_reading_ahead()
 
 
 def _runtime_or_copy(

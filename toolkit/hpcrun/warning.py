@@ -7,17 +7,15 @@ that HPCRUN_WARNING names to the processes that catch it.
 """
 
 import os
-import sys
 import time
 
-from hpcrun import host, host_commands, launchers
+from hpcrun import background, host, host_commands, launchers
 from hpcrun.host import Failure, parse_int
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     from collections.abc import Iterator
-    from typing import NoReturn
 else:
     import _signal as signal  # `signal` imports `enum`, which is slow.
 
@@ -45,7 +43,7 @@ def supervise(environ: "dict[str, str]") -> None:
         if number == signal.SIGCHLD:
             ended, status = os.waitpid(child, os.WNOHANG)
             if ended:
-                _exit_like(status)
+                background.exit_like(status)
         elif number == signal.SIGALRM:
             host.say("the job is about to end, so the command is stopped")
             os.kill(child, signal.SIGTERM)
@@ -110,7 +108,8 @@ def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterato
     if host_commands.is_shim(argv):  # It would pass the signal on, and so end a `squeue`.
         return
     is_launcher = launchers.find(argv) or launchers.find(argv[1:])
-    if not is_launcher and not _status(pid, "Name").startswith(HELPERS):
+    is_hpcrun = argv == host.read("/proc/self/cmdline").split("\0")  # It stays in a shared mount.
+    if not is_launcher and not is_hpcrun and not _status(pid, "Name").startswith(HELPERS):
         if _has_handler(pid, argv, name):
             yield pid
             return
@@ -141,17 +140,3 @@ def _status(pid: int, field: str) -> str:
     """One field of a process's status; "" if the process is gone or hidden."""
     text = "\n" + host.read(f"/proc/{pid}/status")
     return text.partition(f"\n{field}:")[2].partition("\n")[0].strip()
-
-
-def _exit_like(status: int) -> "NoReturn":
-    """End as the child did, so that the scheduler reports the same status or signal."""
-    if os.WIFSIGNALED(status):
-        import resource
-
-        number = os.WTERMSIG(status)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Keep the child's core file.
-        if number != signal.SIGKILL:
-            signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-    sys.exit(os.WEXITSTATUS(status))
