@@ -17,7 +17,7 @@ from tests.support.tools import require
 SECONDS = "{:.1f} s".format
 
 
-def measure(work, imports=IMPORTS):
+def measure(work):
     yield "Measure", "hpcrun", "Beside", "Result", "Must", "Aim", "Met"
     image, (env, _) = work / "llm/env.sif", cluster_like()
     run(SIFKIT, "launcher", "-o", work / "hpcrun")
@@ -36,6 +36,7 @@ def measure(work, imports=IMPORTS):
 
         root = run(*hpcrun, "printenv", "HPCRUN_ROOT", env=env).stdout.strip()
         os.sync()
+        imports = IMPORTS["llm"]
         commands = [[*hpcrun, "python", *imports], [f"{root}/opt/env/bin/python", *imports]]
         times = medians(commands, 5, env)
         yield within("Imports at a later start", *times, "the same folder", 1.1, 1, SECONDS)
