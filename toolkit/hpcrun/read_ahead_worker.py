@@ -10,7 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
-from hpcrun.background import CHECK_INTERVAL, in_container
+from hpcrun import host
+from hpcrun.background import CHECK_INTERVAL, descendants, in_container
 from hpcrun.launch import Launch
 from hpcrun.read_ahead_history import History, Parts
 from hpcrun.read_ahead_image import ImageReader
@@ -54,10 +55,7 @@ def run(launch: Launch, runtime_pid: int) -> None:
 def _work_in_container(runtime_pid: int, used: Parts, share: float) -> None:
     libraries, command = LibraryReader(runtime_pid, used), _wait_for_command(runtime_pid)
     root = f"/proc/{command}/root"
-    # The last process to leave the container's mounts must free their page cache. If that is this
-    # one, a short command returns sooner. An open folder would keep the runtime from unmounting.
-    with suppress(OSError):
-        os.open(f"/proc/{command}/ns/mnt", os.O_RDONLY)
+    _outstay(runtime_pid, command)
     cores = len(os.sched_getaffinity(0))
     # One thread can wait for data while another decompresses. With one core, neither would help.
     readers = min(cores, MAX_DECOMPRESS_THREADS) if cores > 1 else 0
@@ -67,6 +65,16 @@ def _work_in_container(runtime_pid: int, used: Parts, share: float) -> None:
     if readers:  # Watching would slow the reading down, and the mappings will still be there.
         libraries.to_read.join()
     _repeat(libraries.watch, share)
+
+
+def _outstay(runtime_pid: int, command: int) -> None:
+    """Be the last to leave the container's mounts, because that process frees their page cache.
+
+    A short command then returns sooner. But a runtime that uses FUSE would wait for us.
+    """
+    if not any("fuse" in host.read(f"/proc/{pid}/comm") for pid in descendants(runtime_pid)):
+        with suppress(OSError):
+            os.open(f"/proc/{command}/ns/mnt", os.O_RDONLY)
 
 
 def _wait_for_command(runtime_pid: int) -> int:
