@@ -157,7 +157,12 @@ def test_a_stall_is_reported_and_retried(server, relay, small_image, tmp_path, m
     assert (tmp_path / "far" / image.name).read_bytes() == image.read_bytes()
 
 
-def test_a_full_disk_is_named_and_nothing_stays(server, small_image, small_disk):
+@pytest.mark.parametrize("rsync_names_it", [True, False])
+def test_a_full_disk_is_named_and_nothing_stays(
+    server, remote_rsync, small_image, small_disk, rsync_names_it
+):
+    if not rsync_names_it:  # The real rsync loses its message only now and then.
+        remote_rsync(f"cat /dev/zero 2> /dev/null > $(echo {small_disk}/.*-*)/image; exit 11")
     with pytest.raises(SifkitError, match=r"No space left on device$") as failure:
         push(small_image(), f"{server.host}:{small_disk}/", server.command())
     assert re.match(r"it needs \d+ kB; free some space on", failure.value.hint)

@@ -23,6 +23,7 @@ from sifkit.store.transfer import SET_STRIPES
 
 DESTINATION = re.compile(r"(?P<host>(?:\w[\w.@+-]*@)?\w[\w.-]*):(?!//)(?P<path>[^\n\0]*)")
 LOST_CONNECTION = (10, 12, 30, 35)  # rsync's exit statuses.
+AFTER_FULL_DISK = (11, 12)
 
 # Every script starts with this. The folders of all pushes of one file start with `prefix`.
 ENTER = """
@@ -55,6 +56,10 @@ PUBLISH = f"""
 is_intact "$work/image" && mv -f "$work/image" "./$name" && exit
 [ -d "$work" ] || {{ echo "another push of the same file finished first"; exit {TRY_AGAIN}; }}
 echo "sifkit: damaged"
+"""
+
+TRY_TO_WRITE = """
+[ ! -d "$work" ] || LC_ALL=C dd if=/dev/zero of="$work/trial" bs=1048576 count=1 conv=fsync
 """
 
 CLEAN_UP = """
@@ -152,6 +157,8 @@ class _Transfer:
         try:
             self._rsync(str(target.with_name(self.work) / "image"))
         except process.CommandError as error:
+            if error.status in AFTER_FULL_DISK:  # rsync may lose the cause, but this raises it.
+                self.run(TRY_TO_WRITE)
             # The folder is gone if another push of the same file has finished.
             is_gone = "No such file" in error.output and self.source.exists()
             raise self.host.explain(
