@@ -9,8 +9,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from sifkit.core.errors import SifkitError
-from sifkit.core.machine import USE_WSL
+from sifkit.core.errors import USE_WSL, SifkitError
 from sifkit.core.version import VERSION as __version__
 
 __all__ = [

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 
+USE_WSL = "sifkit does not run on Windows itself: run `wsl --install`, and use sifkit in WSL 2"
 QUERY = re.compile(r"(https?://[^\s?#]+)\?([^\s#'\"`)]*)")
 # A credential can have any name, so a parameter is kept only if it is known to be harmless.
 HARMLESS_PARAMETER = re.compile(

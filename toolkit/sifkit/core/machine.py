@@ -2,7 +2,6 @@
 
 import platform
 
-USE_WSL = "sifkit does not run on Windows itself: run `wsl --install`, and use sifkit in WSL 2"
 IN_CONTAINER = "SIFKIT_IN_CONTAINER"  # Set in the container that sifkit starts on other machines.
 
 

@@ -40,7 +40,7 @@ class FilePin(Copy):
     rules: Literal[1, 2] = 1  # The version of the rules for what is copied; see local.py.
 
 
-class Contents(Model):
+class LockContents(Model):
     """What a lock held when it was written, so that a pin that is lost later can be named."""
 
     pins: Mapping[str, tuple[Word, ...]]  # The names in each list of pins.
@@ -63,7 +63,7 @@ class Lock(Model):
     spec: Spec
     target: Target
     packer: CompressionSettings
-    contents: Contents | None = None  # Locks of version 1 lack it.
+    contents: LockContents | None = None  # Locks of version 1 lack it.
     base: BasePin | None = None
     system: tuple[CondaPin, ...] = ()  # The default base, and tools that sifkit adds to any base.
     interpreter: tuple[CondaPin, ...] = ()  # Compiles bytecode if the base has its own Python.

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from sifkit.core.errors import SifkitError
 from sifkit.core.prose import join
 from sifkit.lockfile import Lock, LockFile
-from sifkit.lockfile.model import Contents
+from sifkit.lockfile.model import LockContents
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.solver.conflict import name_of, parse_requirement
 from sifkit.spec.pip_entries import holds_for
@@ -27,7 +27,7 @@ def with_contents(lock: Lock) -> Lock:
     """Add the list against which `find_faults` checks the pins. `lock` must be newly resolved."""
     names = {key: tuple(pin.name for pin in pins) for key, pins in _sections(lock).items() if pins}
     without_pin = tuple(sorted({*_unmet_conda(lock), *_unmet_pip(lock)}))
-    return lock.model_copy(update={"contents": Contents(pins=names, without_pin=without_pin)})
+    return lock.model_copy(update={"contents": LockContents(pins=names, without_pin=without_pin)})
 
 
 def find_faults(file: LockFile, *, offline: bool) -> str | None:
@@ -68,7 +68,7 @@ def _sections(lock: Lock) -> dict[str, tuple[CondaPin | PypiPin, ...]]:
     return {key: getattr(lock, key) for key in SECTIONS}
 
 
-def _missing(lock: Lock, contents: Contents) -> set[str]:
+def _missing(lock: Lock, contents: LockContents) -> set[str]:
     missing = {*_unmet_conda(lock), *_unmet_pip(lock)} - set(contents.without_pin)
     for key, pins in _sections(lock).items():
         missing |= set(contents.pins.get(key, ())) - {pin.name for pin in pins}
