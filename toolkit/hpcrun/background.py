@@ -50,7 +50,7 @@ def _close_all_but(keep: "Container[int]") -> None:
 
 
 def is_running(pid: int) -> bool:
-    """When the runtime calls exec from a second thread, it briefly seems to have ended."""
+    """Check twice: the runtime briefly seems to have ended when a second thread calls exec."""
     if has_a_live_thread(pid):
         return True
     time.sleep(CHECK_INTERVAL)
@@ -83,7 +83,7 @@ def peer(connection: "socket") -> "tuple[int, int]":
 
 
 def adopt_orphans(adopt: bool) -> None:
-    """Whether a descendant whose parent exits becomes a child of this process."""
+    """Choose whether a descendant whose parent exits becomes a child of this process."""
     import ctypes
 
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (adopt, 0, 0, 0)))

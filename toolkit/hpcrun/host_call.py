@@ -72,7 +72,7 @@ class Call:
         return status
 
     def _pass_signals(self, pid: int) -> None:
-        """Do so until the shim or the run has ended, and then kill the command."""
+        """Pass on the shim's signals until the shim or the run has ended. Then kill the command."""
         with suppress(OSError):
             while background.is_running(self._run.pid):
                 if select.select([self._signals], [], [], CHECK_SECONDS)[0]:
@@ -84,7 +84,10 @@ class Call:
             os.killpg(pid, signal.SIGKILL)
 
     def _open_streams(self) -> List[int]:
-        """A shell cannot send descriptors. It copies the streams that cannot be opened again."""
+        """Open the shim's streams through /proc, because a shell cannot send descriptors.
+
+        If a stream cannot be opened that way, the shim copies its data through a named pipe.
+        """
         paths = [f"{self._proc}/fd/{FIRST_COPY + stream}" for stream in STREAMS]
         # If both outputs go to one place, they share a descriptor, which keeps their order.
         wanted = STREAMS[:2] if os.path.samefile(paths[1], paths[2]) else STREAMS

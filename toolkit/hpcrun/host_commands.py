@@ -4,8 +4,8 @@ Such a command needs the host's libraries, plug-ins and credentials, so it runs 
 image's PATH gets a shim for each command, and a helper process stays outside. The shims ask the
 helper through a named pipe, in a folder that only this user can access.
 
-A launch pays only for that folder and a fork. `host_helper` waits for requests, and loads
-`host_call` at the first one.
+To keep a launch fast, it only writes that folder and forks. `host_helper` waits for requests, and
+imports `host_call` when the first one comes.
 """
 
 import os
@@ -139,7 +139,7 @@ def _write_shims(parent: str, names: "list[str]") -> str:
         raise PermissionError(13, "programs cannot run from this file system", parent)
     folder = f"{parent}/commands@{os.uname().nodename}@{os.urandom(6).hex()}"
     os.mkdir(folder, 0o700)
-    os.symlink(f"/proc/{os.getpid()}", f"{folder}/.helper")  # The helper puts itself here.
+    os.symlink(f"/proc/{os.getpid()}", f"{folder}/.helper")  # Later it links to the helper.
     os.mkfifo(f"{folder}/.requests", 0o600)
     shim = os.open(f"{folder}/.shim", os.O_WRONLY | os.O_CREAT, 0o700)
     os.write(shim, SHIM.encode())

@@ -1,7 +1,7 @@
 """Learn which of the image's Python modules the command opens, with inotify.
 
 An image has too many folders to watch them all. So we watch a package's subfolders only once
-the command has opened something in that package. What that misses, the next run learns.
+the command has opened something in that package. The next run learns the files that this misses.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ BYTECODE = "__pycache__"
 
 
 class ModuleWatcher:
-    """Adds the first part of each opened file to `used`. `root` leads into the container.
+    """Adds the first part of each opened file to `used`. `root` is the container's root.
 
     When the command opens a module that is new to us, the other modules of that folder go into
     `to_read`. They are probably needed too, and they share compressed blocks.

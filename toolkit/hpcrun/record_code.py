@@ -166,7 +166,7 @@ def _differences(
 ) -> Optional[List[str]]:
     """The modules whose source is not what the image holds. None if the source is not found.
 
-    The paths are relative to the spec, which is looked for from `folder` up to its git tree's top.
+    The paths are relative to the spec's folder. That is `folder`, or one above it in the git tree.
     """
     top = repository(folder) or folder
     while not any(os.path.isfile(os.path.join(folder, path)) for path, _ in modules):

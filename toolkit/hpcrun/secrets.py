@@ -9,7 +9,7 @@ SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie"
     r"|(\b|api|access|secret)key|\bauth|\b(db|mysql|smtp|ftp|proxy) (pass|pwd))$"
 )
-# A language model's tokens, the keys of tables, and switches.
+# These only look like secrets: a language model's tokens, the keys of tables, and switches.
 HARMLESS_NAME = re.compile(
     r"\b((eos|bos|eot|pad|padding|unk|sep|cls|mask|stop|start|end|first|last|next|special|per|max"
     r"|placeholder|initializer|image|video|audio|blank) ?token"
@@ -25,7 +25,7 @@ KNOWN_TOKEN = (
     r"|glpat-[\w-]{20,}|AKIA[0-9A-Z]{16})"
 )
 WANDB_KEY = r"[\w-]{40,}"  # It looks like a commit, so it is hidden only after `login`.
-# The first group of each is kept, and the rest is hidden.
+# In each match, the first group is kept, and the rest is hidden.
 PATTERNS = (
     r"(://)[^/\s]+(?=@(?!sha256:))",
     # A password that holds a slash or a space. If it starts with digits, it looks like a port.

@@ -1,9 +1,10 @@
-"""An instance of the runtime, of which tasks share only the mounts.
+"""An instance of the runtime. The tasks that join it share only its mounts.
 
 The runtime describes an instance in a file in the user's home folder, and `exec instance://NAME`
 enters the namespaces that this file lists. We list only the mounts, and the user namespace that
 owns them. Each task then keeps the host's process numbers, which MPI and Slurm rely on, and its
-own cgroup. The file exists only while tasks are joining: Slurm kills us without warning.
+own cgroup. The file exists only while tasks are joining, because Slurm may kill this process
+before it can clean up.
 """
 
 import base64
@@ -45,7 +46,7 @@ class Instance:
         self._launch, self._runtime = launch, runtime
         self._name = f"{PREFIX}{os.getpid()}"
         self._address = f"instance://{self._name}"
-        self._folders: "list[str]" = []  # Where the runtime puts descriptions, and where logs.
+        self._folders: "list[str]" = []  # The runtime's folders for descriptions and for logs.
         self._description = ""
         self._parent = self._init = 0  # The runtime's processes outside and inside the instance.
         self.problem = ""
@@ -101,9 +102,8 @@ class Instance:
             f"{home}/.{flavour}/instances/{kind}/{os.uname().nodename}/{user.pw_name}"
             for kind in ("app" if flavour == "apptainer" else "sing", "logs")
         ]
-        background.adopt_orphans(
-            True
-        )  # The instance detaches itself, and we must be able to end it.
+        # The instance detaches itself, and we must be able to end it.
+        background.adopt_orphans(True)
         os.chdir(self._launch.working_folder)  # The runtime's variables may hold relative paths.
         flags = self._runtime.container_flags(self._launch)
         self._run("instance", "start", *flags, *INSTANCE_FLAGS, self._launch.image_path, self._name)

@@ -1,8 +1,8 @@
 """Stay as the parent of a command that joins an instance, and pass signals on to it.
 
-The runtime does that for a command in a container of its own. When it joins an instance, it dies
-of any signal instead. So the command leaves the runtime behind as soon as it is inside: it forks,
-the runtime exits, and this process adopts it.
+In an ordinary container, the runtime passes signals on. But when the runtime joins an instance, any
+signal kills it. So the command forks as soon as it is in the container. The runtime then exits, and
+this process becomes the command's parent.
 """
 
 import os

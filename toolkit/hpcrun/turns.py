@@ -20,7 +20,7 @@ from hpcrun import host
 
 TOUCH_SECONDS = 1.0
 ANNOUNCE_SECONDS = 5.0
-TAKE_OVER_SECONDS = 30.0  # A turn passes on if we have watched it stay untouched for this long.
+TAKE_OVER_SECONDS = 30.0  # We take over a turn after watching it stay untouched for this long.
 OLD_SECONDS = 600.0  # A file may be abandoned if our clock says that it is this old.
 WATCH_SECONDS = 5.0  # The owner's clock may differ, so we then watch the file for this long.
 NO_OWNER_SECONDS = 24 * 3600.0  # Release 0.1.0 neither named owners nor touched its files.
@@ -76,10 +76,10 @@ def abandoned(paths: Iterable[str]) -> List[str]:
 def turn(folder: str, activity: str = "") -> Iterator[None]:
     """Wait until no other process or thread has this turn, and keep it until the block ends.
 
-    `folder` exists only meanwhile. A long wait is announced if `activity` says what it is for.
+    `folder` exists only while it is needed. If `activity` is given, a long wait is announced.
 
-    The turn belongs to the owner of the one file in `folder/held`. No name is used twice, so those
-    who remove the file of a dead owner can never remove that of the next one.
+    The turn belongs to the owner of the one file in `folder/held`. No name is used twice, so a
+    process that removes a dead owner's file can never remove the next owner's file by mistake.
     """
     name = new_name()
     mark = os.path.join(folder, "held", name)
@@ -108,7 +108,7 @@ def _take(folder: str, name: str) -> bool:
             raise
     finally:
         _withdraw(ours)
-    return os.path.exists(os.path.join(held, name))  # NFS may report a rename as failed wrongly.
+    return os.path.exists(os.path.join(held, name))  # NFS may wrongly say that a rename failed.
 
 
 def _wait_until_free(held: str, activity: str) -> None:

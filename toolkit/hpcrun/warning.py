@@ -1,6 +1,6 @@
 """Give the time-limit warning only to programs that have a handler for it.
 
-SIGUSR1 kills a program that has no handler. Ignoring the signal beforehand is no answer, because
+SIGUSR1 kills a program that has no handler. We cannot set the signal to be ignored, because
 Lightning and bash then refuse to install their handlers. So the scheduler sends SIGURG, which does
 nothing by default. One hpcrun process stays beside the command, and on SIGURG it sends the signal
 that HPCRUN_WARNING names to the processes that catch it.
@@ -103,12 +103,16 @@ def _warn(top: int, name: str) -> None:
 
 
 def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterator[int]":
-    """The first process with a handler on each branch below `pid`. Its children only inherit it."""
+    """The first process with a handler on each branch below `pid`.
+
+    Its children are skipped, because they have only inherited that handler.
+    """
     argv = host.read(f"/proc/{pid}/cmdline").split("\0")
     if host_commands.is_shim(argv):  # It would pass the signal on, and so end a `squeue`.
         return
     is_launcher = launchers.find(argv) or launchers.find(argv[1:])
-    is_hpcrun = argv == host.read("/proc/self/cmdline").split("\0")  # It stays in a shared mount.
+    # With a shared mount, a second hpcrun process stays as the command's parent.
+    is_hpcrun = argv == host.read("/proc/self/cmdline").split("\0")
     if not is_launcher and not is_hpcrun and not _status(pid, "Name").startswith(HELPERS):
         if _has_handler(pid, argv, name):
             yield pid

@@ -42,7 +42,7 @@ class Scripts:
         return self._copy(word) or _WORKER.sub(self._in_image, word)
 
     def input(self, descriptor: int) -> int:
-        """As in `bsub < script`."""
+        """Standard input can be a script too, as in `bsub < script`."""
         copy = self._copy(f"/proc/self/fd/{descriptor}")
         return os.open(copy, os.O_RDONLY) if copy else descriptor
 
@@ -68,7 +68,7 @@ class Scripts:
         return " ".join(map(shlex.quote, words)) if python else match.group()
 
     def _images_python(self, path: str) -> str:
-        """The name of `path` for hpcrun, or "" if it is a program of the host, such as a shim."""
+        """The path to give hpcrun, or "" if `path` is a program of the host, such as a shim."""
         launch, copy = self._run.launch, self._run.root
         if not copy:
             is_in_image = os.path.lexists(self._root + path) and not launch.mounts.is_visible(path)

@@ -93,7 +93,7 @@ def submit_on(
 
 
 def _local_files(given: Sequence[str], request: Request) -> list[Path]:
-    """Those of the files named in options that are in the working folder."""
+    """The files in `given` that are in the working folder."""
     names = set(given)
     if request.array:
         indexes = request.array.indexes
@@ -104,7 +104,7 @@ def _local_files(given: Sequence[str], request: Request) -> list[Path]:
 
 @dataclass
 class _Cluster:
-    """A folder on a cluster. Nothing logs in until it must, so a refused job costs no login."""
+    """A folder on a cluster. The login is delayed, so that a refused job needs none."""
 
     site: Site
     files: Host  # Takes the data.

@@ -32,7 +32,7 @@ def _own_folder(name: str) -> Path:
 
 
 def turn(name: str) -> AbstractContextManager[None]:
-    """Hold this while the program uses its cache. Only on a local disk is its own flock enough."""
+    """Hold this while the program uses its cache. Its own flock is enough only on a local disk."""
     path = folder(name)
     device = path.stat().st_dev
     is_local = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").exists()

@@ -10,7 +10,7 @@ from sifkit.core import progress
 
 @contextmanager
 def turn(subject: Path, activity: str, *, of: str = "build") -> Iterator[None]:
-    """Be the only one who works on `subject`, on any host. Others may be doing `activity`."""
+    """Let one process, on any host, work on `subject`. The message about a wait says `activity`."""
     message = f"Waiting for another {of}, which is {activity}"
     with ExitStack() as stack:
         with progress.reporting(lambda: message, progress.SECONDS_BETWEEN_LINES / 2):

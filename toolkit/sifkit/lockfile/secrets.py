@@ -55,7 +55,7 @@ def secrets_in_spec(spec: Spec) -> Iterator[str]:
 
 
 def secrets_in_files(sizes: Iterable[tuple[str, int]], read: Callable[[str], bytes]) -> list[str]:
-    """Of very many files, those nearest to the top are searched."""
+    """The files that seem to hold a secret. If there are too many, the deepest are not searched."""
     paths = [p for p, size in sizes if size <= MAX_SIZE and SEARCHED.fullmatch(os.path.basename(p))]
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))[:MAX_FILES]
     return [path for path in nearest if _holds_secret(read(path).decode(errors="replace"))]

@@ -54,12 +54,12 @@ def find_faults(file: LockFile, *, offline: bool) -> str | None:
 
 
 def for_repair(lock: Lock) -> Lock:
-    """The damaged lock in a form from which the solver keeps versions, but takes no whole list."""
+    """Change a damaged lock, so that the solver prefers its versions but resolves them again."""
     update: dict[str, object] = {
         key: tuple(pin.model_copy(update={"version": _corrected_version(pin)}) for pin in pins)
         for key, pins in _sections(lock).items()
     }
-    # The solver takes a list unchecked only from a lock with the same target.
+    # If the target stayed the same, the solver would reuse the lists of pins without a check.
     update["target"] = lock.target.model_copy(update={"lineage": (*lock.target.lineage, "damaged")})
     return lock.model_copy(update=update)
 

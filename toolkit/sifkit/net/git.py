@@ -37,7 +37,7 @@ def _has_own_ssh() -> bool:
 
 
 def retry_git(command: Callable[[], T]) -> T:
-    """Run a command again while git fails in a way that may pass. Raises its last CommandError."""
+    """Retry a command while git's failure looks temporary. Raises its last CommandError."""
 
     def attempt() -> T:
         try:

@@ -15,7 +15,7 @@ from sifkit.net.retry import ATTEMPTS, LONG_ATTEMPTS, retry
 from sifkit.net.settings import TIMEOUT
 
 SSH_FAILED = 255  # The exit status of ssh itself, and not of the command that it ran.
-TRY_AGAIN = 75  # The exit status of a script whose failure may pass.
+TRY_AGAIN = 75  # The exit status of a script whose failure may be temporary.
 # A refused login is never repeated, because sites lock an account after a few failures.
 REFUSED_LOGIN = re.compile("Permission denied|authentication failures|Host key|Bad ")
 

@@ -39,7 +39,7 @@ def main() -> None:
 
 
 def _become(user: int, group: int) -> None:
-    """Engines differ in which numbers stand for the user here. The user's own file shows them."""
+    """Run as the user. Engines map user ids differently, so these are taken from a user's file."""
     accounts = Path("/etc/passwd")  # ssh looks here for the home folder.
     accounts.write_text(f"user:x:{user}:{group}::{Path.home()}:/bin/sh\n{accounts.read_text()}")
     os.chown(CACHE, user, group)

@@ -1,4 +1,4 @@
-"""Give the container this very sifkit, so that it makes the same bytes as on x86-64 Linux."""
+"""Give the container a copy of this sifkit, so that it makes the same bytes as on Linux."""
 
 import shutil
 import sys

@@ -70,7 +70,7 @@ def variables(context: BuildContext, into: Path) -> dict[str, str]:
 
 
 def _possible_paths(values: Iterable[object]) -> Iterator[str]:
-    """A word that is no path, such as a site's name, only leads to the working folder."""
+    """A word that is not a path, such as a site's name, is harmless: it adds the working folder."""
     for value in values:
         if isinstance(value, str | Path):
             yield str(value)
