@@ -181,8 +181,8 @@ def test_each_task_has_its_own_writable_tmpfs(start):
     assert first.evaluate(MOUNTS) != second.evaluate(MOUNTS)
 
 
-@pytest.mark.parametrize("refused", ['*" instance start "*', '*" instance://"*'])
-def test_tasks_start_as_usual_if_the_runtime_refuses(start, runtime, refused):
+def refusing(runtime, refused):
+    """A runtime that fails if its arguments match a pattern, and the file that logs each time."""
     real, log = runtime.resolve(), Path("refusals").absolute()
     script = Path(real.name).absolute()
     script.write_text(
@@ -190,10 +190,23 @@ def test_tasks_start_as_usual_if_the_runtime_refuses(start, runtime, refused):
         f'PATH=$PATH:{real.parent} exec {real} "$@"\n'
     )
     script.chmod(0o755)
+    return script, log
+
+
+@pytest.mark.parametrize("refused", ['*" instance start "*', '*" instance://"*'])
+def test_tasks_start_as_usual_if_the_runtime_refuses(start, runtime, refused):
+    script, log = refusing(runtime, refused)
     first, second = start(0, HPCRUN_RUNTIME=script), start(1, HPCRUN_RUNTIME=script)
     assert first.evaluate(MOUNTS) != second.evaluate(MOUNTS)
     assert first.finish() == second.finish() == ""
     assert log.read_text() == "no\n"
+
+
+def test_task_that_cannot_join_starts_as_usual(start, runtime):
+    script, _ = refusing(runtime, '*" instance://"*sys.stdin*')  # The keeper's own trial succeeds.
+    task = start(0, HPCRUN_RUNTIME=script)
+    assert task.evaluate("list(signal.pthread_sigmask(signal.SIG_BLOCK, []))") == []
+    assert "this task mounts the image for itself" in task.finish()
 
 
 def test_tasks_outlive_a_killed_instance(start, runtime):

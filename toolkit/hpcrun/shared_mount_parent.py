@@ -7,7 +7,7 @@ this process becomes the command's parent.
 
 import os
 
-from hpcrun import background
+from hpcrun import background, host
 from hpcrun.launch import Launch
 from hpcrun.runtime import CONFIG_VARIABLES
 
@@ -54,7 +54,10 @@ def image_python(launch: Launch) -> "list[str]":
 
 
 def supervise(launch: Launch, instance: str, after_start: "Callable[[], None]") -> None:
-    """Fork. The child returns and starts the runtime, and the parent exits as the command does."""
+    """Fork. The child returns and starts the runtime, and the parent exits as the command does.
+
+    If the child fails before the command has started, the parent returns with `launch` unchanged.
+    """
     awaited = {*range(1, 32), *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)} - NOT_PASSED_ON
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     background.adopt_orphans(True)
@@ -71,10 +74,15 @@ def supervise(launch: Launch, instance: str, after_start: "Callable[[], None]") 
     os.close(writer)
     command = int(os.read(reader, 20) or 0)
     status = os.waitpid(runtime, 0)[1]
-    if not command:
+    if not command and os.WIFSIGNALED(status):
         background.exit_like(status)
+    os.close(reader)
     background.adopt_orphans(False)
     after_start()
+    if not command:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        host.say("warning: cannot join the shared mount, so this task mounts the image for itself")
+        return
     while True:
         ended, status = os.waitpid(command, os.WNOHANG)
         if ended:
