@@ -59,7 +59,13 @@ def is_running(pid: int) -> bool:
 
 def has_a_live_thread(pid: int) -> bool:
     state = host.read(f"/proc/{pid}/stat").rpartition(") ")[2][:1]  # Of the first thread.
-    return state not in ("", "Z", "X") or len(host.list_folder(f"/proc/{pid}/task")) > 1
+    if state:
+        return state not in ("Z", "X") or len(host.list_folder(f"/proc/{pid}/task")) > 1
+    try:
+        os.kill(pid, 0)  # If /proc is mounted with `hidepid`, it hides a setuid runtime.
+    except (OSError, OverflowError):
+        return False
+    return True
 
 
 def descendants(parent: int) -> "Iterator[int]":
