@@ -263,6 +263,9 @@ def test_a_message_loses_the_login_and_nothing_else(secret, digits, scheme):
     [
         "git+ssh://git@example.org/a/b.git@v1.0",
         "git+https://gitlab:8443/a/b@release/1.0",
+        "git+https://gitlab:8443/a.git@release.one",
+        "git+https://gitlab:8443/a.git@release.one/fix",
+        "a @ git+https://gitlab:8443/a@v1.beta#subdirectory=b/c",
         "https://example.org:443/feed@Release/simple",
         "http://[::1]:80/a@example.org",
         "docker://ubuntu:24.04@sha256:abc",

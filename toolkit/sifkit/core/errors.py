@@ -84,4 +84,11 @@ def _is_unescaped_login(found: re.Match[str]) -> bool:
     # A host may be a single word, like a user. Then it depends on what follows the "@".
     could_be_host = re.fullmatch(r"[\w.-]+(:[0-9]{0,5})?\W*", host)
     after = re.split(r"[/?#\s]", found.string[found.end() :], maxsplit=1)[0]
-    return not could_be_host or bool(HOST.fullmatch(after))
+    return not could_be_host or (bool(HOST.fullmatch(after)) and not _ends_git_path(found, *rest))
+
+
+def _ends_git_path(found: re.Match[str], path: str) -> bool:
+    """Whether a branch or tag follows the "@". Its name may look like a host, as `v1.beta` does."""
+    is_git = re.search(r"\bgit\+\w+://$", found.string[: found.start()])
+    has_later_path = re.match(r"[^\s#]*/", found.string[found.end() :])
+    return path.count("@") == 1 and (path.endswith(".git@") or bool(is_git and not has_later_path))
