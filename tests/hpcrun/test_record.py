@@ -128,6 +128,8 @@ def test_secrets_are_left_out(command, recorded):
         "--run|hf_bert_base_uncased_tuned|--hf_pretrained_model_name=sk-learn-baseline-number-12",
         "--split-key|train|--rng-key|3|--no-auth|data.csv",
         "python|-u|train.py|--use-token|--lr|1",
+        "/usr/bin/python3.12|-u|mod:func|-c|python -u mod:func",
+        "--x-key|true|use_token=False|-c|run --x-key true --auth=none",
         "docker://ubuntu:24.04@sha256:abc|git+https://example.org:8443/a@main",
     ],
 )

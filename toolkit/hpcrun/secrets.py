@@ -25,6 +25,9 @@ KNOWN_TOKEN = (
     r"|glpat-[\w-]{20,}|AKIA[0-9A-Z]{16})"
 )
 WANDB_KEY = r"[\w-]{40,}"  # It looks like a commit, so it is hidden only after `login`.
+# curl's flag for USER:PASSWORD. Python's own -u means something else.
+USER_FLAG = r"(?<!\S)(?<!python )(?<!python3 )(?<!python3\.\d )(?<!python3\.\d\d )(?:-u|--user)"
+SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|none|null")  # No secret, whatever its name is.
 # In each match, the first group is kept, and the rest is hidden.
 PATTERNS = (
     r"(://)[^/\s]+(?=@(?!sha256:))",
@@ -32,7 +35,7 @@ PATTERNS = (
     r"(://)(?!localhost:\d)(?:[^/\s:]*:(?!\d+\b)|[\w-]*:\d+/)(?:(?!://).)*(?=@(?!sha256:))",
     r"(https?://[^/\s]+/t/)[^/\s]+",  # A conda channel's token.
     r"""(https?://[^\s?]+\?)[^\s"']+""",
-    r"""((?<!\S)(?:-u|--user)[ =]["']?[^\s:]+:)[^\s"']+""",  # As for curl.
+    rf"""({USER_FLAG}[ =]["']?[^\s:]+:)[^\s"']+""",
     rf"(\blogin +(?:--relogin +)?){WANDB_KEY}",
     f"(){KNOWN_TOKEN}",
 )
@@ -51,15 +54,16 @@ def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]
     """Replace the secrets in `command`: in flags, in URLs, and the values of secret variables."""
     known = [value for name, value in environ.items() if len(value) >= 8 and is_secret_name(name)]
     words = []
-    for before, word in zip(["", *command], command):
+    for earlier, before, word in zip(["", "", *command], ["", *command], command):
         follows_flag = re.fullmatch(r"-[\w.-]+", before) and not word.startswith("--")
-        name, equals, _ = word.partition("=")
+        follows_user_flag = re.search(f"{USER_FLAG}$", f"{earlier} {before}")
+        name, equals, setting = word.partition("=")
         is_wandb_key = before in ("login", "--relogin") and re.fullmatch(WANDB_KEY, word)
-        if is_wandb_key or (follows_flag and is_secret_name(before)):
+        if is_wandb_key or (follows_flag and _is_secret(before, word)):
             word = HIDDEN
-        elif before in ("-u", "--user") and re.match(r"[^\s:/]+:(?!//)", word):
+        elif follows_user_flag and re.match(r"[^\s:/]+:(?!//)", word):
             word = f"{word.partition(':')[0]}:{HIDDEN}"
-        elif equals and re.fullmatch(r"[\w.+-]+", name) and is_secret_name(name):
+        elif equals and re.fullmatch(r"[\w.+-]+", name) and _is_secret(name, setting):
             word = f"{name}={HIDDEN}"
         for value in known:
             word = word.replace(value, HIDDEN)
@@ -69,6 +73,10 @@ def without_secrets(command: List[str], environ: Mapping[str, str]) -> List[str]
     return words
 
 
+def _is_secret(name: str, value: str) -> bool:
+    return is_secret_name(name) and not SWITCH.fullmatch(value)
+
+
 def _hide_named_values(text: str) -> str:
     """Hide the values inside one argument, which may be a shell command, JSON or an HTTP header."""
     for name in reversed(list(filter(_introduces_secret, NAME.finditer(text)))):
@@ -76,7 +84,7 @@ def _hide_named_values(text: str) -> str:
         value = (is_header and HEADER_VALUE.match(text, name.end())) or VALUE.match(
             text, name.end()
         )
-        if value:
+        if value and not SWITCH.fullmatch(value.group()):
             text = text[: value.start()] + HIDDEN + text[value.end() :]
     return text
 
