@@ -17,7 +17,8 @@ from hpcrun.read_ahead_history import Parts
 
 EVENT = struct.Struct("iIII")  # Of <sys/inotify.h>. A name follows it.
 IN_OPEN, IN_ONLYDIR, IN_ISDIR = 0x20, 1 << 24, 1 << 30
-MAX_WATCHES = 4000  # Linux allows each user at least 8,192.
+MAX_WATCHES = 4000
+WATCH_LIMIT = "/proc/sys/fs/inotify/max_user_watches"
 MAX_GUESSES = 100  # For each folder.
 BYTECODE = "__pycache__"
 
@@ -33,6 +34,8 @@ class ModuleWatcher:
         self._root, self._used, self._to_read = root, used, to_read
         self._libc = ctypes.CDLL(None)
         self._descriptor = self._libc.inotify_init()
+        # The limit is for all of the user's processes, so we take only a small share of it.
+        self._max_watches = min(MAX_WATCHES, host.parse_int(host.read(WATCH_LIMIT).strip()) // 16)
         self._folders: "dict[int, str]" = {}  # By the number of the watch.
         self._entered: "set[str]" = set()
         self._guessed: "set[str]" = set()
@@ -74,7 +77,7 @@ class ModuleWatcher:
 
     def _watch(self, package: str) -> None:
         for folder in (package, f"{package}/{BYTECODE}"):
-            if len(self._folders) < MAX_WATCHES:
+            if len(self._folders) < self._max_watches:
                 path = os.fsencode(self._root + folder)
                 watch = self._libc.inotify_add_watch(self._descriptor, path, IN_OPEN | IN_ONLYDIR)
                 self._folders[watch] = folder  # After a failure, no event has this number.
