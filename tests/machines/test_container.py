@@ -18,6 +18,7 @@ import pytest
 
 from sifkit.api.linux import inside, program
 from sifkit.core.files import sha256_file
+from sifkit.lockfile.local import copy_digest
 from tests.support import podman
 from tests.support.commands import run, sifkit
 from tests.support.registry import Registry, serve
@@ -95,6 +96,22 @@ def test_the_container_has_the_users_settings_and_a_lasting_cache(mac, tmp_path)
 
     assert printed == "login[global]a b,\n"
     assert (folder / "made").stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.large
+def test_a_cache_inside_a_copied_folder_is_skipped(mac):
+    (folder := mac["HOME"] / "copied").mkdir()
+    (folder / "settings").write_text("mine")
+    without_cache = copy_digest(folder)
+    script = """
+from pathlib import Path
+from sifkit.api.linux.container import call_in_container
+from sifkit.lockfile.local import copy_digest
+print(call_in_container(copy_digest, {"source": Path.cwd()}))
+"""
+    env = mac | {"SIFKIT_CACHE_DIR": folder / "cache"}
+    assert run(sys.executable, "-c", script, env=env, cwd=folder).stdout == f"{without_cache}\n"
+    assert (folder / "cache").is_dir()
 
 
 @pytest.mark.large

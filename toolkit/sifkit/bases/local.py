@@ -47,5 +47,5 @@ def _is_generated(path: Path) -> bool:
         (path.suffix == ".lock" and has_lock_heading(path))
         or path.suffix in (".sif", ".partial")
         or path.name == ".git"
-        or path.absolute() == cache.root()
+        or path.absolute() == cache.host_root()
     )

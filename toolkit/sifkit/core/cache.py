@@ -28,6 +28,7 @@ from sifkit.core.files import abandoned, atomic_output
 T = TypeVar("T")
 
 SCRATCH_PREFIX = "sifkit-"
+HOST_ROOT = "SIFKIT_HOST_CACHE_DIR"  # Set in the container that sifkit starts on other machines.
 
 
 def root() -> Path:
@@ -36,6 +37,11 @@ def root() -> Path:
     if scratch := _cluster_scratch():  # On a cluster, home folders have small size and file quotas.
         return Path(scratch, "sifkit-cache")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sifkit"
+
+
+def host_root() -> Path:
+    """The cache that may lie among the user's files. sifkit's container has another of its own."""
+    return Path(os.environ.get(HOST_ROOT) or root())
 
 
 @functools.cache

@@ -77,7 +77,7 @@ def files_to_copy(
     source: Path, rules: int = COPY_RULES, *, everything: bool = False
 ) -> Iterator[WalkEntry]:
     """Yield what a copy of `source` holds. Generated files are skipped, unless `everything`."""
-    own_cache, generated = cache.root().resolve(), GENERATED_1 if rules == 1 else GENERATED
+    own_cache, generated = cache.host_root().resolve(), GENERATED_1 if rules == 1 else GENERATED
 
     def is_generated(path: Path) -> bool:
         return (

@@ -74,7 +74,7 @@ def source_files(folder: Path) -> list[str]:
 def _may_hold_source(folder: Path, ancestors: Sequence[Path]) -> bool:
     real = folder.resolve()
     is_loop = any(path.is_relative_to(real) for path in ancestors)
-    if is_loop or local.GENERATED_1.fullmatch(folder.name) or real == cache.root().resolve():
+    if is_loop or local.GENERATED_1.fullmatch(folder.name) or real == cache.host_root().resolve():
         return False
     if folder.is_symlink() and folder.readlink().is_absolute():
         return False  # People link shared code by a relative path, and data by an absolute one.

@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from sifkit.api.linux.inside import CACHE, SHARED
 from sifkit.context import BuildContext
+from sifkit.core import cache
 from sifkit.core.errors import SifkitError
 from sifkit.core.machine import IN_CONTAINER
 from sifkit.lockfile.repository import repository_of
@@ -65,6 +66,7 @@ def variables(context: BuildContext, into: Path) -> dict[str, str]:
         "HOME": str(Path.home()),
         "COLUMNS": str(shutil.get_terminal_size().columns),
         "SIFKIT_CACHE_DIR": str(CACHE),
+        cache.HOST_ROOT: str(cache.root().resolve()),
         IN_CONTAINER: "1",
     }
 
