@@ -156,6 +156,17 @@ def test_command_starts_in_the_same_state_and_gets_its_signals(start, way):
     assert shared.process.wait(60) == -signal.SIGUSR2
 
 
+def test_a_signal_to_all_processes_arrives_once(start):
+    task = start(0, way=["setsid"])
+    task.evaluate("len(signal.pthread_sigmask(signal.SIG_BLOCK, [1, 15]))")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # hpcrun is ready once it has passed one on.
+        (os.killpg if number == signal.SIGHUP else os.kill)(task.process.pid, number)
+        assert task.evaluate("signal.sigtimedwait([1, 15], 60).si_signo") == number
+    # hpcrun takes the lower number first, so a second SIGHUP would come before this.
+    task.process.terminate()
+    assert task.evaluate("signal.sigtimedwait([1, 15], 60).si_signo") == signal.SIGTERM
+
+
 def test_exit_status_is_that_of_the_command(hpcrun, python_image):
     hpcrun(python_image, "sh", "-c", "exit 7", env=slurm_step(), status=7)
     result = hpcrun(python_image, "absent", env=slurm_step(), status=127)

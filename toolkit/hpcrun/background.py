@@ -68,6 +68,16 @@ def has_a_live_thread(pid: int) -> bool:
     return True
 
 
+def status_field(pid: int, field: str) -> str:
+    """One field of a process's status; "" if the process is gone or hidden."""
+    text = "\n" + host.read(f"/proc/{pid}/status")
+    return text.partition(f"\n{field}:")[2].partition("\n")[0].strip()
+
+
+def lists_signal(pid: int, field: str, number: int) -> bool:
+    return bool(int(status_field(pid, field) or "0", 16) >> (number - 1) & 1)
+
+
 def descendants(parent: int) -> "Iterator[int]":
     for thread in host.list_folder(f"/proc/{parent}/task"):
         for pid in map(int, host.read(f"/proc/{parent}/task/{thread}/children").split()):

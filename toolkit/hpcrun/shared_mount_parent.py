@@ -8,6 +8,7 @@ this process becomes the command's parent.
 import os
 
 from hpcrun import background, host
+from hpcrun.bystander import Bystander
 from hpcrun.launch import Launch
 from hpcrun.runtime import CONFIG_VARIABLES
 
@@ -19,7 +20,6 @@ else:
     import _signal as signal  # `signal` imports `enum`, which is slow.
 
 NOT_PASSED_ON = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT, signal.SIGURG}
-SI_KERNEL = 0x80  # A terminal's signals have this code. They reach the command by themselves.
 # Runs in the image. It gives the command the signals and variables that the runtime would.
 DETACH = """
 import _signal, ctypes, os, sys, time
@@ -83,10 +83,11 @@ def supervise(launch: Launch, instance: str, after_start: "Callable[[], None]") 
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         host.say("warning: cannot join the shared mount, so this task mounts the image for itself")
         return
+    bystander = Bystander()
     while True:
         ended, status = os.waitpid(command, os.WNOHANG)
         if ended:
             background.exit_like(status)
-        received = signal.sigwaitinfo(awaited)
-        if received.si_signo != signal.SIGCHLD and received.si_code != SI_KERNEL:
-            os.kill(command, received.si_signo)
+        number = signal.sigwait(awaited)
+        if number != signal.SIGCHLD and not bystander.also_reached(command, number):
+            os.kill(command, number)

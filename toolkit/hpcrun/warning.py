@@ -7,9 +7,10 @@ that HPCRUN_WARNING names to the processes that catch it.
 """
 
 import os
-import time
 
 from hpcrun import background, host, host_commands, launchers
+from hpcrun.background import lists_signal, status_field
+from hpcrun.bystander import Bystander
 from hpcrun.host import Failure, parse_int
 
 TYPE_CHECKING = False
@@ -23,7 +24,6 @@ WARNINGS = {"USR1": signal.SIGUSR1, "USR2": signal.SIGUSR2, "TERM": signal.SIGTE
 PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, *WARNINGS.values())
 # These catch the signal only to stop, or to pass it on to processes that may have no handler.
 HELPERS = ("squashfuse", "fuse-overlayfs", "orterun", "prterun", "mpiexec", "hydra_pmi_proxy")
-SENDING_SECONDS = 0.1  # A scheduler signals the processes of a job one after another.
 
 
 def supervise(environ: "dict[str, str]") -> None:
@@ -37,7 +37,7 @@ def supervise(environ: "dict[str, str]") -> None:
     if not child:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return
-    bystander = _Bystander()
+    bystander = Bystander()
     while True:
         number = signal.sigwait(awaited)
         if number == signal.SIGCHLD:
@@ -47,8 +47,8 @@ def supervise(environ: "dict[str, str]") -> None:
         elif number == signal.SIGALRM:
             host.say("the job is about to end, so the command is stopped")
             os.kill(child, signal.SIGTERM)
-        elif number in PASSED_ON and bystander.got(number) and os.getpgid(child) == os.getpgrp():
-            continue  # The command got it too. A second one could interrupt its handler.
+        elif number in PASSED_ON and bystander.also_reached(child, number):
+            continue
         elif number == signal.SIGURG or (number == WARNINGS[name] and name != "TERM"):
             _warn(child, name)
             if grace:
@@ -58,40 +58,10 @@ def supervise(environ: "dict[str, str]") -> None:
             os.kill(child, number)
 
 
-class _Bystander:
-    """An idle child that shows whether a signal went to all processes, or only to this one.
-
-    It inherits the blocked signals, so any that it gets stay pending. It ends when its input does.
-    """
-
-    def __init__(self) -> None:
-        self._start()
-
-    def got(self, number: int) -> bool:
-        time.sleep(SENDING_SECONDS)
-        if not _lists_signal(self._pid, "ShdPnd", number):
-            return False
-        os.close(self._input)  # Only a new process has no pending signal.
-        os.waitpid(self._pid, 0)
-        self._start()
-        return True
-
-    def _start(self) -> None:
-        reader, self._input = os.pipe()
-        self._pid = os.fork()
-        if not self._pid:
-            try:
-                os.dup2(reader, 0)
-                os.execve("/bin/cat", ["cat"], {})  # So that `pkill -f hpcrun` does not match it.
-            finally:
-                os._exit(0)
-        os.close(reader)
-
-
 def _warn(top: int, name: str) -> None:
     children: "dict[int, list[int]]" = {}
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        children.setdefault(parse_int(_status(int(pid), "PPid")), []).append(int(pid))
+        children.setdefault(parse_int(status_field(int(pid), "PPid")), []).append(int(pid))
     handlers = list(_handlers(top, name, children))
     if not handlers and host.is_first_on_node():
         host.say(f"the time limit is near; the command has no handler for SIG{name}, so it goes on")
@@ -113,7 +83,7 @@ def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterato
     is_launcher = launchers.find(argv) or launchers.find(argv[1:])
     # With a shared mount, a second hpcrun process stays as the command's parent.
     is_hpcrun = argv == host.read("/proc/self/cmdline").split("\0")
-    if not is_launcher and not is_hpcrun and not _status(pid, "Name").startswith(HELPERS):
+    if not is_launcher and not is_hpcrun and not status_field(pid, "Name").startswith(HELPERS):
         if _has_handler(pid, argv, name):
             yield pid
             return
@@ -124,9 +94,9 @@ def _handlers(pid: int, name: str, children: "dict[int, list[int]]") -> "Iterato
 
 
 def _has_handler(pid: int, argv: "list[str]", name: str) -> bool:
-    if not _lists_signal(pid, "SigCgt", WARNINGS[name]):
+    if not lists_signal(pid, "SigCgt", WARNINGS[name]):
         return False
-    if not _lists_signal(pid, "SigCgt", signal.SIGVTALRM):
+    if not lists_signal(pid, "SigCgt", signal.SIGVTALRM):
         return True
     # The container runtime catches every signal, and so does bash once it has a trap for EXIT.
     if os.path.basename(argv[0]) not in ("bash", "sh"):
@@ -134,13 +104,3 @@ def _has_handler(pid: int, argv: "list[str]", name: str) -> bool:
     script = f"/proc/{pid}/fd/255"  # Where bash keeps its script open.
     text = host.read(script) if os.path.isfile(script) else " ".join(argv)
     return any(name in line.partition("trap ")[2] for line in text.splitlines())
-
-
-def _lists_signal(pid: int, field: str, number: int) -> bool:
-    return bool(int(_status(pid, field) or "0", 16) >> (number - 1) & 1)
-
-
-def _status(pid: int, field: str) -> str:
-    """One field of a process's status; "" if the process is gone or hidden."""
-    text = "\n" + host.read(f"/proc/{pid}/status")
-    return text.partition(f"\n{field}:")[2].partition("\n")[0].strip()
