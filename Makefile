@@ -34,7 +34,7 @@ format: .venv/installed ## Fix what ruff can fix
 test-large: setup ## Run the tests that move gigabytes
 	$(BIN)/pytest -m large $(ARGS)
 
-bench: setup ## Measure beside cotainr and rclone: 45 minutes, 50 GB of disk, root
+bench: setup ## Measure beside cotainr and rclone: 50 minutes, 50 GB of disk, root
 	$(INSTALL) --group bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
