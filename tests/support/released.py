@@ -11,6 +11,11 @@ from tests.support.commands import run
 from tests.support.tools import ROOT, require, unavailable
 
 RELEASES = ["d9aeadd"]  # Add the commit of each release, and never remove one.
+# On a busy machine, release 0.1.0 can abort at exit, while a thread of rattler is still running.
+PAUSE = """\
+import atexit, sys, time
+atexit.register(lambda: "rattler" in sys.modules and time.sleep(0.5))
+"""
 
 
 @dataclass
@@ -45,6 +50,9 @@ class Release:
         uv, env = find_uv_bin(), {"UV_SYSTEM_CERTS": "1"}
         run(uv, "venv", "--clear", "--python", sys.executable, self.folder / "venv", env=env)
         run(uv, "pip", "install", "--python", self.python, self.source, env=env)
+        [packages] = self.folder.glob("venv/lib/*/site-packages")
+        (packages / "pause_at_exit.py").write_text(PAUSE)
+        (packages / "pause_at_exit.pth").write_text("import pause_at_exit")
 
 
 def once(folder, fill):
