@@ -47,8 +47,8 @@ def test_lightning_requeues_itself_and_resumes(cluster, work_folder, image_with)
     image = image_with("launchers", "pytorch * cpu_generic*, accelerate, lightning")
     user = User(cluster, work_folder, image)
     job = user.submit("--nodes=2", "--", "python", "requeue_by_lightning.py")
-    user.await_files("training")
-    cluster.run("scancel", "--signal=USR1", job)
+    user.await_files("training-0", "training-1")
+    cluster.run("scancel", "--signal=URG", job)  # As Slurm does near the time limit.
     wait_until(lambda: cluster.states(user.name) == ["PENDING"], "the requeue")
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Or it waits two minutes.
 

@@ -22,9 +22,10 @@ class Model(lightning.LightningModule):
         Path(f"run-{RUN}-rank-{self.global_rank}").write_text(str(self.global_step))
 
     def training_step(self, batch):
-        time.sleep(0.1)
-        if self.global_step >= 3:
-            Path("training").touch()
+        # Lightning can hang if the signal finds its ranks in different collective calls.
+        while RUN == 0 and self.global_step >= 3 and not self.trainer.received_sigterm:
+            Path(f"training-{self.global_rank}").touch()
+            time.sleep(0.1)
         self.trainer.should_stop = RUN > 0
         return self.layer(batch).sum()
 
