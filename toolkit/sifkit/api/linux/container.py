@@ -106,7 +106,8 @@ def _container(engine: "APIClient", image: str, binds: Mapping[Path, Path]) -> I
 
 
 def _run(engine: "APIClient", container: str) -> None:
-    with closing(engine.attach(container, stream=True)) as output:
+    is_gone = import_docker().errors.NotFound  # A container that cannot start removes itself.
+    with suppress(is_gone), closing(engine.attach(container, stream=True)) as output:
         engine.start(container)
         for text in codecs.iterdecode(output, "utf-8", "replace"):
             sys.stderr.write(text)
@@ -117,7 +118,8 @@ def _read_result(path: Path, image: str) -> object:
     if not path.exists():
         raise SifkitError(
             f"sifkit ended without a result in its container of {image}",
-            hint="if nothing above says why, give the engine more memory; on ARM Linux, "
+            hint=f"if nothing above says why, check that the image has python{program.PYTHON}, "
+            "and give the engine more memory; on ARM Linux, "
             "'exec format error' means that qemu-user-static is not installed",
         )
     if isinstance(result := pickle.loads(path.read_bytes()), Exception):
