@@ -13,6 +13,7 @@ HARMLESS_PARAMETER = re.compile(
 )
 # What could be a URL's login: from "://" to the last "@" on the line, or before the next URL.
 UP_TO_LAST_AT = re.compile(r"(?<=://)(?:(?!://).)*@(?!sha256:)")
+BRACKET_IN_LOGIN = re.compile(r"://[^/\s]*[\[\]][^/\s]*@")  # Parsers take it for an IPv6 address.
 # A host that cannot be mistaken for anything else, with any port and punctuation after it.
 HOST = re.compile(
     r"(?i)(([\w-]+\.)+[a-z]{2,}|[0-9]+(\.[0-9]+){3}|localhost|\[[0-9a-f:]+\])(:[0-9]{0,5})?\W*"
@@ -63,7 +64,7 @@ def without_logins(text: str) -> str:
 
 def require_escaped_logins(text: str, origin: object) -> None:
     """Refuse a URL that parsers would split inside its password, and then quote in pieces."""
-    if any(map(_is_unescaped_login, UP_TO_LAST_AT.finditer(text))):
+    if BRACKET_IN_LOGIN.search(text) or any(map(_is_unescaped_login, UP_TO_LAST_AT.finditer(text))):
         raise invalid_url(origin)
 
 
@@ -71,7 +72,8 @@ def invalid_url(origin: object) -> FormatError:
     """The error does not show the URL, because its password cannot be found with certainty."""
     return FormatError(
         f"{origin} has an address that is not a valid URL",
-        hint="in a password, write / as %2F, # as %23, ? as %3F and a space as %20",
+        hint="in a password, write / as %2F, # as %23, ? as %3F, [ as %5B, ] as %5D "
+        "and a space as %20",
     )
 
 
