@@ -12,10 +12,10 @@ from tests.hpcrun.support import ALL_MODES
 
 # Like Lightning, it installs its handler only if the signal has its default action.
 HANDLER = """
-import signal, sys
+import os, signal, sys
 number = signal.Signals["SIG" + sys.argv[1]]
 assert signal.getsignal(number) == signal.SIG_DFL
-signal.signal(number, lambda *_: print("warned", flush=True))
+signal.signal(number, lambda *_: os.write(1, b"warned\\n"))  # `print` cannot be reentered.
 print("ready", flush=True)
 sys.exit(int(input()))
 """
