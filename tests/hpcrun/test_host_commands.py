@@ -261,9 +261,11 @@ def test_workers_start_in_the_image(hpcrun, launcher, mode, python_image, on_hos
     on_host("sbatch", "import sys; print(open(sys.argv[1]).read(), end='')")
     on_host("bsub", "import sys; print(sys.stdin.read(), end='')")
     on_host("oarsub", "import sys; print(sys.argv[1])")
+    Path("python").symlink_to(sys.executable)  # As in a venv of the host's Python.
     unchanged = [
         "#!/bin/bash",
         f"{sys.executable} {WORKER}",
+        f"{Path.cwd()}/python {WORKER}",
         f"apptainer exec env.sif /opt/env/bin/python {WORKER}",
         "/opt/env/bin/python -m other",
     ]

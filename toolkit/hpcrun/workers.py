@@ -15,7 +15,7 @@ from typing import List, Match
 
 from hpcrun import host
 from hpcrun.host_run import Run
-from hpcrun.mounts import is_within
+from hpcrun.mounts import is_within, symlink_chain
 from hpcrun.options import REPEATED, SINGLE, SWITCHES
 
 SUBMITTERS = ("sbatch", "bsub", "oarsub")
@@ -69,10 +69,12 @@ class Scripts:
 
     def _images_python(self, path: str) -> str:
         """The path to give hpcrun, or "" if `path` is a program of the host, such as a shim."""
-        launch, copy = self._run.launch, self._run.root
+        mounts, copy = self._run.launch.mounts, self._run.root
         if not copy:
-            is_in_image = os.path.lexists(self._root + path) and not launch.mounts.is_visible(path)
-            return path if is_in_image else ""
+            # A venv's Python is a link in a bound folder. It belongs where the link leads.
+            bound = [*mounts.automatic, *mounts.exposed]
+            others = [name for name in symlink_chain(path) if not is_within(name, *bound)]
+            return path if others and os.path.lexists(self._root + others[0]) else ""
         if is_within(path, copy):  # Another node may unpack the image in another place.
             return path[len(copy) :]
         return path if is_within(os.path.realpath(path), os.path.realpath(copy)) else ""
