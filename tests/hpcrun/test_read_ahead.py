@@ -2,21 +2,23 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from mmap import PAGESIZE
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from hpcrun import read_ahead_history
 from hpcrun.image import Image
 from hpcrun.launch import Launch
-from hpcrun.read_ahead_history import History
+from hpcrun.read_ahead_history import IMAGE_PART, History
 from hpcrun.read_ahead_image import ImageReader, cached_pages
-from tests.benchmarks.slow_mount import slow_mount
 from tests.hpcrun.support import outline_image
 from tests.support.tools import require
 
@@ -85,33 +87,52 @@ def saved(key):
     return []
 
 
-def is_cached(path):
+def pages(path):
     with open(path, "rb") as file:
-        return 1 in cached_pages(file.fileno())
+        return cached_pages(file.fileno())
 
 
-def test_second_run_reads_what_the_first_one_used(session, runtime, python_image, tmp_path):
+def is_cached(path):
+    return 1 in pages(path)
+
+
+@pytest.fixture
+def on_disk():
+    """A path for a file. /tmp may be in memory, where a file cannot leave the page cache."""
+    with TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder, "env.sif")
+
+
+def evict(path):
+    """Remove a file from the page cache, as on a node that has not read it yet."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert not is_cached(path)
+
+
+def test_second_run_reads_what_the_first_one_used(session, runtime, python_image, on_disk):
     extents = json.loads(Image(str(python_image)).index)["extents"]
     [numpy] = [extent for extent in extents if extent["name"].startswith("numpy ")]
-    view = tmp_path / "view"
+    image = shutil.copy(python_image, on_disk)
     options = {"runtime": runtime, "HPCRUN_PYTHON": require("python3.6", "python36")}
 
-    with slow_mount(python_image.parent, view, 0), session(view / "python.sif", **options) as first:
+    evict(image)
+    with session(image, **options) as first:
         wait_until(history_files)
         library = first.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
         wait_until(lambda: library in dict(saved("libraries")))
         wait_until(
             lambda: any("/numpy/_core/__pycache__/" in path for path, _ in saved("libraries"))
         )
-        last_part = (numpy["size"] - 1) // read_ahead_history.IMAGE_PART
+        last_part = (numpy["size"] - 1) // IMAGE_PART
         whole = [[numpy["sha256"][:16], number] for number in range(last_part + 1)]
         wait_until(lambda: all(part in saved("image") for part in whole))
 
-    with (
-        slow_mount(python_image.parent, view, 0) as mounted,
-        session(view / "python.sif", **options) as second,
-    ):
-        wait_until(lambda: sum(mounted.requests) > numpy["size"])
+    evict(image)
+    with session(image, **options) as second:
+        start, end = (numpy["offset"] + size for size in (0, numpy["size"]))
+        wait_until(lambda: 0 not in pages(image)[start // PAGESIZE : end // PAGESIZE])
         if len(os.sched_getaffinity(0)) > 1:
             wait_until(lambda: is_cached(f"/proc/{second.pid}/root{library}"))
         assert second.evaluate("'numpy' in sys.modules") == "False"
@@ -207,6 +228,33 @@ def test_parts_of_a_removed_package_are_forgotten(python_image):
     used.add(kept, 0)
     ImageReader(str(python_image), index, used)
     assert used.in_order() == [(kept, 0)]
+
+
+@pytest.mark.parametrize(
+    ("length", "looks", "expected"),
+    [
+        pytest.param(64, [[50]], range(64), id="small package"),
+        pytest.param(100, [[20, 50]], [20, 50], id="scattered"),
+        pytest.param(100, [[50], [51]], range(50, 60), id="forwards"),
+        pytest.param(100, [[50], [49]], range(41, 51), id="backwards"),
+        pytest.param(100, [[0, 1, 98, 99]], [*range(10), *range(90, 100)], id="at the ends"),
+        pytest.param(100, [[50], [51], range(52, 60)], range(50, 60), id="our own reads"),
+    ],
+)
+def test_first_run_guesses_the_next_parts(on_disk, length, looks, expected):
+    extent = {"sha256": "a", "offset": 0, "size": length * IMAGE_PART}
+    on_disk.touch()
+    os.truncate(on_disk, extent["size"])
+    used = history().image
+    reader = ImageReader(str(on_disk), json.dumps({"extents": [extent]}), used)
+    reader.watch()
+    with open(on_disk, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for numbers in looks:
+            for number in numbers:
+                os.pread(file.fileno(), 1, number * IMAGE_PART)
+            reader.watch()
+    assert sorted(number for _, number in used.in_order()) == list(expected)
 
 
 def test_amount_and_number_of_files_are_limited():

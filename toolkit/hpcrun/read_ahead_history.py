@@ -22,6 +22,9 @@ class Parts:
         self._limit = MAX_BYTES // part_size
         self._parts: "dict[tuple[str, int], None]" = {}
 
+    def __contains__(self, part: "tuple[str, int]") -> bool:
+        return part in self._parts
+
     def add(self, name: str, number: int) -> bool:
         """Return False if the part is known already, or if there is no room for it."""
         if (name, number) in self._parts or len(self._parts) >= self._limit:

@@ -5,10 +5,12 @@ import json
 import mmap
 import os
 import queue
+from typing import Iterator
 
 from hpcrun.read_ahead_history import IMAGE_PART, Parts
 
-SMALL_EXTENT = 64 << 20  # When the command starts to use a package this small, we fetch it all.
+SMALL_EXTENT = 64  # In parts. When the command starts to use a package this small, we fetch it all.
+PARTS_AHEAD = 8  # In a larger package, how far we fetch ahead of the command.
 
 
 class ImageReader:
@@ -20,14 +22,13 @@ class ImageReader:
         # Or the kernel would read more than we ask for.
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_RANDOM)
         self._ranges: "dict[tuple[str, int], tuple[int, int]]" = {}
-        self._small_extents: "dict[str, int]" = {}  # The number of parts of each.
+        self._lengths: "dict[str, int]" = {}  # The number of parts of each extent.
         for extent in json.loads(index)["extents"]:
             name, end = extent["sha256"][:16], extent["offset"] + extent["size"]
             starts = range(extent["offset"], end, IMAGE_PART)
             for number, start in enumerate(starts):
                 self._ranges[name, number] = start, min(start + IMAGE_PART, end)
-            if extent["size"] <= SMALL_EXTENT:
-                self._small_extents[name] = len(starts)
+            self._lengths[name] = len(starts)
 
         self._page_counts: "dict[tuple[str, int], int]" = {}
         self._to_fetch: "queue.Queue[tuple[int, int]]" = queue.Queue()
@@ -51,21 +52,37 @@ class ImageReader:
                 self._to_fetch.task_done()
 
     def watch(self) -> None:
-        """Note the parts that have more pages in the page cache than at the last call."""
+        """Fetch the parts that the command has begun to read, and those that it may read next."""
+        new = [part for part in self._growing_parts() if self._fetch_new(*part)]
+        guesses = [(name, other) for name, number in new for other in self._guess(name, number)]
+        for part in guesses:
+            self._fetch_new(*part)
+
+    def _growing_parts(self) -> "Iterator[tuple[str, int]]":
+        """The parts that have more pages in the page cache than at the last call."""
         if not self._page_counts:
             self._to_fetch.join()  # Our own reads must not count as the command's.
         pages = cached_pages(self._descriptor)
-        for (name, number), (start, end) in self._ranges.items():
+        for part, (start, end) in self._ranges.items():
             count = pages.count(1, start // mmap.PAGESIZE, end // mmap.PAGESIZE)
-            if count > self._page_counts.get((name, number), count):
-                self._fetch_new(name, number)
-                for other in range(self._small_extents.pop(name, 0)):
-                    self._fetch_new(name, other)
-            self._page_counts[name, number] = count
+            if count > self._page_counts.get(part, count):
+                yield part
+            self._page_counts[part] = count
 
-    def _fetch_new(self, name: str, number: int) -> None:
-        if self._used.add(name, number):
+    def _guess(self, name: str, number: int) -> range:
+        """A large library is often read in sequence, either forwards or backwards."""
+        length = self._lengths[name]
+        if length <= SMALL_EXTENT:
+            return range(length)
+        first = number - PARTS_AHEAD if (name, number + 1) in self._used else number
+        last = number + PARTS_AHEAD if (name, number - 1) in self._used else number
+        return range(max(first, 0), min(last + 1, length))
+
+    def _fetch_new(self, name: str, number: int) -> bool:
+        is_new = self._used.add(name, number)
+        if is_new:
             self._to_fetch.put(self._ranges[name, number])
+        return is_new
 
 
 def cached_pages(descriptor: int) -> bytes:
