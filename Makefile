@@ -34,9 +34,10 @@ format: .venv/installed ## Fix what ruff can fix
 test-large: setup ## Run the tests that move gigabytes
 	$(BIN)/pytest -m large $(ARGS)
 
+# With its own mount namespace, an interrupted run leaves no mount behind.
 bench: setup ## Measure beside cotainr and rclone: 50 minutes, 50 GB of disk, root
 	$(INSTALL) --group bench
-	$(BIN)/python -m tests.benchmarks $(ARGS)
+	unshare --mount $(BIN)/python -m tests.benchmarks $(ARGS)
 
 generate: setup ## Rewrite hpcrun's copy of the recipes, docs/commands.md and the golden files
 	$(BIN)/python -m sifkit.sites.launcher

@@ -39,7 +39,8 @@ def slow_mount(source, target, delay):
             thread.start()
         yield view
     finally:
-        run("umount", "--force", "--lazy", target)
+        # Keep answering until the view has no user left. A loop device may outlast the command.
+        run("umount", "--lazy", target)
         for thread in threads:
             thread.join()
         os.close(view.device)

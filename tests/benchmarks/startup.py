@@ -1,7 +1,6 @@
 """Start-up on a model of a slow shared file system. This uses the images of `builds`."""
 
 import shutil
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -69,10 +68,11 @@ class Bench:
             seconds = time.perf_counter() - started
             return Run(seconds, view.requests, read_from_loop_devices() - before)
 
-    def median(self, way, delay):
-        runs = [self.time(way, delay) for _ in range(3 if way == LATER else 1)]
-        middle = statistics.median(one.seconds for one in runs)
-        return next(one for one in runs if one.seconds == middle)
+    def medians(self, ways, delay):
+        """The middle of three runs of each way. They take turns, so drift affects all alike."""
+        rounds = [[self.time(way, delay) for way in ways] for _ in range(3)]
+        samples = zip(ways, zip(*rounds, strict=True), strict=True)
+        return {way: sorted(runs, key=lambda one: one.seconds)[1] for way, runs in samples}
 
 
 def measure(work):
@@ -85,9 +85,10 @@ def measure(work):
         for way in (FOLDER, COTAINR, FIRST):  # The disk behind the view should not be measured.
             bench.time(way, 0)
         for delay in TARGETS:
-            runs = results[delay] = {}
-            for way in (FOLDER, COTAINR, RELEASED, FIRST, LATER, FUSE):
-                runs[way] = bench.median(way, delay)
+            runs = results[delay] = {way: bench.time(way, delay) for way in (FOLDER, COTAINR)}
+            runs |= bench.medians((RELEASED, FIRST, LATER), delay)
+            runs[FUSE] = bench.time(FUSE, delay)
+            for way in runs:
                 targets = {FIRST: (1, 1.3), LATER: TARGETS[delay]} if name == "llm" else {}
                 result = speed(runs, way, RELEASED if way == FIRST else FOLDER, targets.get(way))
                 yield row(name, delay, 1, way, runs[way], result)
