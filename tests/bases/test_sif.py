@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sifkit import bases
 from sifkit.bases.config import DEFAULT_PATH
 from sifkit.bases.exports import Shell
-from sifkit.lockfile import local
+from sifkit.lockfile import hashes
 from tests.bases.making import pin, refused, tree_of, write_sif
 from tests.support.commands import run
 from tests.support.rootfs import MTIME, hard_link, layer, program, symlink
@@ -42,12 +42,12 @@ def test_files_and_variables_carry_over(project, compressor, capsys):
 
 
 def test_a_changed_file_is_noticed_and_an_unchanged_one_is_not_read(project, monkeypatch):
-    monkeypatch.setattr(local, "WORTH_REMEMBERING", 0)
-    monkeypatch.setattr(local, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(hashes, "WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(hashes, "SETTLED_SECONDS", 0)
     path = write_sif(project / "base.sif", [layer(FILES)])
     pinned, before = pin(project, sif="base.sif"), path.stat()
     with monkeypatch.context() as patch:
-        patch.setattr(local, "sha256_file", None)
+        patch.setattr(hashes, "sha256_file", None)
         assert bases.is_current(pinned, project)
     path.write_bytes(b"?" + path.read_bytes()[1:])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -17,6 +17,7 @@ from sifkit.core.results import Built, Locked
 from sifkit.formats import sif
 from sifkit.imagefile import open_image
 from sifkit.lockfile import LockFile, is_lock, read_lock
+from sifkit.lockfile.local import list_copy, listing_once
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.spec import ImageSpec, SpecFile, read_spec
 
@@ -50,7 +51,8 @@ def lock(
         install_project=install_project,
         read_image=_read_image,
     )
-    locks = _update_locks(spec_file, recipes, output, options)
+    with listing_once():
+        locks = list(_update_locks(spec_file, recipes, output, options))
     return [
         Locked(
             path=file.path, site=file.lock.site, versions=file.lock.versions, notes=file.lock.notes
@@ -84,7 +86,7 @@ def build(
     options = locking.LockOptions(
         locked=locked, refresh_local=refresh_local, offline=offline, allow_unfit=allow_unfit
     )
-    with limit_cores(jobs):
+    with limit_cores(jobs), listing_once():
         if not is_lock(Path(source)):
             spec = read_spec(
                 Path(source),
@@ -123,6 +125,8 @@ def _build_unless_current(
         return built
     from sifkit.building.image import build_image
 
+    copies = [list_copy(file.folder / pin.source, pin.rules) for pin in file.lock.files]
+    options.secrets.search(file.lock.spec, copies)
     cache_size.prune(sys.maxsize)  # Remove only what killed builds have left.
     built = build_image(
         file, path, offline=options.offline, allow_unfit=allow_unfit, require_tests=require_tests

@@ -12,6 +12,7 @@ from sifkit.core.releases import release
 from sifkit.imagefile.segment_info import SegmentInfo, pinned_segments
 from sifkit.lockfile import Lock
 from sifkit.lockfile.layouts import layout_of
+from sifkit.lockfile.local import LISTER
 from sifkit.lockfile.model import FilePin
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.lockfile.staleness import changed_error
@@ -53,6 +54,7 @@ class Parts:
         self._pythons = lock.interpreter or lock.conda
         self._compiler = [p.sha256 for p in self._pythons if p.name in INTERPRETER_PACKAGES]
         self._staging, self._staged = threading.Lock(), list[Path]()
+        self._list_copy = LISTER.get()  # Other threads do the packing.
 
     def __iter__(self) -> Iterator[Part]:
         for info in pinned_segments(self._lock):
@@ -116,7 +118,9 @@ class Parts:
 
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source
-        digest = source.exists() and local.copy(source, self._target(copy), copy.rules, sink)
+        digest = source.exists() and local.copy(
+            self._list_copy(source, copy.rules), self._target(copy), sink
+        )
         if digest != copy.sha256:
             raise changed_error(copy, self._context.folder)
 

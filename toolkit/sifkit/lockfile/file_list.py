@@ -4,19 +4,18 @@ Each line is the start of a hash, and a path relative to the spec. Where there a
 one line stands for a whole folder.
 """
 
-import stat
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import islice
 from pathlib import Path, PurePath
 
 from sifkit.core import cache
-from sifkit.lockfile import local
+from sifkit.lockfile.hashes import file_hashes
+from sifkit.lockfile.listing import MAX_HASHES
+from sifkit.lockfile.local import list_copy
 from sifkit.lockfile.model import Lock
 from sifkit.lockfile.project import source_files
 
 MAX_LINES = 60
-MAX_FILES = 5000  # A larger folder is left out, because it would have to be read once more.
 
 
 def list_files(lock: Lock, folder: Path) -> tuple[str, ...]:
@@ -37,21 +36,20 @@ def changed_names(lock: Lock, folder: Path) -> list[str]:
 
 
 def _hash_files(lock: Lock, folder: Path) -> dict[PurePath, str]:
-    lists = [
-        [folder / pin.path / name for name in source_files((folder / pin.path).resolve())]
-        for pin in lock.pypi
-        if pin.path and (folder / pin.path).is_dir()
-    ]
+    """A folder with too many files is left out."""
+    hashes: dict[Path, str] = {}
+    for pin in lock.pypi:
+        if pin.path and (project := folder / pin.path).is_dir():
+            paths = [project / name for name in source_files(project.resolve())]
+            if len(paths) <= MAX_HASHES:
+                hashes.update(zip(paths, file_hashes(paths), strict=True))
     for copy in lock.files:
         if (folder / copy.source).exists():
-            entries = local.files_to_copy(folder / copy.source, copy.rules)
-            files = (path for _, path, status in entries if stat.S_ISREG(status.st_mode))
-            lists.append(list(islice(files, MAX_FILES + 1)))
+            listing = list_copy(folder / copy.source, copy.rules)
+            hashes |= {listing.path(name): digest for name, digest in listing.file_hashes.items()}
     return {
         path.relative_to(folder) if path.is_relative_to(folder) else path: digest
-        for paths in lists
-        if len(paths) <= MAX_FILES
-        for path, digest in zip(paths, local.file_hashes(paths), strict=True)
+        for path, digest in hashes.items()
     }
 
 

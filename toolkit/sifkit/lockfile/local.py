@@ -1,28 +1,25 @@
-"""Walk and hash the user's own files and folders.
+"""Walk the user's own files and folders.
 
-Locks hold hashes of three things: `files` (below), a project (project.py) and what a base copies
-(bases/local.py). Each has its own rule for what to skip. Changing a rule makes old locks stale,
-so each entry of `files` records the version of its rules.
+Locks hold hashes of three things: `files` (below), a project (project.py) and what a base
+copies (bases/local.py). Each has its own rule for what to skip. Changing a rule makes old locks
+stale, so each entry of `files` records the version of its rules.
 """
 
-import hashlib
-import json
+import functools
 import os
 import re
 import stat
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Final
 
 from sifkit.core import cache
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import plain_mode, sha256_file
 from sifkit.formats.squashfs import layout
 from sifkit.lockfile.file import has_lock_heading
-
-# A path relative to the top of the walk ("" or "/a/b"), the full path, and its status.
-WalkEntry = tuple[str, Path, os.stat_result]
+from sifkit.lockfile.listing import Listing, Memory, WalkEntry
 
 # Git data, caches and sifkit's output. Builds and commits change them, which would make the lock
 # stale.
@@ -31,8 +28,6 @@ GENERATED = re.compile(rf"{ALWAYS_SKIPPED}|\.DS_Store")  # macOS writes it when 
 # Version 1 of the rules skips every NAME.WORD.lock instead, and keeps all symlinks as they are.
 GENERATED_1 = re.compile(rf"{ALWAYS_SKIPPED}|[^.]+(\.[^.]+)+\.lock")
 COPY_RULES: Final = 2
-WORTH_REMEMBERING = 1 << 22  # Fewer bytes than this are simply read again.
-SETTLED_SECONDS = 2  # Lustre and NFS may keep times in whole seconds.
 
 
 def walk(
@@ -53,26 +48,6 @@ def walk(
                     pending.append((child_suffix, child, status))
 
 
-def file_hashes(paths: Sequence[Path]) -> list[str]:
-    """The SHA-256 of each file. Much data is read again only if a size, time or inode changed."""
-
-    def compute() -> list[str]:
-        if len(paths) == 1:
-            return [sha256_file(paths[0])]
-        return [file_hash(path) for path in paths]  # A large file is also remembered on its own.
-
-    statuses = [path.stat() for path in paths]
-    is_small = sum(status.st_size for status in statuses) < WORTH_REMEMBERING
-    if is_small or any(status.st_ctime > time.time() - SETTLED_SECONDS for status in statuses):
-        return compute()
-    stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses]
-    return cache.memo(cache.key("hashes", list(map(os.path.abspath, paths)), stamps), compute)
-
-
-def file_hash(path: Path) -> str:
-    return file_hashes([path])[0]
-
-
 def files_to_copy(
     source: Path, rules: int = COPY_RULES, *, everything: bool = False
 ) -> Iterator[WalkEntry]:
@@ -80,10 +55,11 @@ def files_to_copy(
     own_cache, generated = cache.host_root().resolve(), GENERATED_1 if rules == 1 else GENERATED
 
     def is_generated(path: Path) -> bool:
+        name = path.name
         return (
-            bool(generated.fullmatch(path.name))
-            or (path.name.endswith(".lock") and has_lock_heading(path))
-            or (path.name == own_cache.name and path.resolve() == own_cache)
+            bool(generated.fullmatch(name))
+            or (name.endswith(".lock") and has_lock_heading(path))
+            or (name == own_cache.name and path.resolve() == own_cache)
         )
 
     for suffix, path, status in walk(
@@ -109,25 +85,28 @@ def _must_copy_target(link: Path, top: Path) -> bool:
     return not is_loop and not (stays_inside and (top / in_copy).resolve() == real)
 
 
+def _list_again(source: Path, rules: int, memory: Memory | None = None) -> Listing:
+    return Listing(source, files_to_copy(source, rules), memory or Memory())
+
+
+# Gives the listing of a source by some version of the rules. A new thread must be handed it.
+LISTER = ContextVar[Callable[[Path, int], Listing]]("lister", default=_list_again)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """In this block, all steps and sites see each copy as it was when it was first listed."""
+    token = LISTER.set(functools.cache(functools.partial(_list_again, memory=Memory())))
+    try:
+        yield
+    finally:
+        LISTER.reset(token)
+
+
+def list_copy(source: Path, rules: int = COPY_RULES) -> Listing:
+    return LISTER.get()(source, rules)
+
+
 def copy_digest(source: Path, rules: int = COPY_RULES) -> str:
     """The hash that a lock holds for one entry of `files`."""
-    total = hashlib.sha256()
-    for entry in files_to_copy(source, rules):
-        _, path, status = entry
-        total.update(digest_input(entry, file_hash(path) if stat.S_ISREG(status.st_mode) else ""))
-    return total.hexdigest()
-
-
-def digest_input(entry: WalkEntry, sha256: str) -> bytes:
-    """What one file, folder or symlink adds to `copy_digest`. Only a file needs `sha256`."""
-    suffix, path, status = entry
-    facts: list[object] = [suffix]
-    if stat.S_ISREG(status.st_mode):
-        facts += [plain_mode(status.st_mode), sha256]
-    elif stat.S_ISLNK(status.st_mode):
-        facts.append(link_target(path))
-    return json.dumps(facts).encode()
-
-
-def link_target(path: Path) -> str:
-    return layout.decode(os.readlink(os.fsencode(path)))
+    return list_copy(source, rules).digest

@@ -11,6 +11,7 @@ from sifkit.core import cache
 from sifkit.core.files import plain_mode
 from sifkit.lockfile import local
 from sifkit.lockfile.file import has_lock_heading
+from sifkit.lockfile.hashes import file_hash, file_hashes
 from sifkit.lockfile.repository import repository_of, tracked_files
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ TOOL_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 def source_digest(path: Path) -> str | None:
     """The hash that a lock holds for a local archive or project folder. None if it is missing."""
     if not path.is_dir():
-        return local.file_hash(path) if path.is_file() else None
+        return file_hash(path) if path.is_file() else None
     folder = path.resolve()
     names = source_files(folder)
     paths = [folder / name for name in names]
     modes = [plain_mode(file.stat().st_mode) for file in paths]
-    return cache.key(list(zip(names, modes, local.file_hashes(paths), strict=True)))
+    return cache.key(list(zip(names, modes, file_hashes(paths), strict=True)))
 
 
 def source_files(folder: Path) -> list[str]:

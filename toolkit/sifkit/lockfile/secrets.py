@@ -1,16 +1,14 @@
 """Find the secrets that a user puts into a lock or an image, by `variables`, `tests` or `files`."""
 
-import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from hpcrun.secrets import KNOWN_TOKEN, is_secret_name
 from sifkit.core import progress
 from sifkit.core.errors import without_logins
-from sifkit.lockfile.local import files_to_copy
-from sifkit.spec.model import Requirements, Spec
+from sifkit.lockfile.listing import Listing
+from sifkit.spec.model import Spec
 
 # Reading every file would take too long, so only small settings files and scripts are searched.
 SEARCHED = re.compile(
@@ -27,22 +25,41 @@ SETTING = re.compile(r"""(?m)^[ \t]*+(?:export )?([\w.-]++) *+[=:] *+["']?([^\s"
 HARMLESS_VALUE = re.compile(r"(?is)[/~$<{].*|\./.*|true|false|none|null|write|read|.{0,3}")
 
 
-def warn_about_secrets(spec: Spec, requirements: Requirements, folder: Path) -> None:
-    """`requirements` is `spec` for one site. The lock holds the values for the other sites too."""
-    for place in secrets_in_spec(spec):
-        progress.warn(
-            f"{place} seems to hold a secret, which anyone with the lock or the image can read; "
-            "remove it from the spec, and export it where you run the image"
-        )
-    for copy in requirements.files:
-        source = folder / copy.source
-        entries = files_to_copy(source) if source.exists() else ()
-        sizes = {str(path): s.st_size for _, path, s in entries if stat.S_ISREG(s.st_mode)}
-        for path in secrets_in_files(sizes.items(), lambda path: Path(path).read_bytes()):
-            progress.warn(
-                f"{path} seems to hold a secret, and `files` copies it into the image; "
-                "copy only what the image needs, or move the secret out of that file"
+class SecretWarnings:
+    """Warns once about each secret, however many locks and images a command writes."""
+
+    def __init__(self) -> None:
+        self._places, self._searched = set[str](), set[Listing]()
+
+    def search(self, spec: Spec, listings: Iterable[Listing]) -> None:
+        """All of `spec` is searched, because a lock holds the values for the other sites too."""
+        for place in secrets_in_spec(spec):
+            self._warn(
+                place,
+                "which anyone with the lock or the image can read; "
+                "remove it from the spec, and export it where you run the image",
             )
+        for listing in listings:
+            if listing not in self._searched:
+                self._searched.add(listing)
+                for path in _secrets_in_copy(listing):
+                    self._warn(
+                        path,
+                        "and `files` copies it into the image; "
+                        "copy only what the image needs, or move the secret out of that file",
+                    )
+
+    def _warn(self, place: str, advice: str) -> None:
+        if place not in self._places:
+            self._places.add(place)
+            progress.warn(f"{place} seems to hold a secret, {advice}")
+
+
+def _secrets_in_copy(listing: Listing) -> list[str]:
+    top = listing.source.name  # If the copy is one file, this is its only name.
+    sizes = ((top + name, size) for name, mode, size in listing if stat.S_ISREG(mode))
+    found = secrets_in_files(sizes, lambda name: listing.read_small(name.removeprefix(top)))
+    return [str(listing.path(name.removeprefix(top))) for name in found]
 
 
 def secrets_in_spec(spec: Spec) -> Iterator[str]:
@@ -56,7 +73,8 @@ def secrets_in_spec(spec: Spec) -> Iterator[str]:
 
 def secrets_in_files(sizes: Iterable[tuple[str, int]], read: Callable[[str], bytes]) -> list[str]:
     """The files that seem to hold a secret. If there are too many, the deepest are not searched."""
-    paths = [p for p, size in sizes if size <= MAX_SIZE and SEARCHED.fullmatch(os.path.basename(p))]
+    small = (path for path, size in sizes if size <= MAX_SIZE)
+    paths = [path for path in small if SEARCHED.fullmatch(path.rpartition("/")[2])]
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))[:MAX_FILES]
     return [path for path in nearest if _holds_secret(read(path).decode(errors="replace"))]
 

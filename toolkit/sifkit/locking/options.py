@@ -1,7 +1,9 @@
 """The options of `sifkit lock`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+
+from sifkit.lockfile.secrets import SecretWarnings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,3 +14,4 @@ class LockOptions:
     offline: bool = False
     allow_unfit: bool = False
     as_of: date | None = None
+    secrets: SecretWarnings = field(default_factory=SecretWarnings)  # What this command has said.

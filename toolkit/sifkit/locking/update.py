@@ -8,8 +8,8 @@ from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean, redact
 from sifkit.imagefile import open_image
 from sifkit.lockfile.file import LockFile, is_lock, read_lock
+from sifkit.lockfile.local import list_copy
 from sifkit.lockfile.model import Lock, Target
-from sifkit.lockfile.secrets import warn_about_secrets
 from sifkit.lockfile.staleness import changed_files, changed_request, require_local_inputs
 from sifkit.locking import consistency
 from sifkit.locking.credentials import mention_dropped_parameters, public_spec
@@ -33,7 +33,6 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
             f"{options.as_of} is in the future", hint="give --as-of a date in the past"
         )
     target, (public, secret_urls) = Target.of(site), public_spec(spec.spec)
-    warn_about_secrets(spec.spec, spec.spec.for_site(site.lineage), spec.folder)
     old = _read_earlier(path, options)
     why = _needs_new_pins(old, spec, target, options) if old else "it does not exist"
     hint = f"run `sifkit lock {spec.path} --site {site.name}`, and commit the lock"
@@ -50,6 +49,8 @@ def update_lock(spec: SpecFile, site: Site, path: Path, options: LockOptions) ->
         if options.locked and options.refresh_local:
             return refresh_local(current, options, spec)
         hint += "; or add --refresh-local, which keeps the locked versions of all other packages"
+    sources = [spec.folder / copy.source for copy in spec.spec.for_site(site.lineage).files]
+    options.secrets.search(spec.spec, [list_copy(path) for path in sources if path.exists()])
     if options.locked:
         raise SifkitError(f"{path} is out of date: {why}", hint=hint)
 
@@ -74,7 +75,6 @@ def check_lock(file: LockFile, options: LockOptions) -> LockFile:
             f"{file.path} is damaged: {faults}",
             hint="run `sifkit lock` on its spec, which repairs it and keeps the other versions",
         )
-    warn_about_secrets(file.lock.spec, file.lock.requirements, file.folder)
     if options.refresh_local:
         return refresh_local(file, options)
     require_local_inputs(file)

@@ -10,44 +10,54 @@ from typing import IO, cast
 from sifkit.core import progress
 from sifkit.core.files import plain_mode
 from sifkit.formats.squashfs import EPOCH
-from sifkit.lockfile.local import digest_input, files_to_copy, link_target
+from sifkit.lockfile.listing import Listing, link_target
 from sifkit.segments.sink import Sink
 
 # This differs from the packages' date, so Python ignores the bytecode of a replaced module.
 COPY_DATE = EPOCH + 2
 
 
-def copy(source: Path, target: str, rules: int, sink: Sink) -> str:
-    """Return the `copy_digest` of what was stored. Hard links become copies, stored once."""
+def copy(listing: Listing, target: str, sink: Sink) -> str | None:
+    """Return the digest of what was stored, or None if a listed file is gone.
+
+    Hard links become copies, stored once.
+    """
     total = hashlib.sha256()
-    for entry in files_to_copy(source, rules):
-        suffix, path, status = entry
+    for entry in listing:
+        name, mode, _ = entry
         content = hashlib.sha256()
+        if stat.S_ISREG(mode):
+            try:
+                file = listing.open(name)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                return None
+            with file:
+                observed = cast("IO[bytes]", _ObservedFile(file, content.update))
+                sink.add_file(target + name, observed, plain_mode(mode), COPY_DATE)
+        elif stat.S_ISLNK(mode):
+            _store_link(listing.path(name), listing.links[name], target + name, sink)
         # Add the top folder only if it is empty: `target` may be a symlink in the base, like /bin.
-        if suffix or not stat.S_ISDIR(status.st_mode) or not any(path.iterdir()):
-            store(path, status, target + suffix, sink, content.update)
-        total.update(digest_input(entry, content.hexdigest()))
+        elif name or (len(listing) == 1 and not any(listing.source.iterdir())):
+            sink.add_directory(target + name)
+        total.update(listing.digest_input(entry, content.hexdigest()))
     return total.hexdigest()
 
 
-def store(
-    path: Path,
-    status: os.stat_result,
-    target: str,
-    sink: Sink,
-    on_read: Callable[[bytes], None] = lambda data: None,
-) -> None:
-    """Add one file, folder or symlink to `sink`. `on_read` gets a file's content, in pieces."""
+def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
+    """Add one file, folder or symlink to `sink`."""
     if stat.S_ISLNK(status.st_mode):
-        if not os.path.exists(path):
-            progress.warn(f"{path} is a link to {path.readlink()}, which does not exist here")
-        sink.add_symlink(target, link_target(path))
+        _store_link(path, link_target(path), target, sink)
     elif stat.S_ISDIR(status.st_mode):
         sink.add_directory(target)
     else:
         with path.open("rb") as file:
-            content = cast("IO[bytes]", _ObservedFile(file, on_read))
-            sink.add_file(target, content, plain_mode(status.st_mode), COPY_DATE)
+            sink.add_file(target, file, plain_mode(status.st_mode), COPY_DATE)
+
+
+def _store_link(path: Path, leads_to: str, target: str, sink: Sink) -> None:
+    if not os.path.exists(path):
+        progress.warn(f"{path} is a link to {leads_to}, which does not exist here")
+    sink.add_symlink(target, leads_to)
 
 
 class _ObservedFile:
