@@ -116,6 +116,20 @@ def test_staging_does_not_follow_a_symlink_out_of_its_folder(tmp_path):
     assert not (tmp_path / "file").exists()
 
 
+def test_staging_follows_a_symlink_that_was_replaced(tmp_path):
+    sink = FolderSink(tmp_path)
+    for target in ("first", "second"):
+        sink.add_symlink(f"{tmp_path}/way", target)
+        sink.add_bytes(f"{tmp_path}/way/file", target.encode())
+    assert [(tmp_path / name / "file").read_text() for name in ("first", "second")] == [
+        "first",
+        "second",
+    ]
+    sink.add_symlink(f"{tmp_path}/way", "..")
+    with pytest.raises(FormatError, match="leads out"):
+        sink.add_bytes(f"{tmp_path}/way/file", b"")
+
+
 def test_of_two_builds_that_differ_both_link_the_first_to_finish(cache):
     first = []
 

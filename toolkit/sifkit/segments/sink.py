@@ -10,6 +10,8 @@ from typing import IO
 from sifkit.core.errors import FormatError
 from sifkit.formats.squashfs import EPOCH, layout
 
+COPY_SIZE = 1 << 20
+
 
 class Sink(ABC):
     """Paths start at the root. Missing folders are made, and later files replace earlier ones."""
@@ -47,13 +49,14 @@ class FolderSink(Sink):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
+        self._parents: dict[str, Path] = {}  # The real path of each folder, which is slow to find.
 
     def add_file(
         self, path: str, content: IO[bytes], mode: int = 0o644, mtime: int = EPOCH
     ) -> None:
         place = self._make_room(path)
         with place.open("xb") as file:
-            shutil.copyfileobj(content, file)
+            shutil.copyfileobj(content, file, COPY_SIZE)
         place.chmod(mode)
         os.utime(place, (mtime, mtime))
 
@@ -68,9 +71,13 @@ class FolderSink(Sink):
 
     def _make_room(self, path: str) -> Path:
         parent, _, name = normalise(path).rpartition("/")
-        place = self._inside(parent) / name
-        place.parent.mkdir(parents=True, exist_ok=True)
-        place.unlink(missing_ok=True)
+        if parent not in self._parents:
+            (folder := self._inside(parent)).mkdir(parents=True, exist_ok=True)
+            self._parents[parent] = folder
+        place = self._parents[parent] / name
+        if os.path.lexists(place):
+            place.unlink()
+            self._parents.clear()  # It may have been a symlink to a folder.
         return place
 
     def _inside(self, path: str) -> Path:
