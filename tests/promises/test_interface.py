@@ -33,7 +33,7 @@ image.path.unlink()
 
 @pytest.fixture(scope="module")
 def described(release):
-    return json.loads(run(release.python, "-P", describe.__file__).stdout)
+    return json.loads(run(release.python, "-I", describe.__file__).stdout)
 
 
 def flags_in(help_text):
@@ -89,8 +89,8 @@ def test_each_python_name_is_still_there(described):
 def test_a_python_program_gets_the_same_results(release, checkout, small_image, small_cache):
     env = {"SIFKIT_CACHE_DIR": small_cache}
     old, new = (
-        run(python, "-c", PROGRAM, small_image.with_name("fixed.lock"), cwd=checkout, env=env)
-        for python in (release.python, sys.executable)
+        run(*python, "-c", PROGRAM, small_image.with_name("fixed.lock"), cwd=checkout, env=env)
+        for python in ([release.python, "-I"], [sys.executable])
     )
     assert_keeps_keys(old.stdout, new.stdout)
     assert_keeps_values(*(json.dumps(json.loads(result.stdout)["lock"]) for result in (old, new)))

@@ -37,7 +37,7 @@ class Release:
         return self.python.with_name("hpcrun")
 
     def sifkit(self, *arguments, env=None, **options):
-        env = {"SIFKIT_CACHE_DIR": self.cache, **(env or {})}
+        env = {"SIFKIT_CACHE_DIR": self.cache, "PYTHONPATH": None, **(env or {})}
         return run(self.python.with_name("sifkit"), *arguments, env=env, **options)
 
     def install(self):
