@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.commands import sifkit
+from tests.support import commands
+from tests.support import in_process as this_process
 from tests.support.project import Project
 from tests.support.tools import require
 from tests.support.wheels import Index
@@ -59,9 +60,9 @@ def apptainer():
     return require("apptainer", "apptainer")
 
 
-@pytest.fixture(scope="session", params=["apptainer", "singularityce"])
+@pytest.fixture(params=["apptainer", "singularityce"])
 def runtime(request):
-    """Each real container runtime in turn."""
+    """Each real runtime in turn. With a wider scope, pytest would set modules up repeatedly."""
     return require("singularity", request.param)
 
 
@@ -74,7 +75,7 @@ def python_image(shared_folder, isolated_settings):
         fcntl.flock(spec, fcntl.LOCK_EX)
         if not (folder / "python.sif").exists():
             print("numpy", file=spec, flush=True)
-            sifkit("build", spec.name, "-o", folder / "python.sif")
+            commands.sifkit("build", spec.name, "-o", folder / "python.sif")
     return folder / "python.sif"
 
 
@@ -82,6 +83,17 @@ def python_image(shared_folder, isolated_settings):
 def project(tmp_path):
     with Index(tmp_path / "www") as index:
         yield Project(tmp_path / "project", index)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Lock and build in this interpreter, which is quicker and can be patched."""
+
+    def sifkit(command, *arguments, **options):
+        runner = commands if command == "run" else this_process  # `run` replaces its process.
+        return runner.sifkit(command, *arguments, **options)
+
+    monkeypatch.setattr("tests.support.project.sifkit", sifkit)
 
 
 @pytest.fixture

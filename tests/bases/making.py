@@ -69,7 +69,8 @@ def write_sif(path, archives, compressor="gzip"):
         root, squashed = Path(work, "root"), Path(work, "squashed")
         for archive in archives:
             unpack(archive, root)
-        run(require("mksquashfs", "apptainer"), root, squashed, "-comp", compressor)
+        quick = ["-Xcompression-level", "1"] if compressor == "gzip" else []
+        run(require("mksquashfs", "apptainer"), root, squashed, "-comp", compressor, *quick)
         apptainer = require("apptainer", "apptainer")
         run(apptainer, "sif", "new", path)
         primary = "--datatype=4", "--parttype=2", "--partfs=1", "--partarch=2"

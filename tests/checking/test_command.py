@@ -6,7 +6,7 @@ import pytest
 from sifkit.imagefile import open_image
 from sifkit.imagefile.index import BINARIES_OBJECT
 from tests.checking.images import Package
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
 
 
 @pytest.fixture

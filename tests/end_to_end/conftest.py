@@ -4,6 +4,11 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def project_in_process(in_process):
+    """A test that needs a new process calls `commands.sifkit`, or starts one itself."""
+
+
 @pytest.fixture
 def own_cache(python_image, tmp_path, monkeypatch):
     """A cache that a test may harm, which starts with links to all that the shared one has."""

@@ -37,7 +37,7 @@ def test_an_image_holds_all_that_its_spec_says(project, runtime):
         variables={"AWKWARD": AWKWARD},
         tests=["tool | grep entry", "test -d /app/data/empty"],
     )
-    built = project.build(env={"HPCRUN_RUNTIME": runtime})
+    built = sifkit("build", project.spec, "-o", project.image, env={"HPCRUN_RUNTIME": runtime})
     assert built.stdout == f"{sha256_file(project.image)}  {project.image}\n"
     assert "Testing: tool | grep entry" in built.stderr
     assert "warning" not in built.stderr

@@ -11,7 +11,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from sifkit.jobs.expose import expose
-from tests.support.commands import run, sifkit
+from tests.support.commands import run
+from tests.support.in_process import sifkit
 from tests.support.tools import require, unavailable
 
 LMOD = Path("/usr/share/lmod/lmod/init/bash")

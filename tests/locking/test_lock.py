@@ -9,7 +9,9 @@ from sifkit.core.errors import SifkitError
 from sifkit.lockfile import is_lock, parse_lock, read_lock
 from sifkit.lockfile.file import render
 from tests.locking.packages import metadata, notes
-from tests.support.commands import sifkit
+from tests.support.in_process import sifkit
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def test_a_changed_spec_keeps_the_pins_that_still_fit(project):

@@ -17,6 +17,8 @@ from tests.sources.making import (
     write,
 )
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 EXTENSION = r"""
 #include <Python.h>
 #include <zlib.h>
@@ -152,7 +154,7 @@ def test_mpi4py_is_compiled_with_condas_mpicc(project, apptainer):
     project.write(**spec)
     assert "add mpich to the spec's conda packages" in project.build(status=1).stderr
     project.write(**spec, conda=["mpich"])
-    project.build(timeout=1800)
+    project.build()
     script = "from mpi4py import MPI; print(MPI.Get_library_version())"
     assert project.versions("conda")["mpich"] in project.run(apptainer, "python", "-c", script)
 
@@ -194,5 +196,5 @@ def test_meson_compiles_cxx_and_fortran(project, apptainer):
         """,
     })  # fmt: skip
     project.write(pip=["./mixed"], conda=["libgfortran"], index_url=None)
-    project.build(timeout=1800)
+    project.build()
     assert project.run(apptainer, "python", "-c", "import mixed; print(mixed.ANSWER)") == "42\n"

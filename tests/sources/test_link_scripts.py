@@ -10,7 +10,7 @@ echo "Thank you" >> "${PREFIX}/.messages.txt"
 """
 
 
-def test_each_script_is_reported_with_what_it_would_do(project, tmp_path):
+def test_each_script_is_reported_with_what_it_would_do(project, in_process, tmp_path):
     deed = f"echo made > {tmp_path}/harm"
     project.add_conda("busy", "1", {"bin/.busy-post-link.sh": f"# Why.\n{deed}\n"})
     project.add_conda("chatty", "1", {"bin/.chatty-post-link.sh": MESSAGE})

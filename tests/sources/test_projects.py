@@ -11,6 +11,8 @@ from tests.sources.making import commit, git, installed, pins, publish_backend, 
 from tests.support.commands import sifkit
 from tests.support.wheels import make_wheel
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 DYNAMIC = 'dynamic = ["version"]'
 VERSION_FROM_GIT = """
 import subprocess

@@ -7,7 +7,7 @@ from tests.sources.making import publish_backend, tiny_project, write
 from tests.support.commands import run, sifkit
 
 
-def test_the_record_says_that_the_image_holds_older_code(project):
+def test_the_record_says_that_the_image_holds_older_code(project, in_process):
     publish_backend(project.index)
     folder = project.folder
     tiny_project(folder / "code", "toy")
