@@ -6,9 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-import yaml
-
 from sifkit.core.model import Model
+from sifkit.formats.yaml_tree import load_shipped
 
 
 class Rule(Model):
@@ -36,7 +35,7 @@ class PackageFacts(Model):
 @cache
 def package_facts() -> PackageFacts:
     resource = files(__package__) / "packages.yaml"
-    return PackageFacts.parse(yaml.safe_load(resource.read_text()), resource)
+    return PackageFacts.parse(load_shipped(resource), resource)
 
 
 def matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import yaml
@@ -19,12 +20,18 @@ from sifkit.formats.text import (
 
 MAX_ALIASES = 1000
 MAX_VALUES = 1_000_000  # With every alias expanded.
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The one in C is ten times as fast.
+
+
+def load_shipped(resource: Traversable) -> Any:
+    """One of sifkit's own data files, whose scalars have YAML's usual types."""
+    return yaml.load(resource.read_bytes(), LOADER)
 
 
 def load_yaml(source: TextFile) -> dict[Text, Any]:
     """A table whose scalars are `Text` or None, so `3.10` and `no` stay as they were typed."""
     text = re.sub(r"(?m)(?<![ \t])[ \t]++$", "", source.text)  # A trailing tab is an error to YAML.
-    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    events = yaml.parse(text, LOADER)
     tree = _Tree(source, events)
     try:
         documents = [

@@ -5,10 +5,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-import yaml
-
 from sifkit.core.model import Model
 from sifkit.formats.elf import Binary
+from sifkit.formats.yaml_tree import load_shipped
 from sifkit.gpu.verdict import Verdict, judge
 from sifkit.sites.gpu import Gpus
 
@@ -72,7 +71,7 @@ class Catalogue(Model):
 @cache
 def catalogue() -> Catalogue:
     resource = files(__package__) / "frameworks.yaml"
-    return Catalogue.parse(yaml.safe_load(resource.read_text()), resource)
+    return Catalogue.parse(load_shipped(resource), resource)
 
 
 def torch_build(release: str, index: str, kernels: str) -> TorchBuild:

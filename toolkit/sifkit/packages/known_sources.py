@@ -5,10 +5,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-import yaml
 from packaging.specifiers import SpecifierSet
 
 from sifkit.core.model import Model
+from sifkit.formats.yaml_tree import load_shipped
 
 
 class ReleaseWheel(Model):
@@ -49,4 +49,4 @@ class KnownSources(Model):
 @cache
 def known_sources() -> KnownSources:
     resource = files(__package__) / "source-builds.yaml"
-    return KnownSources.parse(yaml.safe_load(resource.read_text()), resource)
+    return KnownSources.parse(load_shipped(resource), resource)

@@ -8,9 +8,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-import yaml
-
 from sifkit.core.model import Model
+from sifkit.formats.yaml_tree import load_shipped
 from sifkit.packages.prefix import ENVIRONMENT
 from sifkit.segments import Tree
 
@@ -43,7 +42,7 @@ class _KnownCommands(Model):
 @cache
 def _known_commands() -> tuple[KnownCommand, ...]:
     path = files(__package__) / "link_scripts.yaml"
-    return _KnownCommands.parse(yaml.safe_load(path.read_bytes()), path).commands
+    return _KnownCommands.parse(load_shipped(path), path).commands
 
 
 def commands_to_run(tree: Tree, prefix: str, layout: int) -> list[KnownCommand]:

@@ -14,9 +14,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
-import yaml
-
 from sifkit.core.model import Model
+from sifkit.formats.yaml_tree import load_shipped
 from sifkit.lockfile.pins import CondaPin
 from sifkit.solver.conflict import Conflict, conda_name
 
@@ -189,4 +188,4 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 @cache
 def _names() -> Names:
     resource = files(__package__) / "conda-exports.yaml"
-    return Names.parse(yaml.safe_load(resource.read_text()), resource)
+    return Names.parse(load_shipped(resource), resource)
