@@ -3,6 +3,8 @@ BIN := .venv/bin
 # uv then trusts what the rest of the machine trusts, such as a campus proxy's certificate.
 UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
+# Tests spend a third of their time waiting for services and the disk, so use spare workers.
+WORKERS ?= $(shell expr $$(nproc) + 2)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo test lint format test-large bench generate dist clean
@@ -19,7 +21,7 @@ demo: .venv/installed ## Build an image with numpy and scikit-learn, and run it
 	$(BIN)/hpcrun build/demo/env.sif python build/demo/train.py
 
 test: lint setup ## Run every check
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/installed ## Check style, types and import order
 	$(BIN)/ruff check
