@@ -15,7 +15,6 @@ from sifkit.core.cores import limit_cores
 from sifkit.core.errors import SifkitError
 from sifkit.core.results import Built, Locked
 from sifkit.formats import sif
-from sifkit.imagefile import open_image
 from sifkit.lockfile import LockFile, is_lock, read_lock
 from sifkit.lockfile.local import list_copy, listing_once
 from sifkit.sites import Site, cluster_names, load_site
@@ -137,6 +136,8 @@ def _build_unless_current(
 
 
 def _read_image(path: Path) -> ImageSpec:
+    from sifkit.imagefile import open_image  # An up-to-date build does not need it.
+
     with open_image(path) as image:
         return ImageSpec(image.identity, image.lock.spec)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from sifkit.core.errors import SifkitError
@@ -138,15 +139,18 @@ def _unmet_pip(lock: Lock) -> Iterator[str]:
 
 def _corrected_version(pin: CondaPin | PypiPin) -> str:
     """The version in the name of the pin's file, if it has one that differs from the pin's."""
-    name = re.sub("[-_.]+", "[-_.]+", pin.name.replace("+", r"\+"))
     if isinstance(pin, CondaPin):
-        pattern = rf"{name}-([^-]+)-[^-]+\.(?:conda|tar\.bz2)"
+        pattern = r"(.+)-([^-]+)-[^-]+\.(?:conda|tar\.bz2)"
     elif pin.is_wheel:
-        pattern = rf"{name}-([^-]+)-.+"
+        pattern = r"([^-]+)-([^-]+)-.+"
     else:  # Only an index gives source archives a regular name.
-        pattern = rf"{name}-(\d[^-]*)\.(?:tar\.\w+|zip)" if pin.index else ""
+        pattern = r"(.+)-(\d[^-]*)\.(?:tar\.\w+|zip)" if pin.index else ""
     found = re.fullmatch(pattern, pin.file or " ", re.IGNORECASE)
-    return found[1] if found and _comparable(found[1]) != _comparable(pin.version) else pin.version
+    if not found or found[2] == pin.version:
+        return pin.version
+    is_its_file = canonicalize_name(found[1]) == canonicalize_name(pin.name)
+    differs = is_its_file and _comparable(found[2]) != _comparable(pin.version)
+    return found[2] if differs else pin.version
 
 
 def _comparable(version: str) -> object:

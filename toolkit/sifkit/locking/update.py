@@ -3,10 +3,8 @@
 from datetime import date
 from pathlib import Path
 
-from sifkit import bases
 from sifkit.core import progress
 from sifkit.core.errors import SifkitError, did_you_mean, redact
-from sifkit.imagefile import open_image
 from sifkit.lockfile.file import LockFile, is_lock, read_lock
 from sifkit.lockfile.local import list_copy
 from sifkit.lockfile.model import Lock, Target
@@ -85,6 +83,8 @@ def _lock_of_image(spec: SpecFile, options: LockOptions) -> Lock | None:
     """A spec that adds to an image starts from that image's pins."""
     if not spec.image or options.upgrade:
         return None
+    from sifkit.imagefile import open_image
+
     with open_image(spec.image) as image:
         return image.lock
 
@@ -94,9 +94,12 @@ def _needs_new_pins(lock: Lock, spec: SpecFile, target: Target, options: LockOpt
     public, _ = public_spec(spec.spec, redact) if lock.version == 1 else public_spec(spec.spec)
     if why := changed_request(lock, public, target, options.as_of):
         return why
-    if lock.base and not bases.is_current(lock.base, spec.folder):
-        return f"{lock.base.source} changed after it was locked"
-    return None
+    if not lock.base:
+        return None
+    from sifkit import bases  # Slow to import, and often not needed.
+
+    is_current = bases.is_current(lock.base, spec.folder)
+    return None if is_current else f"{lock.base.source} changed after it was locked"
 
 
 def _mention_newer_recipe(file: LockFile, target: Target) -> None:

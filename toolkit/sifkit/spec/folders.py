@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sifkit.core.errors import FormatError
 from sifkit.formats.text import SourceLocation, TextFile
-from sifkit.spec.readers.pyproject_poetry import uses_poetry_tables
 from sifkit.spec.tables import Table
 
 # Best first. A file that was found before a format was added must still be found first.
@@ -76,6 +75,8 @@ def with_lock_first(specs: list[Path]) -> list[Path]:
     best = specs[0]
     if best.name != "pyproject.toml" or any(best.parent.glob("pyproject.*.lock")):
         return specs
+    from sifkit.spec.readers.pyproject_poetry import uses_poetry_tables
+
     if not uses_poetry_tables(Table.from_toml(TextFile.load(best))):
         return specs
     return sorted(specs, key=lambda path: path.name not in PROJECT_LOCKS)

@@ -5,36 +5,26 @@ also find the file in a project folder, add its name to `folders.py`.
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
 from sifkit.formats.text import TextFile
 from sifkit.spec.draft import SelectedExtras, SpecDraft
-from sifkit.spec.readers import (
-    conda_lock,
-    environment_yml,
-    package_lists,
-    pdm_lock,
-    pipfile,
-    pixi_lock,
-    pixi_toml,
-    poetry_lock,
-    pylock_toml,
-    pyproject_toml,
-    requirements_txt,
-    setuptools_project,
-    sifkit_yaml,
-    uv_lock,
-)
+from sifkit.spec.readers.package_lists import CONDA_HEADING
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
-    read: Callable[[SpecDraft, TextFile, SelectedExtras], None]
+    reader: str  # A module in `readers/`, and a function in it.
     file_name: str | None = None  # A pattern for the whole name, in lower case.
     lines: tuple[str, ...] = ()  # Patterns that must each match the start of some line.
     choices: tuple[str, ...] = ()  # The fields of `SelectedExtras` that `read` follows.
+
+    def read(self, draft: SpecDraft, source: TextFile, choice: SelectedExtras) -> None:
+        """A reader is imported only when it is used, because every command would wait for all."""
+        module, function = self.reader.split(".")
+        getattr(import_module(f"sifkit.spec.readers.{module}"), function)(draft, source, choice)
 
 
 EXTRAS_AND_GROUPS = ("extras", "groups")
@@ -42,97 +32,97 @@ PACKAGE_TABLE = r"\[\[package\]\]"
 
 # A file has the first format that matches its name, or else the first that matches its lines.
 FORMATS = (
-    Format("explicit", package_lists.read_explicit, lines=(r"(?i:@EXPLICIT)\s",)),
+    Format("explicit", "package_lists.read_explicit", lines=(r"(?i:@EXPLICIT)\s",)),
     Format(
         "conda-lock",
-        conda_lock.read,
+        "conda_lock.read",
         lines=("metadata:", "content_hash:"),
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "pixi.lock",
-        pixi_lock.read,
+        "pixi_lock.read",
         file_name=r"pixi\.lock",
         lines=("environments:", "packages:", "version:"),
         choices=("environment",),
     ),
     Format(
         "pylock",
-        pylock_toml.read,
+        "pylock_toml.read",
         file_name=r"pylock(\..+)?\.toml",
         lines=("lock-version *=",),
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "poetry.lock",
-        poetry_lock.read,
+        "poetry_lock.read",
         file_name=r"poetry\.lock",
         lines=(PACKAGE_TABLE, "content-hash *="),
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "pdm.lock",
-        pdm_lock.read,
+        "pdm_lock.read",
         file_name=r"pdm\.lock",
         lines=(PACKAGE_TABLE, "content_hash *="),
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "uv.lock",
-        uv_lock.read,
+        "uv_lock.read",
         file_name=r"uv\.lock",
         lines=(PACKAGE_TABLE, r"source *= *\{"),
         choices=EXTRAS_AND_GROUPS,
     ),
     Format(
         "pyproject",
-        pyproject_toml.read,
+        "pyproject_toml.read",
         file_name=r"pyproject\.toml",
         lines=(r"\[ *(project *\]\s*+(?!channels)|build-system|dependency-groups|tool\.)",),
         choices=(*EXTRAS_AND_GROUPS, "environment"),
     ),
     Format(
         "pixi.toml",
-        pixi_toml.read,
+        "pixi_toml.read",
         file_name=r"pixi\.toml",
         lines=(r"\[(workspace|project)\]",),
         choices=("environment",),
     ),
     Format(
         "Pipfile.lock",
-        pipfile.read_lock,
+        "pipfile.read_lock",
         file_name=r"pipfile\.lock",
         lines=(r'(\{.*)?"pipfile-spec"',),
         choices=("groups",),
     ),
-    Format("Pipfile", pipfile.read, lines=(r"\[packages\]",), choices=("groups",)),
-    Format("pip list", package_lists.read_pip_table, lines=(r"Package +Version\b", "-+ +-+")),
-    Format("conda list", package_lists.read_conda_table, lines=(package_lists.CONDA_HEADING,)),
-    Format("environment", environment_yml.read, lines=(r"""(\{.*)?["']?dependencies["']? *:""",)),
+    Format("Pipfile", "pipfile.read", lines=(r"\[packages\]",), choices=("groups",)),
+    Format("pip list", "package_lists.read_pip_table", lines=(r"Package +Version\b", "-+ +-+")),
+    Format("conda list", "package_lists.read_conda_table", lines=(CONDA_HEADING,)),
+    Format("environment", "environment_yml.read", lines=(r"""(\{.*)?["']?dependencies["']? *:""",)),
     Format(
         "sifkit",
-        sifkit_yaml.read,
+        "sifkit_yaml.read",
         file_name=r"(.*\.)?sifkit\.ya?ml",
         lines=(r"""["']?(from|conda|pip|python|base|sites|explicit)["']? *:(\s|$)""",),
         choices=(*EXTRAS_AND_GROUPS, "environment"),
     ),
     Format(
         "conda export",
-        package_lists.read_export,
+        "package_lists.read_export",
         lines=(r"# \$ conda create --name|[\w.-]++=[\w.!+]++=\w++\s",),
     ),
     Format(
         "conda export without builds",
-        package_lists.read_export,
+        "package_lists.read_export",
         lines=("# platform: ", r"\w[\w.-]*+ *+= *+[\w*]"),
     ),
     Format(
         "setuptools",
-        setuptools_project.read,
+        "setuptools_project.read",
         file_name=r"setup\.(py|cfg)",
         choices=("extras",),
     ),
-    Format("requirements", requirements_txt.read),
+    Format("requirements", "requirements_txt.read"),
 )
 # For a file that matches no format. With any other suffix, it is read as a requirements file.
 FORMAT_BY_SUFFIX = {".yml": "environment", ".yaml": "environment", ".toml": "pyproject"}

@@ -12,8 +12,6 @@ from sifkit.spec import folders, formats, limits
 from sifkit.spec.conda_entries import normalize_channels, replace_python
 from sifkit.spec.draft import SelectedExtras, SharedState, SpecDraft, existing_path, normalize
 from sifkit.spec.model import ImageSpec, Spec, SpecFile
-from sifkit.spec.own_project import leave_out_own_project
-from sifkit.spec.readers import hpcrun_venv, installed
 
 # These parts of a file name only tell its format, so they are not used as the image's name.
 TOOL_NAMES = ("sifkit", "pyproject", "pylock", "pixi", "uv", "venv")
@@ -50,8 +48,11 @@ def read_spec(
         _read(draft, path, SourceLocation(path), choice)
         if python:
             replace_python(draft, Text(python, SourceLocation(path)))
-        for part in () if install_project else (draft, *draft.sites.values()):
-            leave_out_own_project(part)
+        if not install_project:
+            from sifkit.spec.own_project import leave_out_own_project
+
+            for part in (draft, *draft.sites.values()):
+                leave_out_own_project(part)
     if shared.errors:
         raise _one_error(shared.errors)
     folder = path.parent.resolve()
@@ -90,6 +91,8 @@ def _read(draft: SpecDraft, path: Path, at: SourceLocation, choice: SelectedExtr
     draft.shared.spec_folders.append(path.parent.resolve())
     if folders.is_environment(path):
         _check_choice(choice, (), path)
+        from sifkit.spec.readers import hpcrun_venv, installed
+
         reader = hpcrun_venv if hpcrun_venv.is_hpcrun_venv(path) else installed
         reader.read(draft, path)
         return

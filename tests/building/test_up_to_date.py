@@ -1,0 +1,25 @@
+"""A build that has nothing to do spends most of its time on imports."""
+
+import sys
+
+from tests.support.commands import run
+
+BUILD = """
+import atexit, sys
+from sifkit.cli.main import main
+atexit.register(lambda: print(*sys.modules))
+main()
+"""
+
+
+def test_an_up_to_date_build_loads_nothing_that_it_does_not_use(project):
+    project.index.add("app", "1")
+    project.write(pip=["app"])
+    project.build()
+    result = run(sys.executable, "-c", BUILD, "build", project.spec, "-o", project.image)
+    assert "is up to date" in result.stderr
+    loaded = set(result.stdout.split())
+    assert "sifkit.spec.readers.sifkit_yaml" in loaded
+    ours = "bases", "context", "imagefile", "net", "segments", "spec.readers.pyproject_toml"
+    assert not loaded & {f"sifkit.{name}" for name in ours}
+    assert not loaded & {"charset_normalizer", "rattler", "requests", "rich", "uv"}
