@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 from hpcrun import turns
 from sifkit.core import waiting
 from sifkit.core.errors import SifkitError
-from sifkit.core.files import abandoned, atomic_output
+from sifkit.core.files import abandoned, write_small_entry
 
 T = TypeVar("T")
 
@@ -87,8 +87,8 @@ def recall(name: str) -> Any:
 
 def remember(name: str, value: object) -> None:
     text = json.dumps(value).encode()
-    with atomic_output(folder("memos") / name, sync=False) as file:
-        file.write(hashlib.sha256(name.encode() + text).hexdigest().encode() + b"\n" + text)
+    checksum = hashlib.sha256(name.encode() + text).hexdigest().encode()
+    write_small_entry(folder("memos") / name, checksum + b"\n" + text)
 
 
 def memo(name: str, compute: Callable[[], T]) -> T:

@@ -1,8 +1,8 @@
 """Write files atomically, hash them and copy parts of them."""
 
-import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,19 +21,26 @@ def atomic_output(
     An existing file is replaced and never rewritten, so a job that has mounted it keeps its bytes.
     If `replace` is false, an existing file is kept. Temporary files of killed writers are removed.
     """
-    require_regular_file(path)
     _remove_leftovers(path)
+    with _renamed_when_done(path, mode, replace) as file, turns.in_use(file.name):
+        yield file
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def _renamed_when_done(path: Path, mode: int, replace: bool) -> Iterator[BinaryIO]:
+    require_regular_file(path)
     partial = partial_beside(path)
     try:
         file = open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
         raise cannot_write(path, error) from None
     try:
-        with file, turns.in_use(str(partial)):
+        with file:
             yield file
             file.flush()
-            if sync:
-                os.fsync(file.fileno())
             if replace or not _link_if_free(partial, path):
                 partial.replace(path)
     finally:
@@ -46,8 +53,13 @@ def partial_beside(path: Path) -> Path:
 
 
 def _remove_leftovers(path: Path) -> None:
-    older_name = f".{glob.escape(path.name[:100])}.{'[0-9a-f]' * 8}.partial"  # Of release 0.1.0.
-    partials = [*path.parent.glob(".sifkit-*.partial"), *path.parent.glob(older_name)]
+    older_name = rf"{re.escape(path.name[:100])}\.[0-9a-f]{{8}}"  # Of release 0.1.0.
+    try:
+        names = [name for name in os.listdir(path.parent) if name.endswith(".partial")]
+    except OSError:  # Writing reports a missing folder, and may work in one that cannot be listed.
+        return
+    pattern = rf"\.(sifkit-.*|{older_name})\.partial"
+    partials = [path.with_name(name) for name in names if re.fullmatch(pattern, name)]
     for leftover in abandoned(partials):
         with suppress(OSError):  # It may be another user's.
             leftover.unlink()
@@ -67,6 +79,15 @@ def _link_if_free(file: Path, name: Path) -> bool:
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     with atomic_output(path, mode=mode) as file:
+        file.write(content)
+
+
+def write_small_entry(path: Path, content: bytes) -> None:
+    """A quicker `write_atomically` for the cache, where pruning removes what killed writers left.
+
+    No thread marks the file as in use, because other hosts leave a new file alone for minutes.
+    """
+    with _renamed_when_done(path, 0o666, replace=True) as file:
         file.write(content)
 
 
