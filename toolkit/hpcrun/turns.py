@@ -14,7 +14,7 @@ import threading
 import time
 import zlib
 from contextlib import contextmanager, suppress
-from typing import Iterable, Iterator, List, Optional
+from typing import Callable, ContextManager, Iterable, Iterator, List, Optional
 
 from hpcrun import host
 
@@ -36,17 +36,26 @@ def new_name() -> str:
     return f"{_this_host()}-{pid}-{_start_time(pid) or 0}-{os.urandom(4).hex()}"
 
 
-@contextmanager
-def in_use(path: str) -> Iterator[None]:
+def in_use(path: str) -> ContextManager[None]:
     """Keep touching a file or folder, so that other hosts see that its owner is running."""
+
+    def touch() -> None:
+        with suppress(OSError):
+            os.utime(path)
+
+    return repeating(touch, TOUCH_SECONDS)
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Call `action` in another thread at regular times, for as long as the block runs."""
     finished = threading.Event()
 
-    def keep_touching() -> None:
-        while not finished.wait(TOUCH_SECONDS):
-            with suppress(OSError):
-                os.utime(path)
+    def repeat() -> None:
+        while not finished.wait(seconds):
+            action()
 
-    thread = threading.Thread(target=keep_touching, daemon=True)
+    thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from hpcrun.turns import repeating
 from sifkit.core.errors import redact
 
 SECONDS_BETWEEN_LINES = 10
@@ -82,20 +83,13 @@ def _lines(description: str, total: int | None) -> Iterator[Advance]:
         yield advance
 
 
-@contextmanager
-def reporting(describe: Callable[[], str], seconds: float | None = None) -> Iterator[None]:
+def reporting(
+    describe: Callable[[], str], seconds: float | None = None
+) -> AbstractContextManager[None]:
     """Print what `describe` returns at regular times, for as long as the block runs."""
-    finished = threading.Event()
 
     def report() -> None:
-        while not finished.wait(seconds or SECONDS_BETWEEN_LINES):
-            if message := describe():
-                note(message)
+        if message := describe():
+            note(message)
 
-    thread = threading.Thread(target=report, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
+    return repeating(report, seconds or SECONDS_BETWEEN_LINES)
