@@ -56,7 +56,12 @@ class Mounts:
         return True
 
     def is_visible(self, path: str) -> bool:
-        return all(is_within(name, *self.automatic, *self.exposed) for name in symlink_chain(path))
+        return not self.first_hidden(path)
+
+    def first_hidden(self, path: str) -> str:
+        """The first step of `symlink_chain` that is in no bound folder. It is empty if none is."""
+        bound = [*self.automatic, *self.exposed]
+        return next((name for name in symlink_chain(path) if not is_within(name, *bound)), "")
 
     def add(self, source: str, target: str, *options: str) -> None:
         self.explicit[target] = (source, list(options))

@@ -15,7 +15,7 @@ from typing import List, Match
 
 from hpcrun import host
 from hpcrun.host_run import Run
-from hpcrun.mounts import is_within, symlink_chain
+from hpcrun.mounts import is_within
 from hpcrun.options import REPEATED, SINGLE, SWITCHES
 
 SUBMITTERS = ("sbatch", "bsub", "oarsub")
@@ -72,9 +72,8 @@ class Scripts:
         mounts, copy = self._run.launch.mounts, self._run.root
         if not copy:
             # A venv's Python is a link in a bound folder. It belongs where the link leads.
-            bound = [*mounts.automatic, *mounts.exposed]
-            others = [name for name in symlink_chain(path) if not is_within(name, *bound)]
-            return path if others and os.path.lexists(self._root + others[0]) else ""
+            hidden = mounts.first_hidden(path)
+            return path if hidden and os.path.lexists(self._root + hidden) else ""
         if is_within(path, copy):  # Another node may unpack the image in another place.
             return path[len(copy) :]
         return path if is_within(os.path.realpath(path), os.path.realpath(copy)) else ""
