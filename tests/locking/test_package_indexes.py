@@ -1,5 +1,7 @@
 """Packages that are tied to one index, or that several indexes have."""
 
+from sifkit.net import git
+from sifkit.solver.uv import UvCompiler
 from tests.locking.packages import lock
 
 
@@ -30,3 +32,19 @@ def test_a_pin_stays_although_another_index_has_it_only_for_another_python(proje
     project.write(python="3.12", pip=["kept<2"], extra_index_urls=[f"{project.index.root}/corp"])
     lock(project)
     assert project.versions() == {"kept": "1"}
+
+
+def test_uv_can_run_again_after_an_earlier_pin_did_not_fit(project, monkeypatch):
+    for version in ("1", "2"):
+        project.index.add("kept", version, index="corp")
+    extra = [f"{project.index.root}/corp"]
+    project.write(pip=["kept"], extra_index_urls=extra)
+    lock(project)
+
+    once, run, commands = UvCompiler.compile, git.run, []
+    monkeypatch.setattr(UvCompiler, "compile", lambda uv: once(uv) and once(uv))
+    monkeypatch.setattr(git, "run", lambda argv, **k: commands.append(argv) or run(argv, **k))
+    project.write(pip=["kept<2"], extra_index_urls=extra)
+    lock(project)
+    assert project.versions() == {"kept": "1"}
+    assert commands == [["git", "config", "core.sshCommand"]]  # Once, though uv ran four times.

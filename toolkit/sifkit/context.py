@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -11,6 +12,7 @@ from sifkit.core import cache
 from sifkit.core.cores import core_count
 from sifkit.lockfile.compression import CompressionSettings
 from sifkit.net import Downloader, NetworkSettings
+from sifkit.net.git import git_timeouts
 from sifkit.segments import SegmentCache
 from sifkit.settings import MirrorSettings, read_settings
 
@@ -50,6 +52,11 @@ class BuildContext:
                 scratch if fresh else cache.folder("segments"), compression, pool
             )
             yield cls(folder, settings, downloader, segments, pool, scratch, fresh)
+
+    @cached_property
+    def git_variables(self) -> dict[str, str]:
+        """To find these, git must be run."""
+        return git_timeouts()
 
     def index_address(self, index: str) -> str:
         """The URL at which this machine reaches a package index, with its credentials."""

@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from sifkit.context import BuildContext
 from sifkit.core import cache_resolvers, process
-from sifkit.net.git import git_timeouts, retry_git
+from sifkit.net.git import retry_git
 from sifkit.packages.known_sources import known_sources
 from sifkit.spec import Requirements
 
@@ -45,7 +45,7 @@ def uv_environment(context: BuildContext) -> dict[str, str]:
         "UV_PYTHON_DOWNLOADS": "never",
         "CUDA_HOME": os.devnull,  # uv may run a setup.py, which must not ask this machine's CUDA.
     }
-    return git_timeouts() | kept | ours | context.downloader.network.variables
+    return context.git_variables | kept | ours | context.downloader.network.variables
 
 
 def index_options(

@@ -150,12 +150,16 @@ class UvCompiler:
         lost = {n: v for n, v in self._preferred.items() if chosen.get(n, v) != v}
         if not lost:
             return packages
-        with (self.work / "constraints.in").open("a", encoding="utf-8") as constraints:
-            constraints.writelines(f"\n{name}=={version}" for name, version in lost.items())
+        constraints = self.work / "constraints.in"
+        original = constraints.read_bytes()
+        pins = "".join(f"\n{name}=={version}" for name, version in lost.items())
+        constraints.write_bytes(original + pins.encode())
         try:
             return self._run_uv(space)
         except process.CommandError:
             return packages
+        finally:
+            constraints.write_bytes(original)
 
     def _run_uv(self, space: Workspace | None) -> list[dict[str, Any]]:
         environment = uv_environment(self.context)
