@@ -128,6 +128,26 @@ def test_the_results_of_a_local_run_destroy_none_on_the_cluster(server):
     assert (far / "runs.jsonl").read_text() == "second"
 
 
+def test_a_replaced_file_is_named_unless_it_is_earlier_code(server, monkeypatch):
+    install(server.folder / "bin/bsub", 'echo "Job <7> is submitted to <p1>."')
+    far, warnings = server.folder / "run", []
+    monkeypatch.setattr(code.progress, "warn", warnings.append)
+
+    def replaced(here, there=()):
+        for name in there:
+            install(far / name, "from the cluster")
+        for name in ("train.py", "model.py", "out/loss.csv"):
+            install(Path(name), here)
+        warnings.clear()
+        submit(server, "dtu")
+        return [text.partition(" on ")[0] for text in warnings]
+
+    assert replaced("1", there=["train.py"]) == ["replaced train.py"]
+    assert Path(warnings[0].split()[-1], "train.py").read_text().endswith("from the cluster\n")
+    assert replaced("1") == []
+    assert replaced("2", there=["model.py"]) == ["replaced model.py and out/loss.csv"]
+
+
 def test_a_transfer_host_gets_the_files_and_the_login_host_the_job(server):
     Path("../site.yaml").write_text(
         "batch: {scheduler: oar, queues: [{}], login_host: localhost, transfer_hosts: [127.0.0.1]}"
