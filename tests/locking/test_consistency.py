@@ -100,9 +100,31 @@ def test_a_repair_keeps_the_other_versions(locked):
     path = locked.lock_path()
     sound, versions = path.read_text(), read_lock(path).lock.versions
     path.write_text(edited("app", "2")(edited("tool", "2")(sound)))
-    assert "note: repairing" in sifkit("lock", locked.spec).stderr
+    messages = sifkit("lock", locked.spec).stderr
     assert path.read_text() == sound
+    assert "note: repairing" in messages
 
     path.write_text(without("conda", "tool")(without("pypi", "dep")(sound)))
     sifkit("lock", locked.spec)
     assert read_lock(path).lock.versions == versions | {"tool": "2", "dep": "2"}
+
+
+def test_a_build_notices_an_indirect_dependency_that_an_old_lock_has_lost(project):
+    unused = ["unused; extra == 'docs'", "for-windows; os_name == 'nt'"]
+    project.index.add("app", "1", requires=["dep[fast]", "kept", "shared", *unused])
+    project.index.add("dep", "1", requires=["speed; extra == 'fast'", "lost"])
+    for name in ("speed", "lost", "kept"):
+        project.index.add(name, "1")
+    project.add_conda("py-shared", "1", metadata("shared", "1"), depends=["python"])
+    project.write(pip=["app"], conda=["py-shared"])
+    sifkit("lock", project.spec)
+    as_version_1(path := project.lock_path())
+    path.write_text(without("pypi", "speed")(without("pypi", "lost")(path.read_text())))
+    messages = sifkit("build", path, "-o", project.image).stderr
+    named = re.findall(r"warning: the lock has no pin for (\S+), a dependency of (\S+);", messages)
+    assert named == [("lost", "dep"), ("speed", "dep")]
+
+    project.index.add("kept", "2")
+    project.write(pip=["app", "lost"], conda=["py-shared"])
+    sifkit("lock", project.spec)
+    assert project.versions() == dict.fromkeys(["app", "dep", "kept", "lost", "speed"], "1")
