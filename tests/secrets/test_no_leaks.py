@@ -268,6 +268,7 @@ def test_a_message_loses_the_login_and_nothing_else(secret, digits, scheme):
         "a @ git+https://gitlab:8443/a@v1.beta#subdirectory=b/c",
         "https://example.org:443/feed@Release/simple",
         "http://[::1]:80/a@example.org",
+        "see https://discuss.example.org/t/out-of-memory/123",
         "docker://ubuntu:24.04@sha256:abc",
         "s3://bucket/name:tag@sha256:abc",
         "cannot reach https://example.org: asked for a @ file:b",

@@ -34,6 +34,15 @@ def test_a_secret_is_pointed_out_before_anything_is_written(project, keys, place
     assert f"{place} seems to hold a secret" in warnings(project, **keys)[0]
 
 
+def test_a_lock_that_is_written_warns_too(project):
+    project.write(variables={"HF_TOKEN": SECRET}, files=[".:/opt/app"])
+    (project.folder / ".env").write_text(f"API_KEY={SECRET}")
+    messages = sifkit("lock", project.spec).stderr
+    assert SECRET in project.lock_path().read_text()
+    assert "the variable HF_TOKEN seems to hold a secret" in messages
+    assert ".env seems to hold a secret" in messages
+
+
 def test_harmless_values_get_no_warning(project, monkeypatch):
     monkeypatch.setenv("PASSWORD", SECRET)
     variables = {
@@ -44,5 +53,6 @@ def test_harmless_values_get_no_warning(project, monkeypatch):
     }
     files = {"train.yaml": "sort_key: loss\nkey: value\napi_key: ${oc.env:KEY}\nmax_tokens: 4096"}
     files["more.yaml"] = "id-token: write\nfirst_stage_key: image\nrun: hf_bert_base_uncased_tuned"
+    files["job.sh"] = "# See https://forums.example.org/t/out-of-memory/123"
     index = "https://ada:${PASSWORD}@localhost/simple"
     assert warnings(project, files, variables=variables, index_url=index) == []

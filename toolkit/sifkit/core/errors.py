@@ -14,6 +14,8 @@ HARMLESS_PARAMETER = re.compile(
 # What could be a URL's login: from "://" to the last "@" on the line, or before the next URL.
 UP_TO_LAST_AT = re.compile(r"(?<=://)(?:(?!://).)*@(?!sha256:)")
 BRACKET_IN_LOGIN = re.compile(r"://[^/\s]*[\[\]][^/\s]*@")  # Parsers take it for an IPv6 address.
+# A topic in a forum, such as PyTorch's, has an address of the same form as a channel with a token.
+CONDA_TOKEN = re.compile(r"(https?://(?!(?:discuss|discourse|forums?)\.)[^/\s]+)/t/[^/\s]+")
 # A host that cannot be mistaken for anything else, with any port and punctuation after it.
 HOST = re.compile(
     r"(?i)(([\w-]+\.)+[a-z]{2,}|[0-9]+(\.[0-9]+){3}|localhost|\[[0-9a-f:]+\])(:[0-9]{0,5})?\W*"
@@ -59,7 +61,7 @@ def without_logins(text: str) -> str:
     text = UP_TO_LAST_AT.sub(lambda found: "" if _is_unescaped_login(found) else found[0], text)
     text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
     text = re.sub(r"(?<=://)[^/\s:]*:[^/\s]*@(?!sha256:)", "", text)  # ssh://git@HOST stays.
-    return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", text)  # A conda channel's token.
+    return CONDA_TOKEN.sub(r"\1", text)
 
 
 def require_escaped_logins(text: str, origin: object) -> None:
