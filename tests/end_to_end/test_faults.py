@@ -11,7 +11,8 @@ from contextlib import contextmanager
 import pytest
 
 from sifkit.core.files import sha256_file
-from tests.support.commands import run
+from tests.support.cluster import flock_variables
+from tests.support.commands import run, sifkit
 from tests.support.tools import require_root
 
 # Holds the build just before one of its steps, until its standard input is closed.
@@ -93,9 +94,8 @@ def test_ctrl_c_and_then_kill_at_each_stage(project, own_cache, stage):
     recovers(project, own_cache)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_signal_during_a_download(project, own_cache, how):
-    project.lock()
+def stall_first_download(project):
+    """Return two events: one is set when the download stalls, and the other ends the stall."""
     started, signalled = threading.Event(), threading.Event()
 
     def stall(handler):
@@ -109,11 +109,68 @@ def test_a_signal_during_a_download(project, own_cache, how):
         return signalled.wait(120)
 
     project.index.intercept = stall
+    return started, signalled
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_during_a_download(project, own_cache, how):
+    project.lock()
+    started, signalled = stall_first_download(project)
     with building(project, "-m", "sifkit") as process:
         assert started.wait(120)
         threading.Timer(0.5, signalled.set).start()
         interrupt(process, how)
     recovers(project, own_cache)
+
+
+@pytest.mark.parametrize(
+    "flock",
+    ["node-local", *(pytest.param(name, marks=pytest.mark.large) for name in ("missing", "nfs"))],
+)
+def test_a_builds_files_stay_while_it_runs_and_no_longer(
+    project, own_cache, tmp_path, monkeypatch, flock
+):
+    project.lock()
+    for name, value in flock_variables(flock, tmp_path).items():
+        monkeypatch.setenv(name, value)
+    started, killed = stall_first_download(project)
+    with building(project, "-m", "sifkit"):
+        assert started.wait(120)
+        held = [*own_cache.glob("scratch/*"), *project.folder.glob(".*")]
+        assert len(held) == 2
+        sifkit("cache", "prune", status=None)
+        assert [path for path in held if not path.exists()] == []
+    killed.set()
+    recovers(project, own_cache)
+
+
+def test_a_stalled_download_is_reported_also_by_a_build_that_waits_for_it(project):
+    project.lock()
+    started, reported = stall_first_download(project)
+    with building(project, "-m", "sifkit") as one:
+        assert started.wait(120)
+        with building(project, "-m", "sifkit") as two:
+            assert any(line.startswith("Waiting for another build") for line in two.stderr)
+            assert any(line.startswith("Downloading app 1") for line in one.stderr)
+    reported.set()
+
+
+def test_a_server_that_asks_to_wait_is_obeyed_aloud_but_not_for_hours(project):
+    project.lock()
+    seconds, before = [21600, 1], len(project.index.requests)
+
+    def refuse(handler):
+        if handler.path.endswith(".whl"):
+            handler.send_response(429)
+            handler.send_header("Retry-After", seconds.pop())
+            handler.end_headers()
+        return handler.path.endswith(".whl")
+
+    project.index.intercept = refuse
+    messages = project.build(status=1).stderr
+    assert "Trying again in 1.0 s" in messages
+    assert "asks sifkit to wait 21600 seconds\nhint: try again after" in messages
+    assert sum(path.endswith(".whl") for path in project.index.requests[before:]) == 2
 
 
 @pytest.mark.parametrize(("fault", "message"), [("drop", "cannot reach"), ("swap", "has SHA-256")])

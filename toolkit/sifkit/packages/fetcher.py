@@ -34,14 +34,20 @@ class PackageFetcher:
             return self.context.folder / pin.path
         if self.context.downloader.offline and (path := self._on_disk(pin)):
             return path
+        failure = None
         if url := cache.recall(self._address_key(pin)):
             try:
                 return self.context.downloader.fetch(pin.label, lambda: str(url), pin.sha256)
-            except SifkitError:
-                pass  # The file may have moved, so ask the index.
-        return self.context.downloader.fetch(
-            pin.label, lambda: pin.url or self._locate(pin), pin.sha256
-        )
+            except SifkitError as error:
+                failure = error  # The file may have moved, so ask the index.
+
+        def locate() -> str:
+            found = pin.url or self._locate(pin)
+            if failure and found == url:  # All its attempts have been made.
+                raise failure
+            return found
+
+        return self.context.downloader.fetch(pin.label, locate, pin.sha256)
 
     def note_address(self, pin: PypiPin, url: str) -> None:
         """Remember the file's URL, so that the first build need not ask the index."""
