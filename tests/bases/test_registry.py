@@ -20,9 +20,11 @@ from sifkit.bases.reference import RegistryReference
 from sifkit.core.errors import SifkitError
 from tests.bases.making import pin, refused, tree_of
 from tests.support.commands import run
+from tests.support.conda_forge import use_tiny_conda_forge
+from tests.support.in_process import sifkit
 from tests.support.registry import OCI, digest_of, serve
 from tests.support.relay import Relay
-from tests.support.rootfs import layer
+from tests.support.rootfs import layer, system_layer
 from tests.support.servers import LOOPBACK, free_ports
 from tests.support.tools import require
 from tests.support.wheels import Index
@@ -190,7 +192,7 @@ def reply(handler, status, content=b"", **headers):
 @pytest.fixture
 def public_ecr(registry, tmp_path):
     """Like ECR Public: it wants a token, refuses HEAD, and keeps blobs on a second server."""
-    registry.push("ecr", [HELLO])
+    registry.push("ecr", [system_layer(), HELLO], compression="")
 
     def content(path):
         accept = {"Accept": f"{OCI}.manifest.v1+json"}
@@ -225,9 +227,13 @@ def test_a_registry_that_refuses_head_requests(public_ecr):
 
 
 @pytest.mark.parametrize("hosts", [f"machine {LOOPBACK}", "default"])
-def test_netrc_does_not_replace_a_token(public_ecr, netrc, hosts):
+def test_netrc_does_not_replace_a_token(public_ecr, netrc, hosts, project, tmp_path, monkeypatch):
     netrc(f"{hosts} login someone password else")
-    assert tree_of(pin(image=public_ecr)).read_bytes("/hello") == b"world"
+    (project / "sifkit.yaml").write_text(f"base: {public_ecr}")
+    with Index(tmp_path / "www") as index:
+        use_tiny_conda_forge(index, monkeypatch)
+        sifkit("lock", project / "sifkit.yaml")
+    assert digest_of(system_layer()) in (project / "sifkit.local.lock").read_text()
 
 
 def test_a_login_page_in_place_of_a_registry(tmp_path):

@@ -89,6 +89,13 @@ def test_a_tree_is_dirty_if_its_code_is_not_that_of_the_commit(commit, monkeypat
     assert is_dirty(os.getcwd()) is None
 
 
+def test_a_record_hides_secrets_and_nothing_else(hpcrun, outline):
+    command = "train|-H|Authorization: {}|postgres://{}@h|--eos-token|</s>|--sort-key|loss"
+    hpcrun("--record=run.json", outline, *command.format("token X", "u:pw/x").split("|"), env=TRUE)
+    recorded = json.loads(Path("run.json").read_text())["command"]
+    assert "|".join(recorded) == command.format("***", "***")
+
+
 @pytest.mark.parametrize(
     ("command", "recorded"),
     [

@@ -9,6 +9,7 @@ from sifkit.building.parts import Parts
 from sifkit.context import BuildContext
 from sifkit.core.errors import SifkitError
 from sifkit.formats.squashfs import Squashfs
+from sifkit.imagefile import open_image
 from sifkit.lockfile import read_lock
 from sifkit.lockfile.local import copy_digest, files_to_copy
 from tests.sources.making import write
@@ -49,10 +50,18 @@ def test_links_that_lead_out_give_their_content(snapshot):
 
 def test_pack_stores_that_content_and_reports_a_dangling_link(snapshot, tmp_path):
     result = sifkit("pack", snapshot, "-o", packed := tmp_path / "data.sqsh")
-    assert "dangling is a link to ../nowhere, which does not exist here" in result.stderr
     with packed.open("rb") as file:
         files = Squashfs(file.fileno(), 0, packed.stat().st_size, packed.name)
         assert files.read_bytes("/weights") == files.read_bytes("/shared/blob") == b"weights"
+    assert "dangling is a link to ../nowhere, which does not exist here" in result.stderr
+
+
+def test_a_build_stores_that_content_and_reports_a_dangling_link(snapshot, project):
+    project.write(files={"../snapshot": "/model"})
+    result = sifkit("build", project.spec, "-o", project.image)
+    with open_image(project.image) as image:
+        assert image.files.read_bytes("/model/weights") == b"weights"
+    assert "dangling is a link to ../nowhere, which does not exist here" in result.stderr
 
 
 def test_only_sifkits_own_locks_are_left_out(tmp_path):

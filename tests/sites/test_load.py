@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sifkit.core.errors import SifkitError
 from sifkit.sites import Site, cluster_names, load_site
 from sifkit.sites.running import RunSettings
+from tests.support.in_process import sifkit
 
 
 @pytest.fixture
@@ -68,7 +69,6 @@ def test_a_recipe_may_be_saved_in_any_way_that_a_spec_may(recipe, encoding):
         ("binds: ['/work/{usr}']", "must be an absolute path"),
         ("detect: [{}]", "give a hostname"),
         ("title: x\nstorrage:\n  a: b", "mine.yaml:2: unknown key"),
-        ("extends: mn5\ngpus:\n  driver: 12.4", "mine.yaml:3: gpus.driver: '12.4' is not a driver"),
         (
             "gpus:\n  vendor: nvidia\n  models:\n  - {name: H100, target: sm_90}",
             "mine.yaml:4: gpus.models.0.target: 'sm_90' is not a compute capability",
@@ -96,12 +96,24 @@ def test_faults_are_named(recipe, text, message):
     assert message in str(caught.value)
 
 
+def refusal(folder, text):
+    (folder / "mine.yaml").write_text(text)
+    return sifkit("sites", folder / "mine.yaml", status=1).stderr
+
+
+def test_a_cuda_version_is_not_accepted_as_the_driver(tmp_path):
+    error = refusal(tmp_path, "extends: mn5\ngpus:\n  driver: 12.4")
+    assert "mine.yaml:3: gpus.driver: '12.4' is not a driver" in error
+
+
 @pytest.mark.parametrize(("time", "hours"), [("48:00:00", 48), ("2-12:00", 60), ("0:30:00", 0.5)])
-def test_a_time_in_slurms_form_gets_one_error_with_its_line_and_its_fix(recipe, time, hours):
+def test_a_time_in_slurms_form_gets_one_error_with_its_line_and_its_fix(
+    recipe, tmp_path, time, hours
+):
     start = "batch:\n  scheduler: slurm\n  queues:\n  - name: gpu\n    "
-    with pytest.raises(SifkitError) as caught:
-        recipe(f"{start}hours: {time}")
-    [message] = str(caught.value).splitlines()
+    error = refusal(tmp_path, f"{start}hours: {time}")
+    assert error.count("mine.yaml") == 1
+    [message] = error.partition("\nhint: ")[0].splitlines()
     assert "mine.yaml:5: " in message
     assert recipe(start + message.split("`")[1]).batch.queues[0].hours == hours
 

@@ -11,6 +11,7 @@ from sifkit.core.errors import FormatError
 from sifkit.formats.text import FILE_BYTES
 from sifkit.spec import Spec, limits
 from tests.spec.samples import TEXTS
+from tests.support.in_process import sifkit
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40)
@@ -34,7 +35,6 @@ FRAGMENTS = [
         ("environment.yml", lambda: ALIAS_BOMB, "1,000,000 values"),
         ("environment.yml", lambda: "a: &a x\nb: [" + "*a, " * 1001 + "]", "1000 aliases"),
         ("environment.yml", lambda: "dependencies: &a [*a]", "no earlier value"),
-        ("sifkit.yaml", lambda: f"variables: {{A: {'x' * 200_000}}}", "limit of 128 KiB"),
         ("pixi.lock", lambda: ALIAS_BOMB, "1,000,000 values"),
         ("pyproject.toml", lambda: "a = " + "[" * 100_000, "32 levels"),
         ("pyproject.toml", lambda: "a = " + "[" * 40 + "]" * 40, "32 levels"),
@@ -45,9 +45,16 @@ def test_past_a_limit(refusal, name, make, message):
     assert message in refusal({name: make()})
 
 
-def test_only_the_first_mistakes_are_listed(refusal):
-    *shown, count = refusal({"r.txt": "a=1\n" * 15_000}).splitlines()
-    assert [line.split(":")[1] for line in shown] == [str(number) for number in range(1, 21)]
+def test_a_variable_too_long_for_a_program_to_start_is_refused_at_lock(project):
+    project.write(variables={"A": "x" * 200_000})
+    assert "limit of 128 KiB" in sifkit("lock", project.spec, status=1).stderr
+
+
+def test_only_the_first_mistakes_are_listed(tmp_path):
+    (tmp_path / "r.txt").write_text("a=1\n" * 15_000)
+    *shown, count = sifkit("lock", "r.txt", status=1, cwd=tmp_path).stderr.splitlines()
+    assert len(shown) == 20
+    assert [line.split("r.txt:")[1].split(":")[0] for line in shown] == [*map(str, range(1, 21))]
     assert count == "and 14,980 more"
 
 

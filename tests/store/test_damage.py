@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from sifkit.store.integrity import RunningHashes
 from sifkit.store.pull import pull
 from sifkit.store.push import push
 from tests.support.commands import run
+from tests.support.in_process import sifkit
 from tests.support.synthetic import flip_byte, noise
 
 PLACES = {"the header": 70, "a package": 250_000, "the index": -20}
@@ -26,8 +28,9 @@ def test_a_flipped_bit_is_refused_and_the_tag_stays(store, small_image, place):
     image, address = small_image(), f"{store.root}/train:v1"
     good = push(image, address).sha256
     flip_byte(image, PLACES[place] % image.stat().st_size)
-    with pytest.raises(SifkitError, match=r"is damaged|sifkit-index\.json"):
-        push(image, address)
+    assert re.search(
+        r"is damaged|sifkit-index\.json", sifkit("push", image, address, status=1).stderr
+    )
     with pytest.raises(SifkitError, match=r"is damaged|sifkit-index\.json"):
         ssh.push(image, "localhost:", ssh="false")
     assert sha256_file(pull(address)) == good
@@ -38,8 +41,8 @@ def test_damage_that_an_earlier_release_published_is_not_delivered(store, small_
     sha256 = sha256_file(image)
     key = f"train/sha256/{sha256}.sif"
     store.server.client.put_object(Bucket=store.bucket, Key=key, Body=image.read_bytes())
-    with pytest.raises(SifkitError, match=r"damaged when it was pushed; the damage is in six$"):
-        pull(f"{store.root}/train@sha256:{sha256}")
+    error = sifkit("pull", f"{store.root}/train@sha256:{sha256}", status=1).stderr
+    assert "damaged when it was pushed; the damage is in six\n" in error
     assert os.listdir() == []
 
 

@@ -13,6 +13,7 @@ from sifkit.core.files import sha256_file
 from sifkit.store import bucket
 from sifkit.store.pull import pull
 from sifkit.store.push import push
+from tests.support.in_process import sifkit
 from tests.support.wheels import Index
 
 TAG = "train/tags/v1/lumi.json"
@@ -72,27 +73,28 @@ def address(request, faulty):
 
 
 @pytest.mark.parametrize("fault", ["cut", 40], ids=["cut", "flipped"])
-def test_a_damaged_reply_for_a_tag_is_fetched_again(faulty, address, fault, capsys):
+def test_a_damaged_reply_for_a_tag_is_fetched_again(faulty, address, fault):
     faulty.faults["tag"] = [fault]
-    assert pull(address).read_bytes() == faulty.image
-    assert "Trying again" in capsys.readouterr().err
+    assert "Trying again" in sifkit("pull", address).stderr
+    assert Path("train-v1.sif").read_bytes() == faulty.image
 
 
-def test_a_stalled_request_is_reported_and_retried(faulty, address, monkeypatch, capsys):
+def test_a_stalled_request_is_reported_and_retried(faulty, address, monkeypatch):
     assert bucket.CONFIG.read_timeout < 60
     monkeypatch.setattr(bucket, "CONFIG", bucket.CONFIG.merge(bucket.Config(read_timeout=1)))
     monkeypatch.setattr("sifkit.net.download.TIMEOUT", (15, 1))
     monkeypatch.setattr("sifkit.core.progress.SECONDS_BETWEEN_LINES", 0.05)
     faulty.faults["tag"] = ["stall"]
-    assert pull(address).read_bytes() == faulty.image
-    assert f"Waiting for {faulty.url}" in capsys.readouterr().err.partition("Trying again")[0]
+    messages = sifkit("pull", address).stderr
+    assert f"Waiting for {faulty.url}" in messages.partition("Trying again")[0]
+    assert Path("train-v1.sif").read_bytes() == faulty.image
 
 
 def test_bits_that_flip_in_transit_are_not_blamed_on_the_store(faulty, address):
     faulty.faults["image"] = [None, 100_000, 100_001, 100_002]  # The first only opens the file.
-    with pytest.raises(SifkitError, match="each time in another way") as failure:
-        pull(address)
-    assert "--force" not in failure.value.hint
+    error = sifkit("pull", address, status=1).stderr
+    assert "--force" not in error
+    assert "each time in another way" in error
     assert os.listdir() == []
     faulty.faults["image"] = [None, 100_000, 100_001]
     assert pull(address).read_bytes() == faulty.image

@@ -16,7 +16,7 @@ from tests.support import in_process
 from tests.support.commands import sifkit
 from tests.support.relay import Relay
 from tests.support.sshd import sshd
-from tests.support.synthetic import write_image
+from tests.support.synthetic import flip_byte, write_image
 
 PACKAGES = {"base": 6_000_000, "torch": 10_000_000}
 
@@ -84,6 +84,15 @@ def test_an_odd_path_stays_text_and_a_lost_connection_is_retried(server, relay, 
     assert Path(pushed.path).read_bytes() == image.read_bytes()
 
 
+def test_a_damaged_image_does_not_replace_the_good_one(server, small_image, tmp_path):
+    image, ssh = small_image(), server.command()
+    good = push(image, destination := f"{server.host}:{tmp_path}/far/", ssh)
+    flip_byte(image, 250_000)
+    error = in_process.sifkit("push", image, destination, "--ssh", ssh, status=1).stderr
+    assert "is damaged" in error
+    assert sha256_file(Path(good.path)) == good.sha256
+
+
 def test_a_refusal_is_passed_on(server, small_image):
     image = small_image()
     with pytest.raises(SifkitError, match=r"a command failed on .*Not a directory"):
@@ -138,10 +147,12 @@ def test_two_pushes_of_one_image_both_succeed(
     remote_rsync(f"hold() {{ ! mkdir {held} 2> /dev/null || cat {release}; }}\n{steps}")
     image, ssh = small_image(), server.command()
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(push, image, f"{server.host}:{far}/env.sif", ssh)
+        first = pool.submit(
+            sifkit, "push", image, f"{server.host}:{far}/env.sif", "--ssh", ssh, "--json"
+        )
         with release.open("w"):
-            push(image, f"{server.host}:{far}/{other_name}", ssh)
-        assert first.result().sha256 == sha256_file(image)
+            in_process.sifkit("push", image, f"{server.host}:{far}/{other_name}", "--ssh", ssh)
+        assert sha256_file(image) in first.result().stdout
     assert set(os.listdir(far)) == {"env.sif", other_name, "hpcrun"}
     assert (far / "env.sif").read_bytes() == (far / other_name).read_bytes() == image.read_bytes()
 
