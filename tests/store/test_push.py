@@ -11,6 +11,7 @@ from sifkit.core.errors import SifkitError
 from sifkit.core.files import sha256_file
 from sifkit.imagefile import open_image
 from sifkit.imagefile.index import INDEX_OBJECT
+from sifkit.net.settings import CA_VARIABLES
 from sifkit.sites.launcher import launcher_script
 from sifkit.store.catalog import list_images
 from sifkit.store.delta import MIN_PART, PART_SIZE
@@ -208,6 +209,15 @@ def test_bad_settings_are_named(store, small_image, monkeypatch, variable, value
     monkeypatch.setenv(variable, value)
     with pytest.raises(SifkitError, match=message):
         push(small_image(), f"{store.root}/train:v1")
+
+
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_one_variable_is_enough_to_trust_an_authority(store, small_image, monkeypatch, variable):
+    for name in {"AWS_CA_BUNDLE", *CA_VARIABLES} - {variable}:
+        monkeypatch.delenv(name, raising=False)
+    pushed = push(image := small_image(), f"{store.root}/train:v1", public=True)
+    assert pull(pushed.address, Path("with-key.sif")).read_bytes() == image.read_bytes()
+    assert pull(pushed.link, Path("by-link.sif")).read_bytes() == image.read_bytes()
 
 
 def test_only_images_are_pushed(store):

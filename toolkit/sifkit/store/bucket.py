@@ -64,17 +64,16 @@ class Bucket:
         self.credentials = find_credentials(address)
         self._attempts = ATTEMPTS
         self._http = anonymous_session()
-        if authorities := os.environ.get("AWS_CA_BUNDLE"):
-            if not os.path.exists(authorities):
-                raise SifkitError(f"there is no {authorities}", hint="correct AWS_CA_BUNDLE")
-            self._http.verify = authorities
+        authorities = os.environ.get("AWS_CA_BUNDLE")
+        if authorities and not os.path.exists(authorities):
+            raise SifkitError(f"there is no {authorities}", hint="correct AWS_CA_BUNDLE")
         try:
             session = self.credentials.session
             self._client: Any = session.create_client(
                 "s3",
                 endpoint_url=self.credentials.endpoint,
                 region_name=session.get_config_variable("region") or "us-east-1",
-                verify=self._http.verify,
+                verify=authorities or net.ca_bundle(),
                 config=CONFIG,
             )
         except (ValueError, BotoCoreError) as error:

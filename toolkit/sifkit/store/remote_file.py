@@ -1,5 +1,6 @@
 """Read ranges of a remote file over HTTP: by a public link, a presigned link or with a key."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -131,6 +132,6 @@ class RemoteFile:
 
 def anonymous_session() -> requests.Session:
     """A session that ignores `.netrc`, because S3 would treat its login as a second signature."""
-    session = NetworkSettings().session()
+    session = NetworkSettings(certificates=[os.environ.get("AWS_CA_BUNDLE", "")]).session()
     session.auth = lambda request: request
     return session
