@@ -144,14 +144,21 @@ def test_a_builds_files_stay_while_it_runs_and_no_longer(
     recovers(project, own_cache)
 
 
+def await_message(process, start):
+    said = ""
+    while not (line := process.stderr.readline()).startswith(start):
+        assert line, f"it ended, and said only {said!r}"
+        said += line
+
+
 def test_a_stalled_download_is_reported_also_by_a_build_that_waits_for_it(project):
     project.lock()
     started, reported = stall_first_download(project)
     with building(project, "-m", "sifkit") as one:
         assert started.wait(120)
         with building(project, "-m", "sifkit") as two:
-            assert any(line.startswith("Waiting for another build") for line in two.stderr)
-            assert any(line.startswith("Downloading app 1") for line in one.stderr)
+            await_message(two, "Waiting for another build")
+            await_message(one, "Downloading app 1")
     reported.set()
 
 
@@ -217,6 +224,23 @@ def test_a_full_disk(project, own_cache, tmp_path, full):
         assert "the image needs at least" in result.stderr
         assert "Packing" not in result.stderr
     recovers(project, own_cache)
+
+
+@pytest.mark.parametrize("resolver", ["conda", "uv"])
+def test_a_full_cache_disk_is_not_blamed_on_the_network_or_the_spec(project, own_cache, resolver):
+    require_root()
+    (folder := own_cache / "resolvers" / resolver).unlink(missing_ok=True)
+    folder.mkdir()
+    script = 'mount -t tmpfs -o size=4k,mode=700 none "$0" && "$@"'
+    small = ("unshare", "--mount", "sh", "-c", script, folder, sys.executable)
+    error = run(*small, "-m", "sifkit", "lock", project.spec, status=1).stderr
+    assert error.splitlines()[-1].startswith("hint: free some space")
+
+
+def test_a_mistyped_output_does_not_destroy_a_script(project):
+    (script := project.folder / "train.py").write_text("print()")
+    sifkit("build", project.spec, "-o", script, status=1)
+    assert script.read_text() == "print()"
 
 
 def test_two_builds_at_once(project, own_cache):

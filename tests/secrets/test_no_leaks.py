@@ -105,7 +105,8 @@ def check_failing_locks(project, login):
     def lock(keys, **options):
         usual = {"name": "env", "minimal_base": True, "pip": ["app", "more"]}
         project.spec.write_text(json.dumps(usual | keys))
-        run("lock", project.spec, "--no-install-project", status=1, **options)
+        flags = ["--no-install-project"] if "from" in keys else []
+        run("lock", project.spec, *flags, status=1, **options)
 
     for keys in SPECS:
         lock({"index_url": project.index.url} | fill(keys, address))
@@ -213,6 +214,17 @@ def test_nothing_that_succeeds_keeps_a_secret(account, secret):
         for path, inode in opened.files.walk():
             if inode.kind == InodeKind.FILE and inode.size < 1 << 20:  # Larger ones are binaries.
                 assert_no_secret(b"".join(opened.files.read(inode)), path)
+
+
+@pytest.mark.parametrize(
+    ("address", "token"),
+    [(f"s3://key:{MARK}@bucket", ""), ("s3://bucket", f"{MARK}\n{MARK}")],
+    ids=["key in the address", "token with a newline"],
+)
+def test_a_key_that_cannot_be_used_is_not_shown(project, address, token):
+    key = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "x", "AWS_SESSION_TOKEN": token}
+    project.index.intercept = refuse
+    run("ls", address, status=1, env=key | {"AWS_ENDPOINT_URL_S3": project.index.root})
 
 
 @settings(max_examples=2)

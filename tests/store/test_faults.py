@@ -35,7 +35,8 @@ class FaultyStore:
         headers = {"x-amz-meta-sha256": hashlib.sha256(content).hexdigest()}
         fault = self.faults[part].pop(0) if self.faults[part] else None
         if fault == "stall":
-            return self.closed.wait(60)
+            self.closed.wait(60)
+            return True
         if fault == "login page":
             content, headers = (
                 b'<html><input type="password"/></html>',
