@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import re
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -44,6 +45,16 @@ def test_damage_that_an_earlier_release_published_is_not_delivered(store, small_
     error = sifkit("pull", f"{store.root}/train@sha256:{sha256}", status=1).stderr
     assert "damaged when it was pushed; the damage is in six\n" in error
     assert os.listdir() == []
+
+
+def test_the_hash_and_the_check_share_one_reading(store, image, monkeypatch):
+    push(image, f"{store.root}/train:v1")  # So that the next push reads only to check.
+    sizes, real_pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *args: sizes.append(args[1]) or real_pread(*args))
+    for transfer in (partial(push, image), pull):
+        sizes.clear()
+        transfer(f"{store.root}/train:v2")
+        assert sum(sizes) == pytest.approx(image.stat().st_size, rel=0.1)
 
 
 def test_an_object_that_the_user_added_is_no_damage(store, small_image, apptainer):
