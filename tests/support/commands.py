@@ -1,6 +1,7 @@
 """Run the installed commands as a user would."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -28,3 +29,8 @@ def sifkit(*arguments, **options):
 def status_is_ours(result):
     """A traceback may be quoted from a user's failing program, under an error of ours."""
     return "error: " in result.stderr.partition("Traceback")[0]
+
+
+def hear_ctrl_c():
+    """A `preexec_fn`. A test run in the background ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
