@@ -22,4 +22,4 @@ def test_an_up_to_date_build_loads_nothing_that_it_does_not_use(project):
     assert "sifkit.spec.readers.sifkit_yaml" in loaded
     ours = "bases", "context", "imagefile", "net", "segments", "spec.readers.pyproject_toml"
     assert not loaded & {f"sifkit.{name}" for name in ours}
-    assert not loaded & {"charset_normalizer", "rattler", "requests", "rich", "uv"}
+    assert not loaded & {"rattler", "requests", "rich", "uv"}

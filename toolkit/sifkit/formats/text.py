@@ -10,6 +10,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
+import charset_normalizer
+
 from sifkit.core import progress
 from sifkit.core.errors import FormatError, redact
 
@@ -31,10 +33,6 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 def decode(data: bytes, origin: object) -> str:
     """The text of a file that a person saved, with plain newlines. `origin` names the file."""
-    if data.isascii():
-        return io.StringIO(data.decode(), newline=None).read()
-    import charset_normalizer  # Slow to import, and seldom needed.
-
     # The sample is empty, so the first encoding that is valid for all the bytes is chosen. With
     # a real sample, the library takes some short UTF-8 files for Windows-1252.
     match = charset_normalizer.from_bytes(
