@@ -12,7 +12,7 @@ import pytest
 
 from sifkit.core.files import sha256_file
 from tests.support.cluster import flock_variables
-from tests.support.commands import run, sifkit
+from tests.support.commands import hear_ctrl_c, run, sifkit
 from tests.support.tools import require_root
 
 # Holds the build just before one of its steps, until its standard input is closed.
@@ -56,10 +56,6 @@ def recovers(project, cache):
 def leftovers(cache):
     patterns = "scratch/*", "*/*.partial", "*/*.unfinished", "*.turn", "*/*.turn"
     return [path for pattern in patterns for path in cache.glob(pattern)]
-
-
-def hear_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A test run in the background ignores it.
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """The entry point, and the one place that turns a failure into a message and an exit code."""
 
-import atexit
 import errno
-import gc
 import signal
 import sys
 from typing import Annotated, Any, NoReturn
@@ -75,10 +73,6 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    # Modules and file trees are many objects that live until the end. Searching them for garbage
-    # as often as Python does, and again at exit, takes a tenth of a short command's time.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="sifkit")
     except SifkitError as error:
