@@ -130,7 +130,7 @@ def test_a_lock_without_a_compiler_says_how_to_get_one(project, index, base):
     project.lock()
     lock = read_lock(project.lock_path()).lock
     toolchain = tuple(pin for pin in lock.toolchain if "_impl_" not in pin.name)
-    old = lock.model_copy(update={"source_builds": (), "toolchain": toolchain})
+    old = lock.model_copy(update={"source_builds": (), "toolchain": toolchain, "contents": None})
     project.lock_path().write_text(render(old))
     assert "hint: run `sifkit lock --upgrade`" in project.build("--locked", status=1).stderr
     project.lock("--upgrade")
