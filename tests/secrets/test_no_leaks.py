@@ -271,6 +271,14 @@ def test_a_message_loses_the_login_and_nothing_else(secret, digits, scheme):
 
 
 @pytest.mark.parametrize(
+    "channel",
+    ["forum.example.org/main", "forum.example.org/2026/linux-64/a.conda", "example.org/2026"],
+)
+def test_a_conda_token_is_removed_unless_both_host_and_path_are_those_of_a_forum(channel):
+    assert redact(f"https://{channel.replace('/', '/t/tk-zq7k/', 1)}") == f"https://{channel}"
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "git+ssh://git@example.org/a/b.git@v1.0",
@@ -281,6 +289,7 @@ def test_a_message_loses_the_login_and_nothing_else(secret, digits, scheme):
         "https://example.org:443/feed@Release/simple",
         "http://[::1]:80/a@example.org",
         "see https://discuss.example.org/t/out-of-memory/123",
+        "(https://dev-discuss.example.org/t/out-of-memory/123/4).",
         "docker://ubuntu:24.04@sha256:abc",
         "s3://bucket/name:tag@sha256:abc",
         "cannot reach https://example.org: asked for a @ file:b",

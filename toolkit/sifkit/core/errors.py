@@ -14,8 +14,9 @@ HARMLESS_PARAMETER = re.compile(
 # What could be a URL's login: from "://" to the last "@" on the line, or before the next URL.
 UP_TO_LAST_AT = re.compile(r"(?<=://)(?:(?!://).)*@(?!sha256:)")
 BRACKET_IN_LOGIN = re.compile(r"://[^/\s]*[\[\]][^/\s]*@")  # Parsers take it for an IPv6 address.
-# A topic in a forum, such as PyTorch's, has an address of the same form as a channel with a token.
-CONDA_TOKEN = re.compile(r"(https?://(?!(?:discuss|discourse|forums?)\.)[^/\s]+)/t/[^/\s]+")
+# A topic in a forum, such as PyTorch's, is HOST/t/TITLE/NUMBER. That resembles a channel's token.
+FORUM_TOPIC = r"(?:\w+-)?(?:discuss|discourse|forums?)\.[^/\s]+/t/[^/\s]+(?:/[0-9]+)+/?(?![\w/-])"
+CONDA_TOKEN = re.compile(rf"(https?://(?!{FORUM_TOPIC})[^/\s]+)/t/[^/\s]+")
 # A host that cannot be mistaken for anything else, with any port and punctuation after it.
 HOST = re.compile(
     r"(?i)(([\w-]+\.)+[a-z]{2,}|[0-9]+(\.[0-9]+){3}|localhost|\[[0-9a-f:]+\])(:[0-9]{0,5})?\W*"
