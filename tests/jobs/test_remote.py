@@ -146,6 +146,9 @@ def test_a_replaced_file_is_named_unless_it_is_earlier_code(server, monkeypatch)
     assert Path(warnings[0].split()[-1], "train.py").read_text().endswith("from the cluster\n")
     assert replaced("1") == []
     assert replaced("2", there=["model.py"]) == ["replaced model.py and out/loss.csv"]
+    (far / "out/loss.csv").unlink()
+    (far / "out/loss.csv").symlink_to("../model.py")
+    assert replaced("2") == ["replaced out/loss.csv"]
 
 
 def test_a_transfer_host_gets_the_files_and_the_login_host_the_job(server):

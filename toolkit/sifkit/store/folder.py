@@ -17,7 +17,7 @@ REPLACED = ".sifkit-replaced"
 LIST_REPLACED = r"""
 cd "$kept" 2> /dev/null || exit 0
 [ ! -e "$origin" ] || set -- \( ! -name '*.py' -o -newer "$origin" \)
-find . -type f "$@" | sed 's/^\.\//sifkit: /'
+find . ! -type d "$@" | sed 's/^\.\//sifkit: /'
 """
 
 
