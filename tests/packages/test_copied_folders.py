@@ -1,6 +1,8 @@
 """What a copy of the user's folder holds, under `files` and in `sifkit pack`."""
 
+import os
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,9 @@ from sifkit.imagefile import open_image
 from sifkit.lockfile import read_lock
 from sifkit.lockfile.local import copy_digest, files_to_copy
 from tests.sources.making import write
+from tests.support.commands import run
 from tests.support.in_process import sifkit
+from tests.support.tools import require
 
 
 @pytest.fixture
@@ -91,6 +95,25 @@ def test_packing_reads_each_file_once_and_notices_an_edit(project, monkeypatch):
         with pytest.raises(SifkitError, match="data is missing, or has changed since"):
             context.segments.get(part.info, part.inputs, part.write)
         assert not context.segments.has(part.inputs)
+
+
+def test_a_folder_of_skipped_files_is_copied_like_an_empty_one(project):
+    (project.folder / "data/__pycache__").mkdir(parents=True)
+    project.write(files={"data": "/only-skipped-files"})
+    sifkit("build", project.spec, "-o", project.image)
+    with open_image(project.image) as image:
+        assert "only-skipped-files" in image.files.listdir("/")
+
+
+@pytest.mark.parametrize("name", ["résumé", "résumé/é.csv"])
+def test_an_error_names_an_unreadable_path_as_text(project, name):
+    write(project.folder / "data", {"résumé/é.csv": "1"})
+    (project.folder / "data" / name).chmod(0)
+    project.write(files={"data": "/data"})
+    as_user = [require("setpriv"), "--bounding-set", "-dac_override,-dac_read_search"]
+    command = [sys.executable, "-m", "sifkit", "lock", project.spec]
+    result = run(*(as_user if os.geteuid() == 0 else []), *command, status=1)
+    assert f"error: {project.folder}/data/{name}: Permission denied" in result.stderr
 
 
 def test_the_finders_files_count_only_under_the_first_rules(tmp_path):

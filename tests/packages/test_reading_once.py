@@ -11,7 +11,7 @@ import pytest
 from sifkit.building import image
 from sifkit.imagefile import open_image
 from sifkit.lockfile import hashes, listing
-from sifkit.lockfile.local import copy_digest
+from sifkit.lockfile.local import copy_digest, list_copy
 from tests.sources.making import write
 from tests.support.in_process import sifkit
 
@@ -116,6 +116,31 @@ def test_a_remembered_hash_is_not_used_after_a_change(data, settled, change):
     assert counting(data, partial(copy_digest, data)) == (before, LISTED)
     change(data / "deep/b.csv")
     assert copy_digest(data) != before
+
+
+@pytest.mark.parametrize(
+    ("size", "searched_first"), [(3, False), (3, True), (hashes.WORTH_REMEMBERING, False)]
+)
+def test_the_hash_of_other_files_than_were_listed_is_not_remembered(
+    tmp_path, monkeypatch, size, searched_first
+):
+    monkeypatch.setattr(hashes, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(listing, "FILE_COST", hashes.WORTH_REMEMBERING)
+    write(tmp_path, {"v1/a": "1" * size, "v2/a": "2" * size})
+
+    def point_at(version):
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(version)
+
+    point_at("v1")
+    listed = list_copy(tmp_path / "current")
+    point_at("v2")
+    if searched_first:
+        listed.read_small("/a")
+        point_at("v1")
+    assert listed.digest == copy_digest(tmp_path / "v2")
+    point_at("v1")
+    assert copy_digest(tmp_path / "current") == copy_digest(tmp_path / "v1")
 
 
 def test_the_hash_of_files_that_were_just_edited_is_not_remembered(data, monkeypatch):

@@ -75,7 +75,10 @@ class Parts:
                     correction = partial(self._with_data_folder, pin, inputs)
                     yield Part(info, pin.size, inputs, partial(self._wheel, pin), correction)
                 case FilePin():
-                    yield Part(info, 0, [self._target(pin), pin.sha256], partial(self._files, pin))
+                    inputs = [self._target(pin), pin.sha256]
+                    if pin.rules > 1:
+                        inputs = [inputs, pin.rules]
+                    yield Part(info, 0, inputs, partial(self._files, pin))
 
     def _system(self, pin: CondaPin, sink: Sink) -> None:
         install_conda(CondaArchive(self._fetcher.conda(pin)), Prefix(SYSTEM, ""), sink)
@@ -119,7 +122,7 @@ class Parts:
     def _files(self, copy: FilePin, sink: Sink) -> None:
         source = self._context.folder / copy.source
         digest = source.exists() and local.copy(
-            self._list_copy(source, copy.rules), self._target(copy), sink
+            self._list_copy(source, copy.rules), copy.rules, self._target(copy), sink
         )
         if digest != copy.sha256:
             raise changed_error(copy, self._context.folder)

@@ -37,5 +37,5 @@ def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
 
 
 def is_settled(ctime: float, now: float) -> bool:
-    """Whether any later edit of a file will change its stamp."""
+    """Whether a later edit will change the stamp. A write through an open memory map may not."""
     return ctime <= now - SETTLED_SECONDS

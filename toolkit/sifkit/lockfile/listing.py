@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     name: str  # Relative to the top: "" or "/a/b".
     mode: int
     size: int
+    identity: int  # A hash of the inode, size and times.
 
 
 class Memory:
@@ -38,7 +39,7 @@ class Memory:
         self._free = MAX_KEPT
 
     def reserve(self, content: bytes) -> bool:
-        size = len(content) + 80  # Python needs this much to keep it.
+        size = len(content) + 170  # Python needs this much to keep it.
         if fits := size <= self._free:
             self._free -= size
         return fits
@@ -49,14 +50,17 @@ class Listing:
 
     def __init__(self, source: Path, entries: Iterable[WalkEntry], memory: Memory) -> None:
         self.source, self.links = source, dict[str, str]()
-        self._top, self._memory, self._kept = os.fsencode(source), memory, dict[str, bytes]()
-        # Three columns take less than half the memory of a tuple for each entry.
-        self._names, self._modes, self._sizes = list[str](), array("I"), array("Q")
+        self._top, self._memory = os.fsencode(source), memory
+        self._kept = dict[str, tuple[bytes, int]]()
+        # Columns take less than half the memory of a tuple for each entry.
+        self._names, self._modes = list[str](), array("I")
+        self._sizes, self._identities = array("Q"), array("q")
         stamps, changed, started = hashlib.sha256(), 0.0, time.time()
         for name, path, status in entries:
             self._names.append(name)
             self._modes.append(status.st_mode)
             self._sizes.append(status.st_size)
+            self._identities.append(hash(stamp(status)))
             if stat.S_ISLNK(status.st_mode):
                 self.links[name] = link_target(path)
             if not stat.S_ISDIR(status.st_mode):  # Skipped files change the times of a folder.
@@ -66,7 +70,7 @@ class Listing:
         self._stamp = stamps.hexdigest() if is_settled(changed, started) else None
 
     def __iter__(self) -> Iterator[Entry]:
-        return map(Entry, self._names, self._modes, self._sizes)
+        return map(Entry, self._names, self._modes, self._sizes, self._identities)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -85,16 +89,11 @@ class Listing:
         return Path(os.fsdecode(self._top + layout.encode(name)))
 
     def open(self, name: str) -> IO[bytes]:
-        data = self._kept.get(name)
-        return self.path(name).open("rb") if data is None else io.BytesIO(data)
+        kept = self._kept.get(name)
+        return io.BytesIO(kept[0]) if kept else self.path(name).open("rb")
 
     def read_small(self, name: str) -> bytes:
-        if (data := self._kept.get(name)) is None:
-            with open(self._top + layout.encode(name), "rb", buffering=0) as file:
-                data = file.readall()
-            if self._memory.reserve(data):
-                self._kept[name] = data
-        return data
+        return self._read_small(name)[0]
 
     def digest_input(self, entry: Entry, sha256: str) -> bytes:
         """What one entry adds to `digest`. Only a file needs `sha256`."""
@@ -108,25 +107,45 @@ class Listing:
     @cached_property
     def _hashes(self) -> tuple[str, dict[str, str]]:
         """Many files are read again only if a name, size, time or inode has changed."""
-        if self._stamp and sum(self._sizes) + FILE_COST * len(self) >= WORTH_REMEMBERING:
-            key = cache.key("copy", os.path.abspath(self.source), self._stamp)
-            return cache.memo(key, self._read_hashes)
-        return self._read_hashes()
+        if not self._stamp or sum(self._sizes) + FILE_COST * len(self) < WORTH_REMEMBERING:
+            return self._read_hashes()[0]
+        key = cache.key("copy", os.path.abspath(self.source), self._stamp)
+        hashes: tuple[str, dict[str, str]] | None = cache.recall(key)
+        if hashes is None:
+            hashes, are_as_listed = self._read_hashes()
+            if are_as_listed:
+                cache.remember(key, hashes)
+        return hashes
 
-    def _read_hashes(self) -> tuple[str, dict[str, str]]:
-        total, hashes = hashlib.sha256(), {}
+    def _read_hashes(self) -> tuple[tuple[str, dict[str, str]], bool]:
+        """Also say whether the files read are those listed. A switched symlink leads to others."""
+        total, hashes, are_as_listed = hashlib.sha256(), {}, True
         are_few = sum(map(stat.S_ISREG, self._modes)) <= MAX_HASHES
         for entry in self:
-            sha256 = self._hash(entry) if stat.S_ISREG(entry.mode) else ""
-            if sha256 and are_few:
-                hashes[entry.name] = sha256
+            sha256 = ""
+            if stat.S_ISREG(entry.mode):
+                sha256, identity = self._hash(entry)
+                are_as_listed &= identity == entry.identity
+                if are_few:
+                    hashes[entry.name] = sha256
             total.update(self.digest_input(entry, sha256))
-        return total.hexdigest(), hashes
+        return (total.hexdigest(), hashes), are_as_listed
 
-    def _hash(self, file: Entry) -> str:
+    def _hash(self, file: Entry) -> tuple[str, int]:
+        """The SHA-256 and the identity of the file that now has this name."""
         if file.size >= WORTH_REMEMBERING:
-            return file_hash(self.path(file.name))
-        return hashlib.sha256(self.read_small(file.name)).hexdigest()
+            identity = hash(stamp(self.path(file.name).stat()))
+            return file_hash(self.path(file.name)), identity
+        data, identity = self._read_small(file.name)
+        return hashlib.sha256(data).hexdigest(), identity
+
+    def _read_small(self, name: str) -> tuple[bytes, int]:
+        if (found := self._kept.get(name)) is None:
+            with open(os.fsdecode(self._top + layout.encode(name)), "rb", buffering=0) as file:
+                found = file.readall(), hash(stamp(os.fstat(file.fileno())))
+            if self._memory.reserve(found[0]):
+                self._kept[name] = found
+        return found
 
 
 def link_target(path: Path) -> str:

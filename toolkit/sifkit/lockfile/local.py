@@ -39,7 +39,7 @@ def walk(
         suffix, path, status = pending.pop()
         yield suffix, path, status
         if stat.S_ISDIR(status.st_mode):
-            for name in sorted(os.listdir(os.fsencode(path)), reverse=True):
+            for name in sorted(map(os.fsencode, os.listdir(path)), reverse=True):
                 child, child_suffix = path / os.fsdecode(name), f"{suffix}/{layout.decode(name)}"
                 if not skip(child):
                     status = child.lstat()

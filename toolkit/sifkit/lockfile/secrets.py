@@ -57,7 +57,7 @@ class SecretWarnings:
 
 def _secrets_in_copy(listing: Listing) -> list[str]:
     top = listing.source.name  # If the copy is one file, this is its only name.
-    sizes = ((top + name, size) for name, mode, size in listing if stat.S_ISREG(mode))
+    sizes = ((top + file.name, file.size) for file in listing if stat.S_ISREG(file.mode))
     found = secrets_in_files(sizes, lambda name: listing.read_small(name.removeprefix(top)))
     return [str(listing.path(name.removeprefix(top))) for name in found]
 

@@ -17,14 +17,14 @@ from sifkit.segments.sink import Sink
 COPY_DATE = EPOCH + 2
 
 
-def copy(listing: Listing, target: str, sink: Sink) -> str | None:
+def copy(listing: Listing, rules: int, target: str, sink: Sink) -> str | None:
     """Return the digest of what was stored, or None if a listed file is gone.
 
     Hard links become copies, stored once.
     """
     total = hashlib.sha256()
     for entry in listing:
-        name, mode, _ = entry
+        name, mode = entry.name, entry.mode
         content = hashlib.sha256()
         if stat.S_ISREG(mode):
             try:
@@ -37,7 +37,7 @@ def copy(listing: Listing, target: str, sink: Sink) -> str | None:
         elif stat.S_ISLNK(mode):
             _store_link(listing.path(name), listing.links[name], target + name, sink)
         # Add the top folder only if it is empty: `target` may be a symlink in the base, like /bin.
-        elif name or (len(listing) == 1 and not any(listing.source.iterdir())):
+        elif name or _is_empty(listing, rules):
             sink.add_directory(target + name)
         total.update(listing.digest_input(entry, content.hexdigest()))
     return total.hexdigest()
@@ -52,6 +52,11 @@ def store(path: Path, status: os.stat_result, target: str, sink: Sink) -> None:
     else:
         with path.open("rb") as file:
             sink.add_file(target, file, plain_mode(status.st_mode), COPY_DATE)
+
+
+def _is_empty(listing: Listing, rules: int) -> bool:
+    """Version 1 of the rules also counts the skipped files, although the lock does not."""
+    return len(listing) == 1 and (rules > 1 or not any(listing.source.iterdir()))
 
 
 def _store_link(path: Path, leads_to: str, target: str, sink: Sink) -> None:
