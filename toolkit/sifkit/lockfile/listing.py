@@ -60,7 +60,7 @@ class Listing:
             self._names.append(name)
             self._modes.append(status.st_mode)
             self._sizes.append(status.st_size)
-            self._identities.append(hash(stamp(status)))
+            self._identities.append(_identity(status))
             if stat.S_ISLNK(status.st_mode):
                 self.links[name] = link_target(path)
             if not stat.S_ISDIR(status.st_mode):  # Skipped files change the times of a folder.
@@ -134,7 +134,7 @@ class Listing:
     def _hash(self, file: Entry) -> tuple[str, int]:
         """The SHA-256 and the identity of the file that now has this name."""
         if file.size >= WORTH_REMEMBERING:
-            identity = hash(stamp(self.path(file.name).stat()))
+            identity = _identity(self.path(file.name).stat())
             return file_hash(self.path(file.name)), identity
         data, identity = self._read_small(file.name)
         return hashlib.sha256(data).hexdigest(), identity
@@ -142,10 +142,15 @@ class Listing:
     def _read_small(self, name: str) -> tuple[bytes, int]:
         if (found := self._kept.get(name)) is None:
             with open(os.fsdecode(self._top + layout.encode(name)), "rb", buffering=0) as file:
-                found = file.readall(), hash(stamp(os.fstat(file.fileno())))
+                found = file.readall(), _identity(os.fstat(file.fileno()))
             if self._memory.reserve(found[0]):
                 self._kept[name] = found
         return found
+
+
+def _identity(status: os.stat_result) -> int:
+    """The stamp as one number, which takes less memory."""
+    return hash(stamp(status))
 
 
 def link_target(path: Path) -> str:
