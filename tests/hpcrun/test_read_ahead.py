@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from mmap import PAGESIZE
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +20,8 @@ from hpcrun.image import Image
 from hpcrun.launch import Launch
 from hpcrun.read_ahead_history import IMAGE_PART, History
 from hpcrun.read_ahead_image import ImageReader, cached_pages
+from hpcrun.read_ahead_libraries import LibraryReader
+from hpcrun.read_ahead_worker import keep_saving
 from tests.hpcrun.support import outline_image
 from tests.support.tools import require
 
@@ -139,21 +142,35 @@ def test_second_run_reads_what_the_first_one_used(session, runtime, python_image
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a spare core")
-def test_modules_are_guessed_and_then_remembered(session):
+def test_modules_are_guessed_and_only_those_that_were_used_are_remembered(session):
+    def use(path):
+        """The folder may not be watched yet, so open the file until the history has it."""
+        opening = f"open({path!r}).close()"
+        wait_until(lambda: first.evaluate(opening) and path in dict(saved("libraries")))
+
     with session() as first:
-        wait_until(history_files)
-        opened = first.evaluate(
-            "os.path.dirname(os.__file__) + '/xmlrpc/__pycache__/client.cpython-312.pyc'"
+        library = first.evaluate("os.path.dirname(os.__file__)")
+        unused, used, used_later, last = (
+            f"{library}/wsgiref/__pycache__/{name}.cpython-312.pyc"
+            for name in ("handlers", "headers", "util", "validate")
         )
-        neighbour = opened.replace("client", "server")
-        wait_until(
-            lambda: (
-                first.evaluate(f"open({opened!r}).close()")
-                and neighbour in dict(saved("libraries"))
-            )
-        )
+        use(used)
+        wait_until(lambda: is_cached(f"/proc/{first.pid}/root{last}"))
+        use(used_later)
+    assert unused not in dict(saved("libraries"))
     with session() as second:
-        wait_until(lambda: is_cached(f"/proc/{second.pid}/root{neighbour}"))
+        wait_until(lambda: is_cached(f"/proc/{second.pid}/root{used_later}"))
+
+
+def test_later_run_learns_what_the_command_newly_uses(session):
+    with session():
+        wait_until(lambda: saved("libraries"))
+    with session() as second:
+        library = second.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
+        wait_until(lambda: library in dict(saved("libraries")))
+        module = second.evaluate("__import__('wsgiref.util').util.__cached__")
+        opening = f"open({module!r}).close()"
+        wait_until(lambda: second.evaluate(opening) and module in dict(saved("libraries")))
 
 
 def test_command_shares_nothing_with_it(session, runtime, launcher):
@@ -219,6 +236,34 @@ def test_history_belongs_to_the_program_and_survives_a_rebuild():
     again = history("train.py", "other.csv", python="3.13")
     assert again.libraries.in_order() == [("/opt/env/lib/a.so", 3), ("/opt/env/lib/a.so", 1)]
     assert history("plot.py").count() == history("train.py", name="other").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("rounds", "is_writer", "expected"),
+    [
+        pytest.param(1, True, 0, id="short command"),
+        pytest.param(3, True, 3, id="used just before the end"),
+        pytest.param(3, False, 0, id="another node"),
+    ],
+)
+def test_history_is_saved_once_more_when_the_command_ends(rounds, is_writer, expected):
+    one = history()
+
+    def use_a_part_and_maybe_end(_):
+        one.libraries.add("/opt/env/lib/a.so", one.count())
+        return one.count() >= rounds
+
+    keep_saving(one, SimpleNamespace(wait=use_a_part_and_maybe_end), is_writer)
+    assert history().count() == expected
+
+
+def test_modules_of_a_folder_are_read_together_and_libraries_in_the_order_of_use():
+    used = history().libraries
+    for part in [("/a/z.pyc", 0), ("/a/x.so", 7), ("/b/y.py", 0), ("/a/m.pyc", 0), ("/a/x.so", 2)]:
+        used.add(*part)
+    assert list(LibraryReader(os.getpid(), used).to_read.queue) == [
+        ("/a/m.pyc", [0]), ("/a/z.pyc", [0]), ("/a/x.so", [7]), ("/b/y.py", [0]), ("/a/x.so", [2]),
+    ]  # fmt: skip
 
 
 def test_parts_of_a_removed_package_are_forgotten(python_image):

@@ -13,6 +13,7 @@ from hpcrun.launch import Launch
 from hpcrun.runtime import Runtime
 
 START_DELAY = 0.2  # Seconds. A command that ends sooner has nothing to gain.
+LAST_SAVE_TIME = 0.2  # Seconds to save what the command used just before it ended.
 
 
 def start(launch: Launch, runtime: Runtime) -> None:
@@ -29,8 +30,13 @@ def _work_until_exit(launch: Launch, runtime_pid: int) -> None:
         if not is_running(runtime_pid):
             return
         time.sleep(CHECK_INTERVAL)
+    from threading import Event
+
     from hpcrun import read_ahead_worker
 
-    worker = read_ahead_worker.in_thread(read_ahead_worker.run, launch, runtime_pid)
+    command_ended = Event()
+    worker = read_ahead_worker.in_thread(read_ahead_worker.run, launch, runtime_pid, command_ended)
     while worker.is_alive() and is_running(runtime_pid):
         worker.join(CHECK_INTERVAL)
+    command_ended.set()
+    worker.join(LAST_SAVE_TIME)

@@ -69,11 +69,12 @@ class History:
             "image": image,
             "libraries": libraries,
         }
+        data = zlib.compress(json.dumps(content).encode())
         partial = f"{self._path}.{os.urandom(8).hex()}.partial"
         with suppress(OSError):
             os.makedirs(self._folder, 0o700, exist_ok=True)
             with open(partial, "xb") as file:
-                file.write(zlib.compress(json.dumps(content).encode()))
+                file.write(data)
             os.replace(partial, self._path)
         with suppress(OSError):
             os.unlink(partial)

@@ -17,6 +17,7 @@ from hpcrun.read_ahead_history import LIBRARY_PART, Parts
 IMAGE_FOLDERS = ("/opt/", "/usr/")
 MAX_PROCESSES = 4  # Further ones are usually workers that use the same libraries.
 MAX_MAPPING = 1 << 32
+NICENESS = 10  # When there is no free core, the command goes first.
 # /proc/PID/pagemap has 8 bytes for each page. The top bit of the last says that the page is mapped.
 PAGEMAP_ENTRY = 8
 TOP_BIT = bytes(byte >> 7 for byte in range(256))
@@ -27,11 +28,14 @@ class LibraryReader:
 
     def __init__(self, runtime_pid: int, used: Parts) -> None:
         self._runtime_pid, self._used = runtime_pid, used
+        self._faults: "dict[int, str]" = {}  # By process, at the last look.
         self.to_read: "queue.Queue[tuple[str, list[int]]]" = queue.Queue()
-        for path, parts in groupby(used.in_order(), key=lambda part: part[0]):
+        for path, parts in groupby(_reading_order(used.in_order()), key=lambda part: part[0]):
             self.to_read.put((path, [number for _, number in parts]))
 
     def decompress_forever(self, root: str) -> None:
+        with suppress(OSError):
+            os.nice(NICENESS)  # On Linux, this affects only the calling thread.
         while True:
             path, numbers = self.to_read.get()
             with suppress(OSError, ValueError):  # The image may have been rebuilt without it.
@@ -39,10 +43,27 @@ class LibraryReader:
             self.to_read.task_done()
 
     def watch(self) -> None:
+        """Look only at processes that have had to wait for a page, because a look is costly."""
         for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
+            faults = _major_faults(pid)
+            if faults == self._faults.get(pid):
+                continue
+            self._faults[pid] = faults
             with suppress(OSError):  # The process may have ended.
                 for path, number in _mapped_parts(pid):
                     self._used.add(path, number)
+
+
+def _reading_order(parts: "list[tuple[str, int]]") -> "list[tuple[str, int]]":
+    """The order of first use, except that the modules of each folder are read together.
+
+    Small files share compressed blocks, and the kernel keeps only the last three such blocks.
+    """
+    groups: "dict[object, list[tuple[str, int]]]" = {}
+    for path, number in parts:
+        key = os.path.dirname(path) if path.endswith((".py", ".pyc")) else (path, number)
+        groups.setdefault(key, []).append((path, number))
+    return [part for group in groups.values() for part in sorted(group)]
 
 
 def _read_parts(path: str, numbers: "list[int]") -> None:
@@ -56,6 +77,11 @@ def _read_parts(path: str, numbers: "list[int]") -> None:
     package, is_bytecode, name = path.partition("/__pycache__/")
     if is_bytecode:  # Python will compare its date with that of the source.
         os.stat(f"{package}/{name.partition('.')[0]}.py")
+
+
+def _major_faults(pid: int) -> str:
+    """How often a process has waited for a page to be read; "" if the process is gone."""
+    return "".join(host.read(f"/proc/{pid}/stat").rpartition(") ")[2].split()[9:10])
 
 
 def _mapped_parts(pid: int) -> "Iterator[tuple[str, int]]":

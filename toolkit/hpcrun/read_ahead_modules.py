@@ -1,7 +1,7 @@
 """Learn which of the image's Python modules the command opens, with inotify.
 
 An image has too many folders to watch them all. So we watch a package's subfolders only once
-the command has opened something in that package. The next run learns the files that this misses.
+the command has opened something in that package, in this run or an earlier one.
 """
 
 import ctypes
@@ -38,7 +38,8 @@ class ModuleWatcher:
         self._max_watches = min(MAX_WATCHES, host.parse_int(host.read(WATCH_LIMIT).strip()) // 16)
         self._folders: "dict[int, str]" = {}  # By the number of the watch.
         self._entered: "set[str]" = set()
-        self._guessed: "set[str]" = set()
+        self._guessed_folders: "set[str]" = set()
+        self._guessed_files: "set[str]" = set()  # Those that we have not yet seen opened.
 
     def watch_forever(self) -> None:
         for prefix in PREFIXES:
@@ -46,6 +47,9 @@ class ModuleWatcher:
                 if not os.path.islink(library):
                     self._enter(library[len(self._root) :])
                     self._enter(f"{library[len(self._root) :]}/site-packages")
+        for path, _ in self._used.in_order():
+            if f"/{BYTECODE}/" in path:
+                self._enter(path.partition(f"/{BYTECODE}/")[0])
         while True:
             events, start = os.read(self._descriptor, 1 << 16), 0
             while start < len(events):
@@ -58,11 +62,22 @@ class ModuleWatcher:
     def _opened(self, folder: str, file_name: str) -> None:
         package, is_bytecode, _ = folder.partition(f"/{BYTECODE}")
         self._enter(package)
-        is_new = file_name and self._used.add(f"{folder}/{file_name}", 0)
-        if is_new and is_bytecode and folder not in self._guessed:
-            self._guessed.add(folder)
-            for name in host.list_folder(self._root + folder)[:MAX_GUESSES]:
-                self._to_read.put((f"{folder}/{name}", [0]))
+        path = f"{folder}/{file_name}"
+        if path in self._guessed_files:
+            # We open each guess once ourselves. Only a second event shows that the command used it.
+            self._guessed_files.remove(path)
+        elif file_name and self._used.add(path, 0) and is_bytecode:
+            self._guess(folder)
+
+    def _guess(self, folder: str) -> None:
+        if folder in self._guessed_folders:
+            return
+        self._guessed_folders.add(folder)
+        for name in host.list_folder(self._root + folder)[:MAX_GUESSES]:
+            path = f"{folder}/{name}"
+            if (path, 0) not in self._used:
+                self._guessed_files.add(path)
+                self._to_read.put((path, [0]))
 
     def _enter(self, package: str) -> None:
         if package in self._entered:

@@ -28,31 +28,40 @@ FETCH_THREADS = MAX_DECOMPRESS_THREADS = 4
 QUIET_TIME, MAX_TIME, SAVE_INTERVAL, WATCH_INTERVAL = 15, 180, 0.5, 0.1
 MAX_PAUSE = 2  # Seconds between two looks, even if a look had to wait for the file system.
 # The largest share of its time that a thread may spend on watching. A later run has less to learn.
-FIRST_WATCH_SHARE, LATER_WATCH_SHARE = 0.1, 0.02
+WATCH_SHARE, LATER_IMAGE_WATCH_SHARE = 0.1, 0.02
 
 
-def run(launch: Launch, runtime_pid: int) -> None:
+def run(launch: Launch, runtime_pid: int, command_ended: threading.Event) -> None:
     sys.setswitchinterval(0.0005)  # After each read, a thread waits this long for a busy one.
     history = History(launch)
-    share = LATER_WATCH_SHARE if history.count() else FIRST_WATCH_SHARE
-    in_thread(_work_in_container, runtime_pid, history.libraries, share)
+    share = LATER_IMAGE_WATCH_SHARE if history.count() else WATCH_SHARE
+    in_thread(_work_in_container, runtime_pid, history.libraries)
     image = ImageReader(launch.image_path, launch.image.index, history.image)
     for _ in range(FETCH_THREADS):
         in_thread(image.fetch_forever)
     in_thread(_repeat, image.watch, share)
+    # One writer is enough for a job of many nodes.
+    keep_saving(history, command_ended, is_writer=launch.get("RANK") in ("", "0"))
 
+
+def keep_saving(history: History, command_ended: threading.Event, is_writer: bool) -> None:
+    """Return when the start-up is over, or after a last save when the command has ended."""
+    if command_ended.wait(SAVE_INTERVAL):
+        return  # So short a command is not worth a file in the cache.
     started = last_change = time.monotonic()
-    count = 0
+    count, is_last_round = 0, False
     while time.monotonic() < min(last_change + QUIET_TIME, started + MAX_TIME):
-        # Save along the way: when the command ends, this process ends at once.
-        time.sleep(SAVE_INTERVAL)
+        # Save along the way, because a scheduler may kill this process together with the command.
         if count != history.count():
             count, last_change = history.count(), time.monotonic()
-            if launch.get("RANK") in ("", "0"):  # One writer is enough for a job of many nodes.
+            if is_writer:
                 history.save()
+        if is_last_round:
+            return
+        is_last_round = command_ended.wait(SAVE_INTERVAL)
 
 
-def _work_in_container(runtime_pid: int, used: Parts, share: float) -> None:
+def _work_in_container(runtime_pid: int, used: Parts) -> None:
     libraries, command = LibraryReader(runtime_pid, used), _wait_for_command(runtime_pid)
     root = f"/proc/{command}/root"
     _outstay(runtime_pid, command)
@@ -61,10 +70,12 @@ def _work_in_container(runtime_pid: int, used: Parts, share: float) -> None:
     readers = min(cores, MAX_DECOMPRESS_THREADS) if cores > 1 else 0
     for _ in range(readers):
         in_thread(libraries.decompress_forever, root)
-    in_thread(ModuleWatcher(root, used, libraries.to_read).watch_forever)
-    if readers:  # Watching would slow the reading down, and the mappings will still be there.
+    # Watching would slow the reading down. The command's mappings will still be there afterwards.
+    # A new module that it opens in the meantime is missed, which costs little.
+    if readers:
         libraries.to_read.join()
-    _repeat(libraries.watch, share)
+    in_thread(ModuleWatcher(root, used, libraries.to_read).watch_forever)
+    _repeat(libraries.watch, WATCH_SHARE)
 
 
 def _outstay(runtime_pid: int, command: int) -> None:
