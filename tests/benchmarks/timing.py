@@ -29,6 +29,7 @@ def cost(*argv, env=None):
 
 def medians(commands, rounds, env):
     """The median seconds of each command. They take turns, so that drift affects all alike."""
+    os.sync()  # Writing back an unpacked folder would take a core from the commands.
     samples = [[] for _ in commands]
     for _ in range(rounds + 1):
         for argv, seconds in zip(commands, samples, strict=True):

@@ -1,6 +1,5 @@
 """Running without a runtime, beside unsquashfs and a plain folder. Uses the image of `builds`."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -35,8 +34,7 @@ def measure(work):
         yield "Peak memory", human_size(ours.memory), "", "", "300 MB", "", verdict
 
         root = run(*hpcrun, "printenv", "HPCRUN_ROOT", env=env).stdout.strip()
-        os.sync()
         imports = IMPORTS["llm"]
         commands = [[*hpcrun, "python", *imports], [f"{root}/opt/env/bin/python", *imports]]
-        times = medians(commands, 5, env)
+        times = medians(commands, 15, env)
         yield within("Imports at a later start", *times, "the same folder", 1.1, 1, SECONDS)
