@@ -30,7 +30,7 @@ def measure(work):
         "cotainr's image": [*bare, source / "cotainr.sif", "python"],
     }
     commands = [[*argv, *IMPORTS["llm"]] for argv in ways.values()]
-    times = medians(commands, 5, {**env, "XDG_CACHE_HOME": cache})
+    times = medians(commands, 9, {**env, "XDG_CACHE_HOME": cache})
     for label, seconds in zip(ways, times, strict=True):
         ratio = seconds / times[0]
         verdict = ("1.7x", "1.2x", judge(ratio <= 1.7, ratio <= 1.2))
