@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcrun import read_ahead_history
+from hpcrun import read_ahead, read_ahead_history
 from hpcrun.image import Image
 from hpcrun.launch import Launch
 from hpcrun.read_ahead_history import IMAGE_PART, History
@@ -90,6 +90,12 @@ def saved(key):
     return []
 
 
+def open_until_learned(python, path):
+    """The folder may not be watched yet, so open the file until the history has it."""
+    opening = f"open({path!r}).close()"
+    wait_until(lambda: python.evaluate(opening) and path in dict(saved("libraries")))
+
+
 def pages(path):
     with open(path, "rb") as file:
         return cached_pages(file.fileno())
@@ -143,34 +149,42 @@ def test_second_run_reads_what_the_first_one_used(session, runtime, python_image
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a spare core")
 def test_modules_are_guessed_and_only_those_that_were_used_are_remembered(session):
-    def use(path):
-        """The folder may not be watched yet, so open the file until the history has it."""
-        opening = f"open({path!r}).close()"
-        wait_until(lambda: first.evaluate(opening) and path in dict(saved("libraries")))
-
     with session() as first:
         library = first.evaluate("os.path.dirname(os.__file__)")
         unused, used, used_later, last = (
             f"{library}/wsgiref/__pycache__/{name}.cpython-312.pyc"
             for name in ("handlers", "headers", "util", "validate")
         )
-        use(used)
+        open_until_learned(first, used)
         wait_until(lambda: is_cached(f"/proc/{first.pid}/root{last}"))
-        use(used_later)
+        open_until_learned(first, used_later)
     assert unused not in dict(saved("libraries"))
     with session() as second:
         wait_until(lambda: is_cached(f"/proc/{second.pid}/root{used_later}"))
 
 
+def test_one_core_guesses_nothing_and_so_learns_each_module_that_is_opened_once(session):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        with session() as python:
+            folder = python.evaluate("os.path.dirname(os.__file__)") + "/wsgiref/__pycache__"
+            open_until_learned(python, f"{folder}/util.cpython-312.pyc")
+            python.evaluate(f"open('{folder}/validate.cpython-312.pyc').close()")
+            wait_until(lambda: f"{folder}/validate.cpython-312.pyc" in dict(saved("libraries")))
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def test_later_run_learns_what_the_command_newly_uses(session):
-    with session():
-        wait_until(lambda: saved("libraries"))
+    with session() as first:
+        library = first.evaluate("os.path.dirname(os.__file__)")
+        open_until_learned(first, f"{library}/xml/__pycache__/__init__.cpython-312.pyc")
+        open_until_learned(first, f"{library}/xml/dom/__pycache__/minidom.cpython-312.pyc")
     with session() as second:
-        library = second.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
-        wait_until(lambda: library in dict(saved("libraries")))
-        module = second.evaluate("__import__('wsgiref.util').util.__cached__")
-        opening = f"open({module!r}).close()"
-        wait_until(lambda: second.evaluate(opening) and module in dict(saved("libraries")))
+        binary = second.evaluate("__import__('numpy')._core._multiarray_umath.__file__")
+        wait_until(lambda: binary in dict(saved("libraries")))
+        open_until_learned(second, f"{library}/xml/dom/__pycache__/pulldom.cpython-312.pyc")
 
 
 def test_command_shares_nothing_with_it(session, runtime, launcher):
@@ -257,6 +271,20 @@ def test_history_is_saved_once_more_when_the_command_ends(rounds, is_writer, exp
     assert history().count() == expected
 
 
+def test_worker_is_told_that_the_command_has_ended_and_may_finish(monkeypatch):
+    finished = []
+
+    def work(launch, pid, command_ended):
+        command.kill()
+        finished.append(command_ended.wait(60))
+
+    monkeypatch.setattr("hpcrun.read_ahead_worker.run", work)
+    monkeypatch.setattr(read_ahead, "LAST_SAVE_TIME", 60)
+    with subprocess.Popen(["sleep", "100"]) as command:
+        read_ahead._work_until_exit(None, command.pid)
+    assert finished == [True]
+
+
 def test_modules_of_a_folder_are_read_together_and_libraries_in_the_order_of_use():
     used = history().libraries
     for part in [("/a/z.pyc", 0), ("/a/x.so", 7), ("/b/y.py", 0), ("/a/m.pyc", 0), ("/a/x.so", 2)]:
@@ -308,6 +336,19 @@ def test_amount_and_number_of_files_are_limited():
     assert len(history_files()) == 16
     save(history(), *range(20_000))
     assert history().count() * read_ahead_history.LIBRARY_PART == 2 << 30
+
+
+def test_files_of_killed_writers_replace_no_history_and_are_removed():
+    save(history("first.py"), 0)
+    [first] = history_files()
+    recent = {first.with_name(f"{number}.partial") for number in range(20)}
+    old = first.with_name("old.partial")
+    for path in (*recent, old):
+        path.touch()
+    os.utime(old, (0, 0))
+    save(history("second.py"), 0)
+    assert len(history_files()) == 2
+    assert set(first.parent.glob("*.partial")) == recent
 
 
 def test_many_writers_leave_one_whole_file():

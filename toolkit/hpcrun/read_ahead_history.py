@@ -11,6 +11,7 @@ from hpcrun.launch import Launch
 VERSION = 1
 MAX_FILES, MAX_FILE_SIZE, MAX_AGE = 16, 1 << 22, 30 * 24 * 3600
 MAX_BYTES = 2 << 30  # The most that is read ahead at each of the two levels.
+MAX_WRITE_TIME = 60  # Seconds.
 MIN_GROWTH = 0.005  # A history with a smaller share of new parts is not written again.
 IMAGE_PART, LIBRARY_PART = 1 << 20, 1 << 17
 
@@ -79,8 +80,17 @@ class History:
         with suppress(OSError):
             os.unlink(partial)
         with suppress(OSError):
-            paths = [entry.path for entry in os.scandir(self._folder)]
-            for path in sorted(paths, key=os.path.getmtime)[:-MAX_FILES]:
+            self._remove_old_files()
+
+    def _remove_old_files(self) -> None:
+        """A killed writer leaves a partial file, which must not take the place of a history."""
+        paths = sorted((entry.path for entry in os.scandir(self._folder)), key=os.path.getmtime)
+        keep = [path for path in paths if not path.endswith(".partial")][-MAX_FILES:]
+        for path in paths:
+            is_being_written = (
+                path.endswith(".partial") and time.time() - os.path.getmtime(path) < MAX_WRITE_TIME
+            )
+            if path not in keep and not is_being_written:
                 os.unlink(path)
 
     def _load(self) -> None:

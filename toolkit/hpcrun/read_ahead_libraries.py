@@ -28,7 +28,7 @@ class LibraryReader:
 
     def __init__(self, runtime_pid: int, used: Parts) -> None:
         self._runtime_pid, self._used = runtime_pid, used
-        self._faults: "dict[int, str]" = {}  # By process, at the last look.
+        self._faults: "dict[int, str]" = {}  # Of each process, when we last read its page map.
         self.to_read: "queue.Queue[tuple[str, list[int]]]" = queue.Queue()
         for path, parts in groupby(_reading_order(used.in_order()), key=lambda part: part[0]):
             self.to_read.put((path, [number for _, number in parts]))
@@ -38,12 +38,13 @@ class LibraryReader:
             os.nice(NICENESS)  # On Linux, this affects only the calling thread.
         while True:
             path, numbers = self.to_read.get()
-            with suppress(OSError, ValueError):  # The image may have been rebuilt without it.
+            # The image may have been rebuilt without the file, or the history may be damaged.
+            with suppress(OSError, ValueError, OverflowError):
                 _read_parts(root + path, numbers)
             self.to_read.task_done()
 
     def watch(self) -> None:
-        """Look only at processes that have had to wait for a page, because a look is costly."""
+        """Add the mapped parts. That is costly, so skip a process that has no new major fault."""
         for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
             faults = _major_faults(pid)
             if faults == self._faults.get(pid):

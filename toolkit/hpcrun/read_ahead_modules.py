@@ -19,7 +19,7 @@ EVENT = struct.Struct("iIII")  # Of <sys/inotify.h>. A name follows it.
 IN_OPEN, IN_ONLYDIR, IN_ISDIR = 0x20, 1 << 24, 1 << 30
 MAX_WATCHES = 4000
 WATCH_LIMIT = "/proc/sys/fs/inotify/max_user_watches"
-MAX_GUESSES = 100  # For each folder.
+MAX_GUESSES_PER_FOLDER = 100
 BYTECODE = "__pycache__"
 
 
@@ -30,7 +30,9 @@ class ModuleWatcher:
     `to_read`. They are probably needed too, and they share compressed blocks.
     """
 
-    def __init__(self, root: str, used: Parts, to_read: "Queue[tuple[str, list[int]]]") -> None:
+    def __init__(
+        self, root: str, used: Parts, to_read: "Queue[tuple[str, list[int]]]", max_guesses: int
+    ) -> None:
         self._root, self._used, self._to_read = root, used, to_read
         self._libc = ctypes.CDLL(None)
         self._descriptor = self._libc.inotify_init()
@@ -39,7 +41,8 @@ class ModuleWatcher:
         self._folders: "dict[int, str]" = {}  # By the number of the watch.
         self._entered: "set[str]" = set()
         self._guessed_folders: "set[str]" = set()
-        self._guessed_files: "set[str]" = set()  # Those that we have not yet seen opened.
+        self._guessed_files: "set[str]" = set()  # Those for which no event has come yet.
+        self._guesses_left = max_guesses
 
     def watch_forever(self) -> None:
         for prefix in PREFIXES:
@@ -65,6 +68,7 @@ class ModuleWatcher:
         path = f"{folder}/{file_name}"
         if path in self._guessed_files:
             # We open each guess once ourselves. Only a second event shows that the command used it.
+            # Linux may merge two such events into one, and then the module is not learned.
             self._guessed_files.remove(path)
         elif file_name and self._used.add(path, 0) and is_bytecode:
             self._guess(folder)
@@ -73,9 +77,10 @@ class ModuleWatcher:
         if folder in self._guessed_folders:
             return
         self._guessed_folders.add(folder)
-        for name in host.list_folder(self._root + folder)[:MAX_GUESSES]:
+        for name in host.list_folder(self._root + folder)[:MAX_GUESSES_PER_FOLDER]:
             path = f"{folder}/{name}"
-            if (path, 0) not in self._used:
+            if self._guesses_left and (path, 0) not in self._used:
+                self._guesses_left -= 1
                 self._guessed_files.add(path)
                 self._to_read.put((path, [0]))
 

@@ -26,9 +26,11 @@ if TYPE_CHECKING:
 FETCH_THREADS = MAX_DECOMPRESS_THREADS = 4
 # In seconds. The start-up is over when the command has used nothing new for QUIET_TIME.
 QUIET_TIME, MAX_TIME, SAVE_INTERVAL, WATCH_INTERVAL = 15, 180, 0.5, 0.1
+MAX_GUESSES = 4000  # Modules that are read because the command opened one of their neighbours.
 MAX_PAUSE = 2  # Seconds between two looks, even if a look had to wait for the file system.
-# The largest share of its time that a thread may spend on watching. A later run has less to learn.
-WATCH_SHARE, LATER_IMAGE_WATCH_SHARE = 0.1, 0.02
+# The largest share of its time that a thread may spend on watching.
+WATCH_SHARE = 0.1
+LATER_IMAGE_WATCH_SHARE = 0.02  # In a later run, the image's watcher has less to learn.
 
 
 def run(launch: Launch, runtime_pid: int, command_ended: threading.Event) -> None:
@@ -71,10 +73,11 @@ def _work_in_container(runtime_pid: int, used: Parts) -> None:
     for _ in range(readers):
         in_thread(libraries.decompress_forever, root)
     # Watching would slow the reading down. The command's mappings will still be there afterwards.
-    # A new module that it opens in the meantime is missed, which costs little.
+    # But a new module that it opens in the meantime is not learned, in this run or a later one.
     if readers:
         libraries.to_read.join()
-    in_thread(ModuleWatcher(root, used, libraries.to_read).watch_forever)
+    modules = ModuleWatcher(root, used, libraries.to_read, MAX_GUESSES if readers else 0)
+    in_thread(modules.watch_forever)
     _repeat(libraries.watch, WATCH_SHARE)
 
 
