@@ -1,12 +1,12 @@
 """Print the tables of docs/performance.md. Every ratio compares two timings from this one run.
 
-python -m tests.benchmarks [SECTION...]    default: builds imports startup unpack scaling transfers
+python -m tests.benchmarks [SECTION...]    default: all but large-base and packer
 """
 
 import sys
 from pathlib import Path
 
-from tests.benchmarks import builds, imports, large_base, scaling, startup, transfer, unpack
+from tests.benchmarks import builds, imports, large_base, launch, scaling, startup, transfer, unpack
 
 WORK = Path(__file__).parents[2] / "build/bench"
 
@@ -18,6 +18,7 @@ def transfers(work):
 
 SECTIONS = {
     "builds": builds.measure,
+    "launch": launch.measure,
     "imports": imports.measure,
     "startup": startup.measure,
     "unpack": unpack.measure,
@@ -28,7 +29,7 @@ SECTIONS = {
 }
 
 missed = False
-for name in sys.argv[1:] or ["builds", "imports", "startup", "unpack", "scaling", "transfers"]:
+for name in sys.argv[1:] or [name for name in SECTIONS if name not in ("large-base", "packer")]:
     print(f"\n## {name}\n")
     for number, row in enumerate(SECTIONS[name](WORK)):
         print(

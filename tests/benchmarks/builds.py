@@ -6,8 +6,7 @@ from pathlib import Path
 
 from sifkit.core.progress import human_size
 from tests.benchmarks import by_hand, with_cotainr
-from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
-from tests.support.commands import run
+from tests.benchmarks.timing import SIFKIT, cost
 
 ROOT = Path(__file__).parents[2]
 SMALL_PACKAGE = "humanize"
@@ -62,13 +61,6 @@ def measure(work):
     (folder / "copy").unlink()
     yield within("The same", again, floor, "copy, sync and hash", 2, 1.2, "{:.1f} s".format)
 
-    run(SIFKIT, "launcher", "-o", work / "hpcrun")
-    env, bare = cluster_like()
-    command = [folder / "env.sif", "python", "-c", "pass"]
-    starts = medians([[work / "hpcrun", *command], [*bare, *command]], 40, env)
-    yield within(
-        "`hpcrun IMAGE python -c pass`", *starts, "`apptainer exec`", 1.2, 1.1, "{:.3f} s".format
-    )
     plot(times, work / "builds.svg")
     shutil.rmtree(folder / "cache")  # The other sections need the disk space.
 

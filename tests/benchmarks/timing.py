@@ -27,12 +27,13 @@ def cost(*argv, env=None):
     return Cost(seconds, user + system, int(kilobytes * 1024))
 
 
-def medians(commands, rounds, env):
+def medians(commands, rounds, env, before_each=lambda: None):
     """The median seconds of each command. They take turns, so that drift affects all alike."""
     os.sync()  # Writing back an unpacked folder would take a core from the commands.
     samples = [[] for _ in commands]
     for _ in range(rounds + 1):
         for argv, seconds in zip(commands, samples, strict=True):
+            before_each()
             start = time.perf_counter()
             subprocess.run(argv, env=env, check=True, capture_output=True)
             seconds.append(time.perf_counter() - start)

@@ -39,6 +39,8 @@ IMPORTER = '''
 class Importer:
     """Compiles a module only when it is imported."""
 
+    load = staticmethod(lambda name, source: source)  # Until `bytecode` itself is imported.
+
     def find_spec(self, name, path=None, target=None):
         if name in SOURCES:
             spec = sys.modules["_frozen_importlib"].ModuleSpec
@@ -48,13 +50,16 @@ class Importer:
         pass
 
     def exec_module(self, module):
-        exec(SOURCES[module.__name__], vars(module))
+        exec(Importer.load(module.__name__, SOURCES[module.__name__]), vars(module))
 
     def get_source(self, name):
         return SOURCES[name]
 
 
 sys.meta_path.insert(0, Importer())
+from hpcrun import bytecode
+
+Importer.load = bytecode.load
 '''
 
 START = """

@@ -1,0 +1,25 @@
+"""What hpcrun adds to the start of a container. This uses the image of `builds`."""
+
+import shutil
+
+from hpcrun import host
+from tests.benchmarks.builds import within
+from tests.benchmarks.imports import write_launcher
+from tests.benchmarks.timing import cluster_like, medians
+
+SECONDS = "{:.3f} s".format
+
+
+def measure(work):
+    yield "Measure", "hpcrun", "Beside", "Result", "Must", "Aim", "Met"
+    (env, bare), command = cluster_like(), [work / "llm/env.sif", "python", "-c", "pass"]
+    commands = [[write_launcher(work), *command], [*bare, *command]]
+    later = medians(commands, 40, env)
+    yield within("`python -c pass`", *later, "`apptainer exec`", 1.2, 1.1, SECONDS)
+    first = medians(commands, 40, env, before_each=remove_bytecode)
+    row = within("The same, first launch on a node", *first, "`apptainer exec`", 1.2, 1.1, SECONDS)
+    yield *row[:4], "", "", ""
+
+
+def remove_bytecode():
+    shutil.rmtree(f"{host.private_folder('/tmp')}/bytecode", ignore_errors=True)

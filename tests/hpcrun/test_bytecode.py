@@ -1,0 +1,77 @@
+"""The launcher's cache of its own compiled modules."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hpcrun import bytecode, host
+
+
+def value_of(source, parent):
+    names = {}
+    exec(bytecode.load("module", source, str(parent)), names)
+    return names["value"]
+
+
+def cached_files(parent):
+    return list(parent.glob("hpcrun-*/bytecode/*"))
+
+
+def test_second_load_does_not_compile(tmp_path, monkeypatch):
+    assert value_of("value = 'é'", tmp_path) == "é"
+    monkeypatch.setattr(bytecode, "compile", None, raising=False)
+    assert value_of("value = 'é'", tmp_path) == "é"
+
+
+def test_another_release_gets_its_own_code(tmp_path):
+    assert [value_of(f"value = {number}", tmp_path) for number in (12, 1, 12)] == [12, 1, 12]
+    assert len(cached_files(tmp_path)) == 1
+
+
+def test_file_that_is_cut_short_or_ends_in_zeros_is_replaced(tmp_path):
+    value_of("value = 1", tmp_path)
+    [path] = cached_files(tmp_path)
+    whole = path.read_bytes()
+    header = whole.index(b"value = 1\0") + 10
+    for content in (b"", whole[:header], whole[:-5], whole[:header].ljust(len(whole), b"\0")):
+        path.write_bytes(content)
+        assert value_of("value = 1", tmp_path) == 1
+        assert path.read_bytes() != content
+
+
+def test_folder_that_others_can_write_to_is_not_read(tmp_path):
+    value_of("value = 'ours'", tmp_path)
+    [path] = cached_files(tmp_path)
+    header, _, code = path.read_bytes().partition(b"'\0")
+    path.write_bytes(header + b"'\0" + code.replace(b"ours", b"evil"))
+    path.parents[1].chmod(0o777)
+    assert value_of("value = 'ours'", tmp_path) == "ours"
+
+
+@pytest.mark.parametrize("blocked", ["parent", "folder", "file"])
+def test_cache_that_cannot_be_written_is_ignored(tmp_path, blocked):
+    value_of("value = 1", tmp_path)
+    [path] = cached_files(tmp_path)
+    path.unlink()
+    if blocked == "folder":
+        path.parent.rmdir()
+        path.parent.touch()
+    elif blocked == "file":
+        path.mkdir()
+    assert value_of("value = 2", tmp_path / "absent" if blocked == "parent" else tmp_path) == 2
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_only_the_first_task_on_a_node_writes(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_LOCALID", "1")
+    assert value_of("value = 1", tmp_path) == 1
+    assert not cached_files(tmp_path)
+
+
+def test_launcher_uses_it(launcher):
+    folder = Path(host.private_folder("/tmp"), "bytecode")
+    for path in folder.glob("hpcrun.options.*"):
+        path.unlink(missing_ok=True)
+    subprocess.run([launcher, "--version"], check=True, capture_output=True)
+    assert list(folder.glob("hpcrun.options.*"))
