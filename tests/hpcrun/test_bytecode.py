@@ -1,11 +1,13 @@
 """The launcher's cache of its own compiled modules."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from hpcrun import bytecode, host
+from tests.support.tools import require_root
 
 
 def value_of(source, parent):
@@ -29,24 +31,27 @@ def test_another_release_gets_its_own_code(tmp_path):
     assert len(cached_files(tmp_path)) == 1
 
 
-def test_file_that_is_cut_short_or_ends_in_zeros_is_replaced(tmp_path):
-    value_of("value = 1", tmp_path)
+def test_damaged_file_is_replaced(tmp_path):
+    value_of("value = 'go' + 'od'", tmp_path)
     [path] = cached_files(tmp_path)
     whole = path.read_bytes()
-    header = whole.index(b"value = 1\0") + 10
-    for content in (b"", whole[:header], whole[:-5], whole[:header].ljust(len(whole), b"\0")):
+    for content in (b"", whole[:-5], whole[:-20] + bytes(20), whole.replace(b"good", b"evil")):
         path.write_bytes(content)
-        assert value_of("value = 1", tmp_path) == 1
+        assert value_of("value = 'go' + 'od'", tmp_path) == "good"
         assert path.read_bytes() != content
 
 
-def test_folder_that_others_can_write_to_is_not_read(tmp_path):
-    value_of("value = 'ours'", tmp_path)
+@pytest.mark.parametrize("change", ["open folder", "other owner"])
+def test_file_that_another_user_could_have_written_is_not_used(tmp_path, monkeypatch, change):
+    value_of("value = 1", tmp_path)
     [path] = cached_files(tmp_path)
-    header, _, code = path.read_bytes().partition(b"'\0")
-    path.write_bytes(header + b"'\0" + code.replace(b"ours", b"evil"))
-    path.parents[1].chmod(0o777)
-    assert value_of("value = 'ours'", tmp_path) == "ours"
+    if change == "open folder":
+        path.parents[1].chmod(0o777)
+    else:
+        require_root()
+        os.chown(path, 12345, 12345)
+    monkeypatch.setattr(bytecode, "compile", lambda *_: "value = 'compiled'", raising=False)
+    assert value_of("value = 1", tmp_path) == "compiled"
 
 
 @pytest.mark.parametrize("blocked", ["parent", "folder", "file"])

@@ -134,8 +134,8 @@ def test_plain_launch_loads_only_what_is_agreed(launcher, outline):
         return {name for name in names if not name.startswith("hpcrun")}
 
     ours = """
-        background environment host host_commands host_run image launch main mounts options plan
-        read_ahead recipes runtime site
+        background bytecode environment host host_commands host_run image launch main mounts
+        options plan read_ahead recipes runtime site
     """
     agreed = {"zlib", "hpcrun", *(f"hpcrun.{name}" for name in ours.split())}
     bare = loaded("-c", "import os")

@@ -39,7 +39,8 @@ IMPORTER = '''
 class Importer:
     """Compiles a module only when it is imported."""
 
-    load = staticmethod(lambda name, source: source)  # Until `bytecode` itself is imported.
+    # Replaced below. `bytecode` and the modules that it imports cannot come from the cache.
+    load = staticmethod(lambda name, source: source)
 
     def find_spec(self, name, path=None, target=None):
         if name in SOURCES:

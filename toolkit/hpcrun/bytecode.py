@@ -6,6 +6,7 @@ A cache that is missing, damaged or cannot be written costs only the time to com
 import marshal
 import os
 import sys
+import zlib
 
 from hpcrun import host
 
@@ -13,34 +14,47 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
 
+CHECKSUM_SIZE = 4
+
 
 def load(name: str, source: str, parent: str = "/tmp") -> "CodeType | str":
-    """What to execute for a module. Only this user can write to the folder that it comes from."""
+    """The module's compiled code, or `source` if there is no private folder for the cache."""
     try:
         folder = f"{host.private_folder(parent)}/bytecode"
     except OSError:
         return source
     path = f"{folder}/{name}.{sys.implementation.cache_tag}"
-    # The file starts with all that its bytecode depends on, so no other release's is ever used.
+    # A file has the version of Python, the source, a checksum and then the bytecode.
     header = f"{sys.version}\0{source}\0".encode()
-    try:
-        with open(path, "rb", buffering=0) as file:
-            content = file.read()
-        if content.startswith(header):
-            code: "CodeType" = marshal.loads(content[len(header) :])
-            return code
-    except (OSError, EOFError, ValueError, TypeError):
-        pass
+    content = _read_if_ours(path)
+    bytecode = content[len(header) + CHECKSUM_SIZE :]
+    if bytecode and content.startswith(header + _checksum(bytecode)):
+        code: "CodeType" = marshal.loads(bytecode)
+        return code
     code = compile(source, "<string>", "exec")
     if host.is_first_on_node():
-        _save(path, header + marshal.dumps(code))
+        bytecode = marshal.dumps(code)
+        _save(folder, path, header + _checksum(bytecode) + bytecode)
     return code
 
 
-def _save(path: str, content: bytes) -> None:
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CHECKSUM_SIZE, "little")
+
+
+def _read_if_ours(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read() if os.fstat(file.fileno()).st_uid == os.geteuid() else b""
+    except OSError:
+        return b""
+
+
+def _save(folder: str, path: str, content: bytes) -> None:
     partial = f"{path}.{os.urandom(8).hex()}.partial"
     try:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        if not os.path.isdir(folder):
+            os.mkdir(folder, 0o700)
         try:
             with open(partial, "xb") as file:
                 file.write(content)
