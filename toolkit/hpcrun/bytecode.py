@@ -51,15 +51,9 @@ def _read_if_ours(path: str) -> bytes:
 
 
 def _save(folder: str, path: str, content: bytes) -> None:
-    partial = f"{path}.{os.urandom(8).hex()}.partial"
     try:
         if not os.path.isdir(folder):
             os.mkdir(folder, 0o700)
-        try:
-            with open(partial, "xb") as file:
-                file.write(content)
-            os.replace(partial, path)
-        except OSError:
-            os.unlink(partial)
+        host.replace_file(path, content)
     except OSError:
         pass

@@ -1,6 +1,8 @@
-"""Small helpers: messages to the user, and reading this machine's files and variables."""
+"""Small helpers: messages to the user, and this machine's files and variables."""
 
 import os
+
+STAT_STATE, STAT_MAJOR_FAULTS, STAT_START_TIME = 3, 12, 22  # Fields of /proc/PID/stat.
 
 
 class Failure(Exception):
@@ -46,6 +48,24 @@ def read(path: str) -> str:
             return os.fsdecode(file.read())
     except OSError:
         return ""
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """Write a file in one step, so that any number of processes can read and write it at once."""
+    partial = f"{path}.{os.urandom(8).hex()}.partial"
+    try:
+        with open(partial, "xb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
+
+
+def process_stat(pid: int, number: int) -> str:
+    """A field of /proc/PID/stat, numbered as in `man proc`; "" if the process is gone or hidden."""
+    after_name = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return after_name[number - 3] if after_name else ""
 
 
 def list_folder(folder: str) -> "list[str]":

@@ -6,7 +6,7 @@ the others are. To support another launcher, add a row to LAUNCHERS.
 
 import os
 
-from hpcrun.host import parse_int
+from hpcrun.host import parse_int, replace_file
 from hpcrun.launch import Launch
 
 TYPE_CHECKING = False
@@ -61,9 +61,8 @@ def _deepspeed_flags(launch: Launch, group: Group, given: "dict[str, str]") -> "
     # With --no_ssh, DeepSpeed only counts the hosts and their slots. It does not use the names.
     slots = parse_int(given.get("--num-gpus"), group.gpus) or 1
     hostfile = os.path.join(launch.site.node_folder(), f"hostfile-{group.size}x{slots}")
-    with open(f"{hostfile}.{os.getpid()}", "w") as file:
-        file.writelines(f"node{number} slots={slots}\n" for number in range(group.size))
-    os.replace(file.name, hostfile)
+    hosts = "".join(f"node{number} slots={slots}\n" for number in range(group.size))
+    replace_file(hostfile, hosts.encode())
     return {
         "--hostfile": hostfile,
         "--no_ssh": True,

@@ -6,6 +6,7 @@ import time
 import zlib
 from contextlib import suppress
 
+from hpcrun import host
 from hpcrun.launch import Launch
 
 VERSION = 1
@@ -60,7 +61,6 @@ class History:
         return len(self.image.in_order()) + len(self.libraries.in_order())
 
     def save(self) -> None:
-        """Replace the file in one step, so that any number of jobs can read and write it."""
         image, libraries = self.image.in_order(), self.libraries.in_order()
         if len({*image, *libraries} - self._loaded) <= len(self._loaded) * MIN_GROWTH:
             return
@@ -70,15 +70,9 @@ class History:
             "image": image,
             "libraries": libraries,
         }
-        data = zlib.compress(json.dumps(content).encode())
-        partial = f"{self._path}.{os.urandom(8).hex()}.partial"
         with suppress(OSError):
             os.makedirs(self._folder, 0o700, exist_ok=True)
-            with open(partial, "xb") as file:
-                file.write(data)
-            os.replace(partial, self._path)
-        with suppress(OSError):
-            os.unlink(partial)
+            host.replace_file(self._path, zlib.compress(json.dumps(content).encode()))
         with suppress(OSError):
             self._remove_old_files()
 

@@ -46,7 +46,7 @@ class LibraryReader:
     def watch(self) -> None:
         """Add the mapped parts. That is costly, so skip a process that has no new major fault."""
         for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
-            faults = _major_faults(pid)
+            faults = host.process_stat(pid, host.STAT_MAJOR_FAULTS)
             if faults == self._faults.get(pid):
                 continue
             self._faults[pid] = faults
@@ -78,11 +78,6 @@ def _read_parts(path: str, numbers: "list[int]") -> None:
     package, is_bytecode, name = path.partition("/__pycache__/")
     if is_bytecode:  # Python will compare its date with that of the source.
         os.stat(f"{package}/{name.partition('.')[0]}.py")
-
-
-def _major_faults(pid: int) -> str:
-    """How often a process has waited for a page to be read; "" if the process is gone."""
-    return "".join(host.read(f"/proc/{pid}/stat").rpartition(") ")[2].split()[9:10])
 
 
 def _mapped_parts(pid: int) -> "Iterator[tuple[str, int]]":

@@ -137,9 +137,7 @@ class Instance:
 
     def _write_description(self) -> None:
         os.makedirs(os.path.dirname(self._file()), 0o700, exist_ok=True)
-        with open(f"{self._file()}.partial", "w") as file:
-            file.write(self._description)
-        os.replace(file.name, self._file())
+        host.replace_file(self._file(), self._description.encode())
 
 
 def _kill(pid: int) -> None:

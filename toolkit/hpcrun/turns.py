@@ -176,8 +176,8 @@ def _is_owner_running(path: str) -> Optional[bool]:
 
 def _start_time(pid: int) -> str:
     """Empty on macOS, and where the processes of other users are hidden."""
-    fields = host.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return "" if not fields else "ended" if fields[0] == "Z" else fields[19]
+    started = host.process_stat(pid, host.STAT_START_TIME)
+    return "ended" if host.process_stat(pid, host.STAT_STATE) == "Z" else started
 
 
 def _this_host() -> str:
