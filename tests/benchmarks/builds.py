@@ -89,10 +89,12 @@ def beside_expert(ours, theirs):
 
 def within(label, ours, theirs, whose, must, aim, show):
     ratio = ours / theirs
-    return (
-        label, show(ours), f"{whose}, {show(theirs)}", f"{ratio:.2f}x",
-        f"{must}x", f"{aim}x", judge(ratio <= must, ratio <= aim),
-    )  # fmt: skip
+    verdict = f"{must}x", f"{aim}x", judge(ratio <= must, ratio <= aim)
+    return *beside(label, ours, theirs, whose, show), *verdict
+
+
+def beside(label, ours, theirs, whose, show):
+    return label, show(ours), f"{whose}, {show(theirs)}", f"{ours / theirs:.2f}x"
 
 
 def judge(must, aim):

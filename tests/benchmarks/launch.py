@@ -3,7 +3,7 @@
 import shutil
 
 from hpcrun import host
-from tests.benchmarks.builds import within
+from tests.benchmarks.builds import beside, within
 from tests.benchmarks.imports import write_launcher
 from tests.benchmarks.timing import cluster_like, medians
 
@@ -17,8 +17,8 @@ def measure(work):
     later = medians(commands, 40, env)
     yield within("`python -c pass`", *later, "`apptainer exec`", 1.2, 1.1, SECONDS)
     first = medians(commands, 40, env, before_each=remove_bytecode)
-    row = within("The same, first launch on a node", *first, "`apptainer exec`", 1.2, 1.1, SECONDS)
-    yield *row[:4], "", "", ""
+    row = beside("The same, first launch on a node", *first, "`apptainer exec`", SECONDS)
+    yield *row, "", "", ""
 
 
 def remove_bytecode():
