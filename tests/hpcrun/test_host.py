@@ -31,10 +31,10 @@ def test_process_name_with_brackets_and_spaces_does_not_shift_the_fields(tmp_pat
     program.symlink_to(require("sleep"))
     with subprocess.Popen([program, "60"]) as process:
         assert program.name in Path(f"/proc/{process.pid}/stat").read_text()
-        state = host.process_stat(process.pid, host.STAT_STATE)
-        ticks = int(host.process_stat(process.pid, host.STAT_START_TIME))
+        stat = host.process_stat(process.pid)
+        state, ticks = stat[host.STAT_STATE], int(stat[host.STAT_START_TIME])
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
         process.kill()
     assert state in ("R", "S", "D")
     assert 0 <= age < 60
-    assert host.process_stat(process.pid, host.STAT_STATE) == ""
+    assert host.process_stat(process.pid) == {}

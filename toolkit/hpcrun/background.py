@@ -58,7 +58,7 @@ def is_running(pid: int) -> bool:
 
 
 def has_a_live_thread(pid: int) -> bool:
-    state = host.process_stat(pid, host.STAT_STATE)  # Of the first thread.
+    state = host.process_stat(pid).get(host.STAT_STATE)  # Of the first thread.
     if state:
         return state not in ("Z", "X") or len(host.list_folder(f"/proc/{pid}/task")) > 1
     try:

@@ -62,10 +62,10 @@ def replace_file(path: str, content: bytes) -> None:
             os.unlink(partial)
 
 
-def process_stat(pid: int, number: int) -> str:
-    """A field of /proc/PID/stat, numbered as in `man proc`; "" if the process is gone or hidden."""
+def process_stat(pid: int) -> "dict[int, str]":
+    """/proc/PID/stat, numbered as in `man proc`. It is empty if the process is gone or hidden."""
     after_name = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return after_name[number - 3] if after_name else ""
+    return dict(enumerate(after_name, STAT_STATE))
 
 
 def list_folder(folder: str) -> "list[str]":

@@ -46,7 +46,7 @@ class LibraryReader:
     def watch(self) -> None:
         """Add the mapped parts. That is costly, so skip a process that has no new major fault."""
         for pid in islice(in_container(self._runtime_pid), MAX_PROCESSES):
-            faults = host.process_stat(pid, host.STAT_MAJOR_FAULTS)
+            faults = host.process_stat(pid).get(host.STAT_MAJOR_FAULTS, "")
             if faults == self._faults.get(pid):
                 continue
             self._faults[pid] = faults

@@ -176,8 +176,8 @@ def _is_owner_running(path: str) -> Optional[bool]:
 
 def _start_time(pid: int) -> str:
     """Empty on macOS, and where the processes of other users are hidden."""
-    started = host.process_stat(pid, host.STAT_START_TIME)
-    return "ended" if host.process_stat(pid, host.STAT_STATE) == "Z" else started
+    stat = host.process_stat(pid)
+    return "ended" if stat.get(host.STAT_STATE) == "Z" else stat.get(host.STAT_START_TIME, "")
 
 
 def _this_host() -> str:
