@@ -8,8 +8,8 @@ from sifkit.core.files import sha256_file
 from sifkit.core.progress import human_size
 from sifkit.formats.sif import FIRST_PARTITION_OFFSET
 from tests.benchmarks.builds import judge, within
-from tests.benchmarks.imports import IMPORTS
-from tests.benchmarks.timing import SIFKIT, cluster_like, cost, medians
+from tests.benchmarks.imports import IMPORTS, write_launcher
+from tests.benchmarks.timing import cluster_like, cost, medians
 from tests.support.commands import run
 from tests.support.tools import require
 
@@ -19,8 +19,7 @@ SECONDS = "{:.1f} s".format
 def measure(work):
     yield "Measure", "hpcrun", "Beside", "Result", "Must", "Aim", "Met"
     image, (env, _) = work / "llm/env.sif", cluster_like()
-    run(SIFKIT, "launcher", "-o", work / "hpcrun")
-    hpcrun = [work / "hpcrun", "--unpack", image]
+    hpcrun = [write_launcher(work), "--unpack", image]
     unsquashfs = [require("unsquashfs", "apptainer"), "-o", FIRST_PARTITION_OFFSET]
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # The path of a copy must be short.
         env["HPCRUN_UNPACK_DIR"], tree = folder, Path(folder, "tree")
