@@ -34,7 +34,8 @@ def handle(number, frame):
 for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGTERM):
     signal.signal(number, handle)
 os.write(1, b"%d\\n" % os.getpid())
-time.sleep(120)
+for _ in range(1200):  # Python can miss a signal that comes just as a long sleep begins.
+    time.sleep(0.1)
 """
 WORKER = "-u -m submitit.core._submit logs"
 ONE_RUNTIME = pytest.mark.parametrize("mode", ["apptainer"], indirect=True)

@@ -24,7 +24,8 @@ def handle(number, frame):
 for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
     signal.signal(number, handle)
 os.write(1, b"%d\\n" % os.getpid())
-time.sleep(60)
+for _ in range(600):  # Python can miss a signal that comes just as a long sleep begins.
+    time.sleep(0.1)
 """
 
 
