@@ -6,6 +6,7 @@ import pytest
 from sifkit import bases
 from sifkit.bases import definition
 from tests.bases.making import pin, refused, tree_of
+from tests.provenance.studies import Study
 from tests.sources.making import write as write_files
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -144,3 +145,13 @@ def test_an_environment_section_that_needs_a_shell_is_refused(tmp_path):
     path.write_text("%environment\n  export A=1\n  . /opt/tool/settings.sh\n")
     with refused(r"%environment has `\. /opt/tool/settings.sh`", hint="variables"):
         pin(tmp_path, definition="my.def")
+
+
+@pytest.mark.parametrize("mode", [0o644, 0o600])
+def test_an_image_is_as_private_as_what_its_base_copies(project, write, builder, mode):
+    (project / "base/note").write_text("hello")
+    (project / "base/note").chmod(mode)
+    write("%files\n  note /note\n")
+    study = Study(project, base={"definition": "base/my.def"})
+    study.data["base"] = pin(project, definition="base/my.def").dump()
+    assert study.build(project / "a.sif").stat().st_mode & 0o777 == mode

@@ -15,6 +15,7 @@ from tests.sources.making import publish_backend, tiny_project, write
 from tests.support.in_process import sifkit
 from tests.support.secrets import token
 from tests.support.tools import require_root
+from tests.support.wheels import make_wheel
 
 TOKEN = token()
 
@@ -142,6 +143,27 @@ def test_so_is_an_image_with_copied_files(project, in_process, name, mode, of_im
     messages = project.build().stderr
     assert stat.S_IMODE(project.image.stat().st_mode) == of_image
     assert ("others cannot read" in messages) == (of_image != 0o644)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "of_image"),
+    [
+        ("app/results.sif", 0o600, 0o644),  # It is not part of the project's source.
+        ("app/app.py", 0o640, 0o640),
+        ("app/data", 0o700, 0o600),
+        ("app", 0o750, 0o640),
+        ("wheels/tool-1-py3-none-any.whl", 0o600, 0o600),
+    ],
+)
+def test_so_is_an_image_with_local_packages(project, in_process, name, mode, of_image):
+    publish_backend(project.index)
+    write(tiny_project("app", "app"), {"data/a": "1", "results.sif": "2"})
+    Path("wheels").mkdir()
+    make_wheel(Path("wheels"), "tool", "1")
+    Path(name).chmod(mode)
+    project.write(pip=["./app", "tool"], find_links=["wheels"])
+    project.build()
+    assert stat.S_IMODE(project.image.stat().st_mode) == of_image
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o640, 0o600])

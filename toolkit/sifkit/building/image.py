@@ -14,7 +14,7 @@ from sifkit.building.imports.check import check_imports
 from sifkit.building.link import ImageWriter
 from sifkit.building.overwrites import settle_overwrites
 from sifkit.building.parts import Part, Parts
-from sifkit.building.privacy import Privacy, privacy_of_copies
+from sifkit.building.privacy import Privacy, privacy_of_inputs
 from sifkit.building.skeleton import skeleton
 from sifkit.building.smoke import run_smoke_tests
 from sifkit.building.thin import ThinBase, describe, link_commands, open_base
@@ -63,7 +63,7 @@ def build_image(
     require_replaceable(output, OutputKind.IMAGE, input_files(lock, source.folder))
     if kept := _signed_image(lock, output, thin, allow_unfit, require_tests):
         return kept
-    privacy = privacy or privacy_of_copies(lock, source.folder, thin=thin)
+    privacy = privacy or privacy_of_inputs(lock, source.folder, thin=thin)
     final = list[os.stat_result]()
     with (
         privacy.output_file(output, OutputKind.IMAGE, final.append) as file,

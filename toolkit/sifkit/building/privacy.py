@@ -2,15 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+from sifkit import bases
 from sifkit.core import progress
 from sifkit.formats.outputs import OutputKind, output_file
 from sifkit.lockfile import Lock
+from sifkit.lockfile.pins import BasePin
+from sifkit.spec.model import Base
 from sifkit.userfiles.copied_to_image import locked_copy
+from sifkit.userfiles.project_source import locked_source, source_files
 
 
 class Privacy:
@@ -49,16 +54,39 @@ def privacy_of(path: Path) -> Privacy:
     return privacy
 
 
-def privacy_of_copies(lock: Lock, folder: Path, *, thin: bool) -> Privacy:
-    """For an image with the files that `lock` copies, and with its base unless it is `thin`."""
+def privacy_of_inputs(lock: Lock, folder: Path, *, thin: bool) -> Privacy:
+    """For an image with the user's files that `lock` names, and its base unless it is `thin`."""
     privacy = Privacy()
-    for listing in filter(None, (locked_copy(pin, folder) for pin in lock.files)):
-        for path in (listing.path(entry.name) for entry in listing if _missing_bit(entry.mode)):
+    base = _base_paths(lock.base, folder) if lock.base and not thin else ()
+    for path in chain(_copied_paths(lock, folder), _package_paths(lock, folder), base):
+        if path.exists():  # The cache may still have what was made from it.
             privacy.add(path, path.stat())
-    base = folder / lock.base.source if lock.base and lock.base.kind == "sif" else None
-    if base and base.is_file() and not thin:
-        privacy.add(base, base.stat())
     return privacy
+
+
+def _copied_paths(lock: Lock, folder: Path) -> Iterator[Path]:
+    for listing in filter(None, (locked_copy(pin, folder) for pin in lock.files)):
+        yield from (listing.path(entry.name) for entry in listing if _missing_bit(entry.mode))
+
+
+def _package_paths(lock: Lock, folder: Path) -> Iterator[Path]:
+    for pin in lock.pypi:
+        if pin.path:
+            yield (path := folder / pin.path)
+            if path.is_dir():
+                selection = locked_source(pin, folder)
+                yield from _with_folders(path, source_files(path.resolve(), selection))
+
+
+def _base_paths(pin: BasePin, folder: Path) -> Iterable[Path]:
+    if pin.kind == "sif":
+        return [folder / pin.source]
+    return bases.local_files(Base.model_validate({pin.kind: pin.source}), folder, pin)
+
+
+def _with_folders(top: Path, names: Sequence[str]) -> Iterator[Path]:
+    folders = {folder for name in names for folder in Path(name).parents}
+    return (top / name for name in chain(sorted(folders), names))
 
 
 def _missing_bit(mode: int) -> int:
