@@ -196,6 +196,23 @@ def test_so_does_one_that_is_down_or_missing(project, indexes, monkeypatch, tmp_
     assert "gone (in one of the PIP_ variables)" in lock_files(project, PLAIN, status=1, env=gone)
 
 
+@pytest.mark.parametrize(("status", "paths"), [(503, "/"), (503, "labcore"), (401, "labcore")])
+def test_a_build_stops_too_and_keeps_the_name_to_itself(
+    project, indexes, monkeypatch, tmp_path, status, paths
+):
+    monkeypatch.setattr("sifkit.net.retry.FIRST_WAIT", 0.01)
+    public, private = indexes
+    wheel = private.add("labcore", "1.0", files=in_no_cache())
+    env = {"PIP_EXTRA_INDEX_URL": private.url}
+    project.write(pip=["labcore"], index_url=None)
+    sifkit("lock", project.spec, env=env)
+    forget_download(wheel)
+    private.intercept = answer(status, paths)
+    failed = sifkit("build", project.lock_path(), "-o", project.image, env=env, status=1)
+    assert private.url in failed.stderr
+    assert [path for path in public.requests if "lab" in path] == []
+
+
 def test_an_index_that_answers_403_for_what_it_lacks(project, indexes):
     _, private = indexes
     private.intercept = lambda handler: "lab" not in handler.path and answer(403)(handler)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
 from sifkit.core import cache
-from sifkit.core.errors import SifkitError, fill_address
+from sifkit.core.errors import fill_address
 from sifkit.core.machine import core_count
 from sifkit.image.segments import SegmentCache
 from sifkit.lockfile.model import CompressionSettings
@@ -64,15 +64,16 @@ class BuildContext:
     @cached_property
     def private_first(self) -> list[str]:
         """The settings' indexes, in an order that keeps private names from the public ones."""
-        known, main = public_indexes(), self.settings.indexes[:1]
+        indexes = list(self.settings.indexes)
 
         def rank(url: str) -> tuple[int, bool]:
-            with suppress(SifkitError):  # One that is down is asked last.
-                if not known.is_vendor(url):
-                    return self.openness(url), url in main
-            return 3, url not in main
+            is_main = url == self.settings.indexes[0]
+            return (
+                (3, not is_main)
+                if public_indexes().is_vendor(url)
+                else (self.openness(url), is_main)
+            )
 
-        indexes = list(self.settings.indexes)
         return sorted(indexes, key=rank) if len(indexes) > 1 else indexes
 
     def openness(self, index: str) -> int:

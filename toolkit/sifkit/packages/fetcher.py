@@ -17,6 +17,7 @@ from sifkit.core.url_variables import with_names
 from sifkit.lockfile.pins import CondaPin, PypiPin
 from sifkit.net.download import local_path
 from sifkit.net.failures import NotFoundError, download_error, unreachable
+from sifkit.net.public import public_indexes
 from sifkit.userfiles.changes import require_unchanged
 
 if TYPE_CHECKING:
@@ -97,12 +98,17 @@ class PackageFetcher:
         return date.fromisoformat(day) if day else None
 
     def _listed(self, index: str, name: str, *, local: bool = False) -> Iterator[Link]:
-        """Each page is asked only when needed. A failure counts once all others have been read."""
-        failures = []
+        """Each page is asked only when needed.
+
+        A public index that fails is passed over. Any other may own the name, so the search stops.
+        """
+        failures, known = [], public_indexes()
         for page in self._pages(index, name, local=local):
             try:
                 yield from self.links(page, name) if page.startswith("file:") or not local else ()
             except SifkitError as error:
+                if not (known.is_open(page) or known.is_vendor(page)):
+                    raise
                 failures.append(error)
         if failures:
             raise failures[0]
