@@ -10,9 +10,10 @@ from sifkit.locking.gpu.catalogue import Variant, best_variant, catalogue, torch
 from sifkit.locking.gpu.conda_frameworks import unwanted_cpu_builds
 from sifkit.locking.gpu.requirement_edits import add_conda, add_constraints, add_packages
 from sifkit.locking.gpu.resolution import Adjustment, GpuResolution, Unfit, held_back
-from sifkit.locking.solver.conflict import Conflict, Unreachable, mentions
+from sifkit.locking.solver.conflict import Conflict, mentions
 from sifkit.locking.solver.environment import Environment
 from sifkit.locking.solver.solver import Solver
+from sifkit.net.failures import TransientError
 from sifkit.sites.gpu import Gpus
 from sifkit.spec import Requirements
 from sifkit.spec.entries import name_of
@@ -85,10 +86,10 @@ def _fit_torch(
     if not pytorch.user_chose_torch(solver, environment):
         try:
             better = pytorch.search_torch(solver, requirements, for_all)
-        except Unreachable as error:
+        except TransientError as error:
             edit = advice.torch_edit(solver, requirements, [b for b in for_all if b.on_pypi])
             hint = advice.alternatives(error.hint, edit)
-            raise Unreachable(f"{why}, so {error}", hint=hint) from None
+            raise TransientError(f"{why}, so {error}", hint=hint) from None
         if not better and not build.runs_on_any(gpus):
             better = pytorch.search_torch(solver, requirements, for_some)
         if better:

@@ -7,7 +7,7 @@ from sifkit.core.prose import join
 from sifkit.core.releases import major_minor, release
 from sifkit.locking.gpu.catalogue import TorchBuild, catalogue, torch_build, torch_builds
 from sifkit.locking.gpu.requirement_edits import allowed_versions, limit_torch, use_torch_index
-from sifkit.locking.solver.conflict import Conflict, Unreachable
+from sifkit.locking.solver.conflict import Conflict
 from sifkit.locking.solver.environment import Environment
 from sifkit.locking.solver.solver import Solver
 from sifkit.net.failures import TransientError
@@ -71,10 +71,10 @@ def search_torch(
             return solver.solve(require_build(requirements, index, releases, solver.inputs.build))
         except Conflict:
             continue
-        except (Unreachable, TransientError) as error:
+        except TransientError as error:
             if not index:
                 raise
-            raise Unreachable(
+            raise TransientError(
                 f"this torch must come from PyTorch's {index} index, but sifkit {error}",
                 hint=error.hint,
             ) from None

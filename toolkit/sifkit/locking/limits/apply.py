@@ -7,7 +7,6 @@ from sifkit.locking.gpu.requirement_edits import add_conda
 from sifkit.locking.gpu.resolution import GpuResolution, held_back, versions_of
 from sifkit.locking.limits.evidence import Finding, find_unmet
 from sifkit.locking.limits.known import Limit
-from sifkit.locking.solver.conflict import Unreachable
 from sifkit.locking.solver.environment import Environment, SolverInputs, names_one_python
 from sifkit.net.failures import TransientError
 from sifkit.spec import Requirements
@@ -85,7 +84,7 @@ def _with_limit(requirements: Requirements, limit: Limit, environment: Environme
 def _try(choose: Choose, requirements: Requirements) -> GpuResolution | None:
     try:
         return choose(requirements)
-    except (Unreachable, TransientError):
+    except TransientError:
         raise
     except SifkitError:  # A conflict, or an older source that cannot be built.
         return None

@@ -36,10 +36,6 @@ class Conflict(SifkitError):
         self.detail, self.kind, self.entries, self.parts = detail, kind, entries, parts
 
 
-class Unreachable(SifkitError):
-    """An index did not answer."""
-
-
 def mentions(text: str, name: str) -> bool:
     pattern = re.escape(name).replace(r"\-", "[-_.]")
     return bool(name and re.search(rf"(?<![\w.-]){pattern}(?![\w-])", text, re.IGNORECASE))

@@ -10,7 +10,6 @@ from sifkit.locking.solver.conda import CondaSolution
 from sifkit.locking.solver.conflict import (
     MISSING,
     Conflict,
-    Unreachable,
     mentions,
     pythons_with_wheels,
 )
@@ -124,7 +123,7 @@ class PythonChooser:
         while python := next(self._untried(_by_wheels(lacking)), None):
             try:
                 other = self._solve_on(python)
-            except (Unreachable, TransientError):
+            except TransientError:
                 raise
             except SifkitError:
                 continue

@@ -5,11 +5,11 @@ import re
 from hpcrun.shared.secrets import redact
 from sifkit.core.default_index import DEFAULT_INDEX
 from sifkit.core.errors import SifkitError
-from sifkit.locking.solver.conflict import Unreachable, mentions
+from sifkit.locking.solver.conflict import mentions
 from sifkit.locking.solver.environment import SolverInputs
 from sifkit.locking.solver.search import Search
 from sifkit.locking.solver.uv_compile import PROJECT_NAME, PipRequest
-from sifkit.net.failures import DISK_FAILURE, DISK_HINT, hint_for
+from sifkit.net.failures import DISK_FAILURE, DISK_HINT, TransientError, hint_for
 from sifkit.packages.fetcher import PackageFetcher
 from sifkit.sources.failures import build_failure
 from sifkit.spec import Requirements
@@ -71,7 +71,7 @@ def explain(output: str, request: PipRequest, inputs: SolverInputs, search: Sear
         lines = [f"{inputs.formatter.where(entry)}, but that file is gone" for entry in gone]
         return SifkitError("\n".join(lines), hint="correct the URL, or ask for the package by name")
     if re.search("error sending request|Failed to fetch|Request failed", detail):
-        return Unreachable(f"cannot reach a package index: {detail}", hint=hint_for(detail))
+        return TransientError(f"cannot reach a package index: {detail}", hint=hint_for(detail))
     hint = "to avoid a build, choose a version that has a wheel, or take the package from conda"
     if "Git operation failed" in detail:
         hint = f"check the address and the revision; {hint_for(detail)}"
