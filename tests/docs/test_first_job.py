@@ -1,7 +1,8 @@
-"""Follow the README and the walk-through as an ordinary user, with a real sshd and Slurm."""
+"""Install sifkit as an ordinary user, and follow two pages with a real sshd and Slurm."""
 
+import os
 import shlex
-import sysconfig
+import sys
 
 import pytest
 import yaml
@@ -27,7 +28,7 @@ print("lr", sys.argv[2], "on", os.environ["SLURM_GPUS_ON_NODE"], "GPU with torch
 
 
 @pytest.fixture
-def follow(cluster, shared_folder, become_user, tmp_path, monkeypatch):
+def follow(package, cluster, shared_folder, become_user, tmp_path, monkeypatch):
     """Gives a function that runs a page's commands in order, and returns what they print."""
     laptop, home = tmp_path / "laptop", tmp_path / "home"
     laptop.mkdir()
@@ -36,7 +37,7 @@ def follow(cluster, shared_folder, become_user, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     for name in ("SIFKIT_CACHE_DIR", "SIFKIT_CHECK_IMPORTS", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
+    monkeypatch.setenv("PATH", f"{laptop}/venv/bin:{os.defpath}")
 
     def shell(script, **env):
         return run("bash", "-ec", script, cwd=laptop, env=env).stdout
@@ -47,6 +48,8 @@ def follow(cluster, shared_folder, become_user, tmp_path, monkeypatch):
         before, job, after = script.partition("sifkit job")
         give_to_user(tmp_path)
         with machine(shared_folder), as_user():
+            run(sys.executable, "-m", "venv", laptop / "venv")
+            run("pip", "install", package)
             folder = shell(f"{before}\npwd").splitlines()[-1]
         become_user(cluster=cluster)
         with sshd(home) as server:

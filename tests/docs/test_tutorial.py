@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import sysconfig
 
 import pytest
@@ -15,6 +16,7 @@ SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
 SLOW_STEP = re.compile(r"^(.*: \d+%|.* so far|Waiting for .*)\n", re.MULTILINE)
 # What a build leaves out with the other tests' cache and settings.
 SKIPPED_WORK = re.compile(r"(?<=^Packing )\d+|^Importing .*\n", re.MULTILINE)
+NOTHING = re.compile("(?!)")
 VERSION = re.compile(r"\b\d+\.\d+\.\d+\b")
 FIGURE = re.compile(r"(?<!Python )(?<![\d.])\d[\d,]*(?:\.\d+)?")
 TOLERANCE = 0.1  # Small counts, such as the one package that a rebuild packs, must be exact.
@@ -45,30 +47,34 @@ def equal_hashes(text):
     return [hashes.index(sha256) for sha256 in hashes]
 
 
-@pytest.mark.parametrize(
-    "install",
-    [False, pytest.param(True, marks=pytest.mark.large)],
-    ids=["from-step-2", "with-installation"],
-)
-def test_commands_print_what_the_page_shows(install, apptainer, tmp_path):
-    followed = list(steps(PAGE if install else PAGE[PAGE.index("\n## 2. ") :]))
+def follow(page, home, variables, skipped=NOTHING):
+    followed = list(steps(page))
     script = "".join(f"{command}\nprintf %s '{END_OF_OUTPUT}'\n" for command, _ in followed)
-    (tmp_path / "sifkit").symlink_to(ROOT)
-    variables = {
-        "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",
-        "XDG_DATA_HOME": tmp_path / ".local/share",
-        "HPCRUN_RUNTIME": None if install else apptainer,
-    }
-    if install:  # As for a new user.
-        variables |= {"SIFKIT_CACHE_DIR": tmp_path / "cache", "SIFKIT_CHECK_IMPORTS": None}
+    variables |= {"XDG_DATA_HOME": home / ".local/share"}
 
-    result = run("bash", "-ec", f"exec 2>&1\n{script}", cwd=tmp_path, env=variables)
+    result = run("bash", "-ec", f"exec 2>&1\n{script}", cwd=home, env=variables)
 
-    *outputs, _ = result.stdout.replace(str(tmp_path), "/home/me").split(END_OF_OUTPUT)
+    *outputs, _ = result.stdout.replace(str(home), "/home/me").split(END_OF_OUTPUT)
     compared = []
     for (command, shown), printed in zip(followed, outputs, strict=True):
         if shown is not None:
-            texts = (text if install else SKIPPED_WORK.sub("", text) for text in (printed, shown))
-            assert_alike(command, *texts)
+            assert_alike(command, skipped.sub("", printed), skipped.sub("", shown))
             compared.append(printed)
-    assert equal_hashes("".join(compared)) == equal_hashes(PAGE)
+    return equal_hashes("".join(compared))
+
+
+def test_commands_print_what_the_page_shows(apptainer, tmp_path):
+    path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
+    variables = {"PATH": path, "HPCRUN_RUNTIME": apptainer}
+    page = PAGE[PAGE.index("\n## 2. ") :]
+    assert follow(page, tmp_path, variables, SKIPPED_WORK) == equal_hashes(PAGE)
+
+
+@pytest.mark.large
+def test_so_they_do_for_a_new_user(package, become_user, tmp_path):
+    become_user()
+    variables = dict.fromkeys(["HPCRUN_RUNTIME", "SIFKIT_CHECK_IMPORTS", "XDG_CACHE_HOME"])
+    variables |= {"HOME": tmp_path, "PATH": f"{sys.base_prefix}/bin:{os.defpath}"}
+    assert "pip install ./sifkit" in PAGE
+    page = PAGE.replace("pip install ./sifkit", f"pip install {package}")
+    assert follow(page, tmp_path, variables) == equal_hashes(PAGE)
