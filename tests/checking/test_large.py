@@ -72,7 +72,10 @@ def test_real_rocm_binaries_fit_lumi_and_need_the_override_for_mn5(build, tmp_pa
     assert "cannot run on mn5's NVIDIA GPUs" in said
     assert "--allow-unfit" in said
     build("mn5", "--allow-unfit", files=files)
-    [row] = check(image, "lumi")["gpus"][0]["packages"]
+    report = check(image, "lumi", status=1)
+    [error] = report["errors"]  # The library was copied without the rest of ROCm.
+    assert "needs libamdhip64" in error
+    [row] = report["gpus"][0]["packages"]
     assert row["verdict"] == "runs"
     assert "gfx90a" in row["targets"]
 

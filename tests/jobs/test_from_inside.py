@@ -47,7 +47,7 @@ def test_workers_run_in_slurm_jobs_inside_the_image(
 ):
     image = image_with("workers", "pip, {pip: [submitit, hydra-submitit-launcher, dask-jobqueue]}")
     launch = cluster.inside(hpcrun, *flags.split(), image, "python", cwd=work_folder)
-    env = {"HPCRUN_UNPACK_DIR": work_folder}
+    env = {"HPCRUN_UNPACK_DIR": "/tmp/copies"}  # The path must be short.
     prefix = run(*launch, "-c", "import sys; print(sys.prefix)", env=env).stdout.strip()
     output = run(*launch, *command.split(), env=env).stdout
     assert re.findall(r"task \d job .*", output) == [
