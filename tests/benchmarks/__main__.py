@@ -7,6 +7,7 @@ that is on the checkout's file system.
 """
 
 import sys
+import traceback
 from pathlib import Path
 
 from tests.benchmarks import (
@@ -51,13 +52,24 @@ SECTIONS = {
     "packer": imports.compare_packers,
 }
 
-missed = False
+
+def print_table(rows):
+    """Returns whether each required figure was met."""
+    is_met = True
+    for number, row in enumerate(rows):
+        rule = f"\n{'|---' * len(row)}|" if number == 0 else ""
+        print(f"| {' | '.join(row)} |{rule}", flush=True)
+        is_met &= builds.MISSED not in row
+    return is_met
+
+
+faults = []
 for name in sys.argv[1:] or [name for name in SECTIONS if name not in ("large-base", "packer")]:
-    print(f"\n## {name}\n")
-    for number, row in enumerate(SECTIONS[name](WORK)):
-        print(
-            f"| {' | '.join(row)} |" + (f"\n{'|---' * len(row)}|" if number == 0 else ""),
-            flush=True,
-        )
-        missed |= builds.MISSED in row
-sys.exit("a required figure was missed" if missed else 0)
+    print(f"\n## {name}\n", flush=True)
+    try:
+        if not print_table(SECTIONS[name](WORK)):
+            faults.append(f"{name} missed a required figure")
+    except Exception:  # The other sections still have something to say.
+        traceback.print_exc()
+        faults.append(f"{name} failed")
+sys.exit("\n".join(faults) or 0)
