@@ -25,11 +25,12 @@ END_OF_OUTPUT = "--- end of output ---\n"
 
 def assert_alike(command, printed, shown):
     """Hashes and versions depend on the day, and so do counts and sizes, but only a little."""
+    printed = SLOW_STEP.sub("", printed)
     if command == "ls":
         printed, shown = (sorted(text.split()) for text in (printed, shown))
     elif command.startswith("sifkit build"):
         printed, shown = (
-            VERSION.sub("VERSION", SHA256.sub("HASH", SLOW_STEP.sub("", text)))
+            VERSION.sub("VERSION", SHA256.sub("HASH", text))
             for text in (printed, shown)
         )
         assert figures(printed) == pytest.approx(figures(shown), rel=TOLERANCE), printed
