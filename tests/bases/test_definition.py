@@ -155,3 +155,5 @@ def test_an_image_is_as_private_as_what_its_base_copies(project, write, builder,
     study = Study(project, base={"definition": "base/my.def"})
     study.data["base"] = pin(project, definition="base/my.def").dump()
     assert study.build(project / "a.sif").stat().st_mode & 0o777 == mode
+    (project / "base/my.def").unlink()  # The cache has the base, but not its files' permissions.
+    assert study.build(project / "b.sif").stat().st_mode & 0o777 == 0o600

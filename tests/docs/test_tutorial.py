@@ -30,8 +30,7 @@ def assert_alike(command, printed, shown):
         printed, shown = (sorted(text.split()) for text in (printed, shown))
     elif command.startswith("sifkit build"):
         printed, shown = (
-            VERSION.sub("VERSION", SHA256.sub("HASH", text))
-            for text in (printed, shown)
+            VERSION.sub("VERSION", SHA256.sub("HASH", text)) for text in (printed, shown)
         )
         assert figures(printed) == pytest.approx(figures(shown), rel=TOLERANCE), printed
         printed, shown = FIGURE.sub("N", printed), FIGURE.sub("N", shown)

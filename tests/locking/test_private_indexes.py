@@ -210,6 +210,8 @@ def test_a_build_stops_too_and_keeps_the_name_to_itself(
     private.intercept = answer(status, paths)
     failed = sifkit("build", project.lock_path(), "-o", project.image, env=env, status=1)
     assert private.url in failed.stderr
+    env["PIP_FIND_LINKS"] = wheels_of(private, tmp_path / "wheels")
+    sifkit("build", project.lock_path(), "-o", project.image, env=env)
     assert [path for path in public.requests if "lab" in path] == []
 
 

@@ -153,6 +153,7 @@ def test_so_is_an_image_with_copied_files(project, in_process, name, mode, of_im
         ("app/data", 0o700, 0o600),
         ("app", 0o750, 0o640),
         ("wheels/tool-1-py3-none-any.whl", 0o600, 0o600),
+        ("wheels", 0o700, 0o600),
     ],
 )
 def test_so_is_an_image_with_local_packages(project, in_process, name, mode, of_image):

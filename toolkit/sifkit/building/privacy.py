@@ -2,9 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,13 +21,17 @@ class Privacy:
     """Who can read all of the files and folders that were added."""
 
     def __init__(self) -> None:
-        self._first: Path | None = None  # The first that not everyone can read.
+        self._reason = ""  # Names the first that not everyone can read.
         self._groups = set[int | None]()  # For all of those, the group that can, if there is one.
 
     def add(self, path: Path, status: os.stat_result) -> None:
         if missing := _missing_bit(status.st_mode):
-            self._first = self._first or path
+            self._reason = self._reason or f"others cannot read {path}"
             self._groups.add(status.st_gid if status.st_mode & missing << 3 else None)
+
+    def add_unknown(self, path: Path) -> None:
+        self._reason = self._reason or f"the files that went into {path} have changed"
+        self._groups.add(None)
 
     @contextmanager
     def output_file(
@@ -37,14 +40,14 @@ class Privacy:
         kind: OutputKind | None,
         when_final: Callable[[os.stat_result], None] | None = None,
     ) -> Iterator[BinaryIO]:
-        mode = 0o600 if None in self._groups else 0o640 if self._first else 0o666
+        mode = 0o600 if None in self._groups else 0o640 if self._reason else 0o666
         with output_file(path, kind, mode=mode, when_final=when_final) as file:
-            if self._first and self._groups != {os.fstat(file.fileno()).st_gid}:
+            if self._reason and self._groups != {os.fstat(file.fileno()).st_gid}:
                 os.fchmod(file.fileno(), 0o600)
             yield file
-        if self._first:
+        if self._reason:
             readers = "you and your group" if path.stat().st_mode & stat.S_IRGRP else "you"
-            progress.note(f"only {readers} can read {path}, as others cannot read {self._first}")
+            progress.note(f"only {readers} can read {path}, as {self._reason}")
 
 
 def privacy_of(path: Path) -> Privacy:
@@ -56,16 +59,19 @@ def privacy_of(path: Path) -> Privacy:
 
 def privacy_of_inputs(lock: Lock, folder: Path, *, thin: bool) -> Privacy:
     """For an image with the user's files that `lock` names, and its base unless it is `thin`."""
-    privacy = Privacy()
-    base = _base_paths(lock.base, folder) if lock.base and not thin else ()
-    for path in chain(_copied_paths(lock, folder), _package_paths(lock, folder), base):
-        if path.exists():  # The cache may still have what was made from it.
-            privacy.add(path, path.stat())
+    privacy, paths = Privacy(), [*_copied_paths(lock, folder), *_package_paths(lock, folder)]
+    if lock.base and lock.base.kind != "image" and not thin:
+        paths += _base_paths(lock.base, folder)
+        if not bases.is_current(lock.base, folder):  # Its layers come from the cache.
+            privacy.add_unknown(folder / lock.base.source)
+    for path in filter(Path.exists, _with_folders(folder, paths)):
+        privacy.add(path, path.stat())
     return privacy
 
 
 def _copied_paths(lock: Lock, folder: Path) -> Iterator[Path]:
     for listing in filter(None, (locked_copy(pin, folder) for pin in lock.files)):
+        yield listing.source
         yield from (listing.path(entry.name) for entry in listing if _missing_bit(entry.mode))
 
 
@@ -74,19 +80,21 @@ def _package_paths(lock: Lock, folder: Path) -> Iterator[Path]:
         if pin.path:
             yield (path := folder / pin.path)
             if path.is_dir():
-                selection = locked_source(pin, folder)
-                yield from _with_folders(path, source_files(path.resolve(), selection))
+                names = source_files(path.resolve(), locked_source(pin, folder))
+                yield from _with_folders(path, [path / name for name in names])
 
 
-def _base_paths(pin: BasePin, folder: Path) -> Iterable[Path]:
-    if pin.kind == "sif":
-        return [folder / pin.source]
-    return bases.local_files(Base.model_validate({pin.kind: pin.source}), folder, pin)
+def _base_paths(pin: BasePin, folder: Path) -> list[Path]:
+    used = bases.local_files(Base.model_validate({pin.kind: pin.source}), folder, pin)
+    return [folder / pin.source, *(path for path in used if not path.is_symlink())]
 
 
-def _with_folders(top: Path, names: Sequence[str]) -> Iterator[Path]:
-    folders = {folder for name in names for folder in Path(name).parents}
-    return (top / name for name in chain(sorted(folders), names))
+def _with_folders(top: Path, paths: Sequence[Path]) -> list[Path]:
+    """Also the folders through which one reaches them from `top`."""
+    parents = {path.parent for path in paths}
+    inside = (parent.relative_to(top) for parent in parents if parent.is_relative_to(top))
+    folders = {up for name in inside for up in (name, *name.parents) if up.name not in ("", "..")}
+    return [*(top / name for name in sorted(folders)), *paths]
 
 
 def _missing_bit(mode: int) -> int:

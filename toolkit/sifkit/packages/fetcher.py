@@ -113,12 +113,14 @@ class PackageFetcher:
         if failures:
             raise failures[0]
 
-    def _pages(self, index: str, name: str, *, local: bool) -> list[str]:
+    def _pages(self, index: str, name: str, *, local: bool) -> Iterator[str]:
         settings = self.context.settings
-        if index != DEFAULT_INDEX:
-            return [f"{settings.mirror_of(fill_address(index)).rstrip('/')}/{name}/"]
-        urls = settings.indexes if local else self.context.private_first
-        return [*settings.find_links, *(f"{url.rstrip('/')}/{name}/" for url in urls)]
+        if index == DEFAULT_INDEX:
+            yield from settings.find_links  # To put the indexes in order, each must answer.
+            urls = settings.indexes if local else self.context.private_first
+        else:
+            urls = [settings.mirror_of(fill_address(index))]
+        yield from (f"{url.rstrip('/')}/{name}/" for url in urls)
 
     def links(self, url: str, name: str) -> Iterator[Link]:
         """The files on a page, or in a folder."""
