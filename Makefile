@@ -37,7 +37,7 @@ test-large: setup ## Run the tests that move gigabytes
 	$(BIN)/pytest -m large $(ARGS)
 
 # With its own mount namespace, an interrupted run leaves no mount behind.
-bench: setup ## Measure beside cotainr and rclone: 80 minutes, 50 GB of disk, root
+bench: setup ## Measure beside cotainr and rclone: 70 minutes, 50 GB of disk, root
 	$(INSTALL) --group bench
 	unshare --mount $(BIN)/python -m tests.benchmarks $(ARGS)
 
